@@ -1,0 +1,44 @@
+"""Choices among legal actions. Illegal entries are selected away, never multiplied by zero."""
+
+import torch
+from torch import Tensor
+
+
+def check_mask(values: Tensor, mask: Tensor) -> None:
+    """Refuse a mask that is not boolean, does not match `values`, or leaves a row with no action."""
+    if mask.dtype != torch.bool or mask.shape != values.shape:
+        raise ValueError(
+            f"The mask is {mask.dtype} {list(mask.shape)}, but must be torch.bool {list(values.shape)}: "
+            "one flag per value, True where the action is legal."
+        )
+    has_action = mask.any(-1)
+    if not has_action.all():
+        row = (~has_action).nonzero()[0].tolist()
+        raise ValueError(f"Row {row} of the mask has no legal action. Give an absent agent one legal no-op.")
+
+
+def _hide_illegal(values: Tensor, mask: Tensor) -> Tensor:
+    check_mask(values, mask)
+    return torch.where(mask, values, -torch.inf)
+
+
+def masked_argmax(values: Tensor, mask: Tensor) -> Tensor:
+    """Return the best legal index [...] of `values` [..., U]. Ties go to the lowest index."""
+    # The floor keeps a legal action ahead of the illegal ones even if its own value is -inf.
+    return _hide_illegal(values.clamp(min=torch.finfo(values.dtype).min), mask).argmax(-1)
+
+
+def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    """Return probabilities [..., U] that are exactly 0 at illegal actions."""
+    return _hide_illegal(logits, mask).softmax(-1)
+
+
+def masked_log_softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    """Return log-probabilities [..., U] that are -inf at illegal actions, which get no gradient."""
+    return _hide_illegal(logits, mask).log_softmax(-1)
+
+
+def masked_entropy(logits: Tensor, mask: Tensor) -> Tensor:
+    """Return the entropy [...], in nats, of the softmax of `logits` [..., U] over the legal actions."""
+    log_probs = masked_log_softmax(logits, mask)
+    return -(log_probs.exp() * log_probs.masked_fill(log_probs.isneginf(), 0.0)).sum(-1)

@@ -1,0 +1,126 @@
+"""The best joint action on a coordination graph, by anytime max-plus message passing."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from marl_ops.masking import check_mask, masked_argmax
+
+
+def _check_graph(utilities: Tensor, payoffs: Tensor, edges: Tensor) -> None:
+    *batch, n_agents, n_actions = utilities.shape
+    if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype != torch.int64:
+        raise ValueError(f"edges is {edges.dtype} {list(edges.shape)}, but must be torch.int64 [P, 2].")
+    expected = [*batch, len(edges), n_actions, n_actions]
+    if list(payoffs.shape) != expected:
+        raise ValueError(f"payoffs is {list(payoffs.shape)}, but must be {expected}: one table per edge.")
+    if len(edges) and (edges.min() < 0 or edges.max() >= n_agents):
+        raise ValueError(f"edges must name agents 0 to {n_agents - 1}, but holds {edges.tolist()}.")
+
+
+def _terms(utilities: Tensor, payoffs: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
+    """Return what each agent and then each edge earns from `actions`, as [..., A + P]."""
+    cell = actions[..., edges[:, 0]] * utilities.shape[-1] + actions[..., edges[:, 1]]
+    own = utilities.gather(-1, actions.unsqueeze(-1))
+    shared = payoffs.flatten(-2).gather(-1, cell.unsqueeze(-1))
+    return torch.cat([own, shared], -2).squeeze(-1)
+
+
+def graph_value(utilities: Tensor, payoffs: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
+    """Return sum_i u_i(a_i) + sum_ij p_ij(a_i, a_j), the value [...] that `max_plus` maximises.
+
+    `actions` is [..., A] and the rest are as for `max_plus`. Gradients reach utilities and payoffs.
+    """
+    _check_graph(utilities, payoffs, edges)
+    return _terms(utilities, payoffs, edges, actions).sum(-1)
+
+
+@torch.no_grad()
+def max_plus(
+    utilities: Tensor,
+    payoffs: Tensor,
+    edges: Tensor,
+    mask: Tensor,
+    *,
+    rounds: int = 8,
+    backend: Literal["auto", "torch", "numba"] = "auto",
+) -> Tensor:
+    """Return the best legal joint action that `rounds` of message passing come across.
+
+    Masks apply before the first message, so nobody counts on an action that a partner cannot take.
+    Every round's candidate is scored, and the best is kept. On a tree with one optimum the result is
+    exact once `rounds` reaches the diameter; with cycles it is a heuristic.
+
+    Args:
+        utilities: [..., A, U] each agent's value of its own actions.
+        payoffs: [..., P, U, U] a table per edge; rows are the actions of the edge's first agent.
+        edges: [P, 2] pairs of agents.
+        mask: [..., A, U] legal actions.
+        rounds: With 0, or with no edges, each agent takes its own best utility.
+        backend: "auto" is numba for CPU tensors if it is installed, else torch. Both add float64
+            numbers in the same order, so on the CPU they choose the same actions.
+
+    Returns:
+        [..., A] actions.
+    """
+    _check_graph(utilities, payoffs, edges)
+    if rounds < 0 or backend not in ("auto", "torch", "numba"):
+        raise ValueError(
+            f"Got rounds={rounds}, backend={backend!r}. Use rounds >= 0 and auto, torch or numba."
+        )
+    if rounds == 0 or len(edges) == 0:
+        return masked_argmax(utilities, mask)
+    check_mask(utilities, mask)
+
+    own = torch.where(mask, utilities.double(), -torch.inf).reshape(-1, *utilities.shape[-2:])
+    shared = payoffs.reshape(-1, *payoffs.shape[-3:])
+    compiled = backend == "numba" or (backend == "auto" and own.is_cpu and _compiled_search() is not None)
+    if not compiled:
+        return _search(own, shared.double(), edges, rounds).view(utilities.shape[:-1])
+    search = _compiled_search()
+    if search is None:
+        raise ImportError('backend="numba" needs numba. Install marl-ops[numba], or use backend="torch".')
+    if shared.dtype != torch.float32:
+        shared = shared.double()
+    arrays = [tensor.detach().cpu().contiguous().numpy() for tensor in (own, shared, edges)]
+    return torch.from_numpy(search(*arrays, rounds)).to(utilities.device).view(utilities.shape[:-1])
+
+
+@functools.cache
+def _compiled_search() -> Callable | None:
+    try:
+        from marl_ops._maxplus_numba import search
+    except ImportError:
+        return None
+    return search
+
+
+def _sum_in_order(values: Tensor) -> Tensor:
+    """Sum the last axis from left to right, as the compiled search does, so that ties break alike."""
+    return values.cumsum(-1)[..., -1]
+
+
+def _search(utilities: Tensor, payoffs: Tensor, edges: Tensor, rounds: int) -> Tensor:
+    """Run max-plus on masked utilities [B, A, U] and payoffs [B, P, U, U]; return actions [B, A]."""
+    # Message d < P runs along edge d, and message P + d runs back along it.
+    senders, receivers = edges.T.flatten(), edges.flip(1).T.flatten()
+    tables = torch.cat([payoffs, payoffs.mT], 1)
+    messages = torch.zeros_like(tables[..., 0])
+    beliefs = utilities
+    best = beliefs.argmax(-1)
+    best_value = _sum_in_order(_terms(utilities, payoffs, edges, best))
+    for _ in range(rounds):
+        without_receiver = beliefs[:, senders] - messages.roll(len(edges), 1)
+        messages = (without_receiver.unsqueeze(-1) + tables).amax(-2)
+        # Centring changes no choice. It stops messages from growing as they circle a cycle.
+        messages = messages - (_sum_in_order(messages) / messages.shape[-1]).unsqueeze(-1)
+        beliefs = utilities.index_add(1, receivers, messages)
+        candidate = beliefs.argmax(-1)
+        value = _sum_in_order(_terms(utilities, payoffs, edges, candidate))
+        improved = value > best_value
+        best = torch.where(improved.unsqueeze(-1), candidate, best)
+        best_value = torch.where(improved, value, best_value)
+    return best

@@ -1,0 +1,123 @@
+"""Multi-step targets. None of them carries a gradient.
+
+All take time first and share these arguments:
+
+    reward      [T, B, ...]  any trailing axes, such as agents or objectives, are kept apart
+    next_value  [T, B, ...]  value of the true next state, before any reset
+    terminated  [T, B] bool  the task ended, so nothing follows; it wins over `truncated`
+    truncated   [T, B] bool  the episode was cut, so the target bootstraps and looks no further
+    valid       [T, B] bool  optional; False on padding, which gets target 0 and affects nothing else
+
+The last valid step of a sequence bootstraps, whatever its flags say about truncation.
+"""
+
+import torch
+from torch import Tensor
+
+from marl_ops.masking import masked_argmax
+
+
+def _prepare(
+    reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the bootstrap value, and `continues` and `valid` flags that broadcast against `reward`."""
+    valid = torch.ones_like(terminated) if valid is None else valid
+    if next_value.shape != reward.shape:
+        raise ValueError(f"next_value {list(next_value.shape)} must match reward {list(reward.shape)}.")
+    for name, flags in {"terminated": terminated, "truncated": truncated, "valid": valid}.items():
+        if flags.dtype != torch.bool or flags.shape != reward.shape[: terminated.ndim]:
+            raise ValueError(
+                f"{name} is {flags.dtype} {list(flags.shape)}, but must be torch.bool with the leading "
+                f"axes of reward {list(reward.shape)}."
+            )
+    continues = ~(terminated | truncated)
+    continues[:-1] &= valid[1:]
+    continues[-1] = False
+    shape = (*terminated.shape, *[1] * (reward.ndim - terminated.ndim))
+    return next_value.masked_fill(terminated.view(shape), 0.0), continues.view(shape), valid.view(shape)
+
+
+@torch.no_grad()
+def td_lambda_return(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+    valid: Tensor | None = None,
+) -> Tensor:
+    """Return G_t = r_t + gamma * ((1 - lam) * V_{t+1} + lam * G_{t+1}) as [T, B, ...]."""
+    bootstrap, continues, valid = _prepare(reward, next_value, terminated, truncated, valid)
+    returns = reward + gamma * bootstrap
+    for t in reversed(range(len(reward) - 1)):
+        returns[t] += torch.where(continues[t], gamma * lam * (returns[t + 1] - bootstrap[t]), 0.0)
+    return returns.masked_fill(~valid, 0.0)
+
+
+@torch.no_grad()
+def q_lambda_return(
+    reward: Tensor,
+    next_q: Tensor,
+    next_mask: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+    valid: Tensor | None = None,
+) -> Tensor:
+    """Return Peng's Q(lambda): TD(lambda) on the best legal entry of `next_q` [T, B, ..., U].
+
+    Traces are not cut at exploratory actions. Where the greedy value comes from elsewhere (double Q,
+    a mixer, max-plus), pass that value to `td_lambda_return` instead.
+    """
+    next_value = next_q.gather(-1, masked_argmax(next_q, next_mask).unsqueeze(-1)).squeeze(-1)
+    return td_lambda_return(reward, next_value, terminated, truncated, gamma=gamma, lam=lam, valid=valid)
+
+
+@torch.no_grad()
+def n_step_return(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    n: int,
+    valid: Tensor | None = None,
+) -> Tensor:
+    """Return r_t + ... + gamma^(n-1) * r_{t+n-1} + gamma^n * V_{t+n}, cut short at an episode's end."""
+    if n < 1:
+        raise ValueError(f"n={n} must be at least 1, which gives the one-step target.")
+    bootstrap, continues, valid = _prepare(reward, next_value, terminated, truncated, valid)
+    returns = reward + gamma * bootstrap
+    for _ in range(min(n, len(reward)) - 1):
+        returns = reward + gamma * torch.where(continues, returns.roll(-1, 0), bootstrap)
+    return returns.masked_fill(~valid, 0.0)
+
+
+@torch.no_grad()
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+    valid: Tensor | None = None,
+) -> Tensor:
+    """Return generalised advantages A_t = delta_t + gamma * lam * A_{t+1} as [T, B, ...].
+
+    Here delta_t = r_t + gamma * V_{t+1} - V_t, and `value` [T, B, ...] is V_t.
+    """
+    if value.shape != reward.shape:
+        raise ValueError(f"value {list(value.shape)} must match reward {list(reward.shape)}.")
+    bootstrap, continues, valid = _prepare(reward, next_value, terminated, truncated, valid)
+    advantages = reward + gamma * bootstrap - value
+    for t in reversed(range(len(reward) - 1)):
+        advantages[t] += torch.where(continues[t], gamma * lam * advantages[t + 1], 0.0)
+    return advantages.masked_fill(~valid, 0.0)
