@@ -1,0 +1,103 @@
+"""Deep Coordination Graphs (Boehmer, Kurin and Whiteson 2020)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.layers import MLP
+from marl_nets.payoffs import EdgePayoff, LinearPayoff
+from marl_ops import max_plus
+
+MAX_TABLE_ENTRIES = 1_000_000
+MAX_PAYOFF_WEIGHTS = 50_000_000
+
+
+class CoordinationGraph(nn.Module):
+    """The team value Q(a) = mean_i f_i(a_i) + mean_ij f_ij(a_i, a_j), and its best joint action.
+
+    An absent agent's utility and all its edges count as 0, and the two means keep their divisors.
+    Methods take `features` [N, A, H] and `alive` [N, A].
+
+    Args:
+        feature_size: H.
+        n_agents: A.
+        n_actions: U.
+        edges: [P, 2], from `make_edges`. They are saved with the weights. P * U * U may be 1,000,000 at most.
+        rank: K for payoff tables that are sums of K outer products, or None for full tables.
+        hidden: The widths of ReLU layers inside both heads.
+        shared: One utility head and one payoff head, or one per agent and one per edge.
+        init: As for `MLP`.
+    """
+
+    edges: Tensor
+
+    def __init__(
+        self,
+        feature_size: int,
+        n_agents: int,
+        n_actions: int,
+        edges: Tensor,
+        *,
+        rank: int | None = None,
+        hidden: Sequence[int] = (),
+        shared: bool = True,
+        init: str = "default",
+    ) -> None:
+        super().__init__()
+        if rank is not None and rank < 1:
+            raise ValueError(f"rank={rank} must be at least 1, or None for full rank.")
+        payoff_copies = 1 if shared else len(edges)
+        _check_size(len(edges), n_actions, rank, payoff_copies * max([2 * feature_size, *hidden]))
+        self.register_buffer("edges", edges.clone())
+        self.utility = MLP([feature_size, *hidden, n_actions], copies=1 if shared else n_agents, init=init)
+        self.payoff: LinearPayoff | EdgePayoff | None
+        if len(edges) == 0:
+            self.payoff = None
+        elif shared and rank is None and not hidden:
+            self.payoff = LinearPayoff(feature_size, n_actions, init=init)
+        else:
+            self.payoff = EdgePayoff(
+                feature_size, n_actions, rank=rank, hidden=hidden, copies=payoff_copies, init=init
+            )
+
+    def forward(self, features: Tensor, actions: Tensor, alive: Tensor) -> Tensor:
+        """Return the team's value [N] of the joint `actions` [N, A]."""
+        utilities = self.utility(features).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+        value = torch.where(alive, utilities, 0.0).mean(-1)
+        if self.payoff is None:
+            return value
+        payoffs = self.payoff.chosen(features, self.edges, actions)
+        return value + torch.where(self._edge_alive(alive), payoffs, 0.0).mean(-1)
+
+    def factors(self, features: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
+        """Return f_i / A as [N, A, U] and f_ij / P as [N, P, U, U], ready for `marl_ops.max_plus`."""
+        utilities = self.utility(features) * (alive / alive.shape[-1]).unsqueeze(-1)
+        if self.payoff is None:
+            n_rows, _, n_actions = utilities.shape
+            return utilities, utilities.new_zeros(n_rows, 0, n_actions, n_actions)
+        weights = self._edge_alive(alive) / len(self.edges)
+        return utilities, self.payoff.tables(features, self.edges) * weights[..., None, None]
+
+    @torch.no_grad()
+    def greedy(self, features: Tensor, mask: Tensor, alive: Tensor, *, rounds: int = 8) -> Tensor:
+        """Return the joint action [N, A], legal under `mask` [N, A, U], that max-plus finds."""
+        return max_plus(*self.factors(features, alive), self.edges, mask, rounds=rounds)
+
+    def _edge_alive(self, alive: Tensor) -> Tensor:
+        return alive[:, self.edges[:, 0]] & alive[:, self.edges[:, 1]]
+
+
+def _check_size(n_edges: int, n_actions: int, rank: int | None, weights_per_output: int) -> None:
+    entries = n_edges * n_actions**2
+    if entries > MAX_TABLE_ENTRIES:
+        raise ValueError(
+            f"{n_edges:,} edges with {n_actions} actions make {entries:,} payoffs per step, above the "
+            f"limit of {MAX_TABLE_ENTRIES:,}. Use a sparser graph, such as a line."
+        )
+    weights = weights_per_output * (n_actions**2 if rank is None else 2 * rank * n_actions)
+    if n_edges and weights > MAX_PAYOFF_WEIGHTS:
+        raise ValueError(
+            f"The payoff heads would have about {weights:,} weights, above the limit of "
+            f"{MAX_PAYOFF_WEIGHTS:,}. Use a low rank, shared heads or a sparser graph."
+        )

@@ -1,0 +1,117 @@
+"""Turn each agent's inputs, and its past if it has a memory, into features."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from marl_nets.cells import CELLS, Cell
+from marl_nets.layers import MLP, choose, nonlinearity
+
+
+class Encoder(nn.Module):
+    """Dense layers, then a GRU or an LSTM of the last layer's width unless `kind` is "mlp".
+
+    Args:
+        input_size: Numbers per agent and step.
+        n_agents: The team's size.
+        kind: mlp, gru or lstm.
+        hidden: The widths of the dense layers.
+        shared: One set of weights for the team, or one per agent.
+        agent_id: Learn a first-layer bias per agent. It equals a one-hot id in the input, at a cost
+            that does not grow with the team.
+        activation, norm, init: As for `MLP`.
+
+    Attributes:
+        output_size: H, the features per agent.
+        memory_size: M, the numbers that each agent carries between steps; 0 for "mlp".
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        n_agents: int,
+        *,
+        kind: str = "mlp",
+        hidden: Sequence[int] = (64, 64),
+        shared: bool = True,
+        agent_id: bool = True,
+        activation: str = "relu",
+        norm: str = "none",
+        init: str = "default",
+    ) -> None:
+        super().__init__()
+        cell = choose(CELLS, kind, "encoder")
+        copies = 1 if shared else n_agents
+        self.layers = MLP([input_size, *hidden], copies=copies, activation=activation, norm=norm, init=init)
+        self.layers.extend(nonlinearity(hidden[-1], activation, norm))
+        bound = (input_size + n_agents) ** -0.5
+        self.identity = (
+            nn.Parameter(torch.empty(n_agents, hidden[0]).uniform_(-bound, bound)) if agent_id else None
+        )
+        self.cell = cell(hidden[-1], copies=copies, init=init) if cell else None
+        self.output_size = hidden[-1]
+        self.memory_size = cell.n_states * hidden[-1] if cell else 0
+
+    def forward(
+        self,
+        inputs: Tensor,
+        first: Tensor | None = None,
+        memory: Tensor | None = None,
+        lengths: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Encode sequences. To act, pass sequences of one step and carry the memory along.
+
+        Args:
+            inputs: [T, B, A, input_size].
+            first: [T, B, A] bool. True clears that agent's memory before the step.
+            memory: [B, A, M] from an earlier call; zeros if absent.
+            lengths: [B] real steps per sequence, at least 1. A memory skips the padding after them,
+                and the features there mean nothing.
+
+        Returns:
+            Features [T, B, A, H], and the memory [B, A, M] after each sequence's last real step.
+        """
+        if inputs.ndim != 4:
+            raise ValueError(f"inputs is {list(inputs.shape)}, but must be [time, batch, agents, features].")
+        n_steps, batch, n_agents, _ = inputs.shape
+        if memory is None:
+            memory = inputs.new_zeros(batch, n_agents, self.memory_size)
+        if self.cell is None:
+            return self._feed_forward(inputs), memory
+        if first is None:
+            first = inputs.new_zeros(inputs.shape[:-1], dtype=torch.bool)
+        lengths = torch.full((batch,), n_steps) if lengths is None else lengths.cpu()
+        return self._unroll(self.cell, inputs, first, memory, lengths)
+
+    def _feed_forward(self, inputs: Tensor) -> Tensor:
+        first_layer, *later_layers = self.layers
+        hidden = first_layer(inputs)
+        if self.identity is not None:
+            hidden = hidden + self.identity
+        for layer in later_layers:
+            hidden = layer(hidden)
+        return hidden
+
+    def _unroll(
+        self, cell: Cell, inputs: Tensor, first: Tensor, memory: Tensor, lengths: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        # Packing sorts the sequences by length, so those still running are always the leading rows.
+        packed = pack_padded_sequence(inputs, lengths, enforce_sorted=False)
+        running = packed.batch_sizes.tolist()
+        gates = cell.from_input(self._feed_forward(packed.data)).split(running)
+        clears = first[:, packed.sorted_indices].unsqueeze(-1)
+        any_clear = clears.flatten(1).any(1).tolist()
+        memory = memory[packed.sorted_indices]
+        outputs, finished = [], []
+        for t, rows in enumerate(running):
+            if rows < len(memory):
+                finished.append(memory[rows:])
+                memory = memory[:rows]
+            if any_clear[t]:
+                memory = memory.masked_fill(clears[t, :rows], 0.0)
+            output, memory = cell(gates[t], memory)
+            outputs.append(output)
+        features, _ = pad_packed_sequence(packed._replace(data=torch.cat(outputs)), total_length=len(inputs))
+        return features, torch.cat([memory, *reversed(finished)])[packed.unsorted_indices]

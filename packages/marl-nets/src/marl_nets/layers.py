@@ -1,0 +1,94 @@
+"""Dense layers whose weights are shared by a team, or held apart for each member."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+T = TypeVar("T")
+
+
+def choose(options: Mapping[str, T], name: str, what: str) -> T:
+    """Look `name` up, and list the options if it is not among them."""
+    if name not in options:
+        raise ValueError(f"Unknown {what} {name!r}. Choose from: {', '.join(options)}.")
+    return options[name]
+
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+# No scale or shift: the next layer supplies both, and agents with weights of their own share nothing.
+NORMS: dict[str, Callable[[int], nn.Module]] = {
+    "none": nn.Identity,
+    "layer": lambda size: nn.LayerNorm(size, elementwise_affine=False),
+    "rms": lambda size: nn.RMSNorm(size, elementwise_affine=False),
+}
+INITIALISERS: dict[str, Callable[[Tensor], Tensor]] = {
+    "default": lambda weight: nn.init.kaiming_uniform_(weight, a=math.sqrt(5)),
+    "orthogonal": nn.init.orthogonal_,
+    "xavier": nn.init.xavier_uniform_,
+    "kaiming": nn.init.kaiming_normal_,
+}
+
+
+class Dense(nn.Module):
+    """A linear layer. With `copies` > 1 it maps [..., copies, in] to [..., copies, out], row by row."""
+
+    def __init__(self, in_size: int, out_size: int, *, copies: int = 1, init: str = "default") -> None:
+        super().__init__()
+        initialise = choose(INITIALISERS, init, "initialiser")
+        weight = torch.stack([initialise(torch.empty(out_size, in_size)) for _ in range(copies)])
+        bias = torch.zeros(copies, out_size)
+        if init == "default":
+            bias.uniform_(-(in_size**-0.5), in_size**-0.5)
+        self.copies = copies
+        self.weight = nn.Parameter(weight.squeeze(0))
+        self.bias = nn.Parameter(bias.squeeze(0))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.copies == 1:
+            return nn.functional.linear(inputs, self.weight, self.bias)
+        return torch.einsum("...ci,coi->...co", inputs, self.weight) + self.bias
+
+
+class MLP(nn.Sequential):
+    """Dense layers from [..., sizes[0]] to [..., sizes[-1]]. The last one has no norm or activation.
+
+    Args:
+        sizes: The input size, any hidden sizes, and the output size.
+        copies: Above 1, inputs are [..., copies, sizes[0]] and each row has weights of its own.
+        activation: relu, elu, gelu, silu or tanh.
+        norm: none, layer or rms; applied before each activation.
+        init: default (as torch's Linear), orthogonal, xavier or kaiming.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        *,
+        copies: int = 1,
+        activation: str = "relu",
+        norm: str = "none",
+        init: str = "default",
+    ) -> None:
+        if len(sizes) < 2 or min(sizes) < 1:
+            raise ValueError(f"sizes={list(sizes)} needs an input and an output size, all at least 1.")
+        layers: list[nn.Module] = []
+        for in_size, out_size in pairwise(sizes):
+            if layers:
+                layers += nonlinearity(in_size, activation, norm)
+            layers.append(Dense(in_size, out_size, copies=copies, init=init))
+        super().__init__(*layers)
+
+
+def nonlinearity(size: int, activation: str, norm: str) -> list[nn.Module]:
+    """Return the norm and the activation that follow a hidden layer of `size` units."""
+    return [choose(NORMS, norm, "norm")(size), choose(ACTIVATIONS, activation, "activation")()]

@@ -1,0 +1,93 @@
+"""The pairwise terms of a coordination graph: f_ij = (g(h_i, h_j) + g(h_j, h_i)^T) / 2.
+
+Both classes take features [N, A, H] and edges [P, 2]. `tables` gives every f_ij, as [N, P, U, U], for
+the search. `chosen` gives the entries [N, P] of one joint action [N, A] without building the tables.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.layers import MLP, Dense
+
+
+class LinearPayoff(nn.Module):
+    """The default g: one shared linear layer at full rank.
+
+    Then g(h_i, h_j) = W h_i + V h_j + b, and f_ij splits into m(h_i) + m(h_j)^T, where
+    m(h) = (W h + (V h)^T + b) / 2. So the layer runs once per agent instead of twice per edge.
+    """
+
+    def __init__(self, feature_size: int, n_actions: int, *, init: str) -> None:
+        super().__init__()
+        self.n_actions = n_actions
+        self.head = Dense(2 * feature_size, n_actions**2, init=init)
+
+    def _halves(self, features: Tensor) -> Tensor:
+        """Return m(h) for each agent, as [N, A, U * U]."""
+        own, partner = self.head.weight.unflatten(0, (self.n_actions, -1)).chunk(2, -1)
+        weight = (own + partner.transpose(0, 1)).flatten(0, 1)
+        return nn.functional.linear(features, weight / 2, self.head.bias / 2)
+
+    def tables(self, features: Tensor, edges: Tensor) -> Tensor:
+        halves = self._halves(features).unflatten(-1, (self.n_actions, -1))
+        return halves.index_select(1, edges[:, 0]).add_(halves.mT.contiguous().index_select(1, edges[:, 1]))
+
+    def chosen(self, features: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
+        agents, partners = edges.T.flatten(), edges.flip(1).T.flatten()
+        cells = (agents * self.n_actions + actions[:, agents]) * self.n_actions + actions[:, partners]
+        return self._halves(features).flatten(1).gather(1, cells).unflatten(1, (2, -1)).sum(1)
+
+
+class EdgePayoff(nn.Module):
+    """Any other g: with hidden layers, at a low rank, or with weights per edge (`copies` > 1)."""
+
+    def __init__(
+        self,
+        feature_size: int,
+        n_actions: int,
+        *,
+        rank: int | None,
+        hidden: Sequence[int],
+        copies: int,
+        init: str,
+    ) -> None:
+        super().__init__()
+        self.n_actions, self.rank, self.shared = n_actions, rank, copies == 1
+        out_size = n_actions**2 if rank is None else 2 * rank * n_actions
+        self.head = MLP([2 * feature_size, *hidden, out_size], copies=copies, init=init)
+
+    def _outputs(self, features: Tensor, edges: Tensor) -> Tensor:
+        """Return the head's output along (0) and against (1) each edge, as [N, 2, P, out]."""
+        agents, partners = edges.T, edges.flip(1).T
+        if not self.shared:
+            return self.head(torch.cat([features[:, agents], features[:, partners]], -1))
+        # The first layer is linear in each agent's features, so its halves are taken once per agent.
+        first_layer, *later_layers = self.head
+        own, partner = first_layer.get_parameter("weight").chunk(2, -1)
+        as_own = nn.functional.linear(features, own, first_layer.get_parameter("bias"))
+        as_partner = nn.functional.linear(features, partner)
+        hidden = as_own.index_select(1, agents.flatten()) + as_partner.index_select(1, partners.flatten())
+        for layer in later_layers:
+            hidden = layer(hidden)
+        return hidden.unflatten(1, (2, -1))
+
+    def tables(self, features: Tensor, edges: Tensor) -> Tensor:
+        outputs = self._outputs(features, edges)
+        if self.rank is None:
+            along, against = outputs.unflatten(-1, (self.n_actions, -1)).unbind(1)
+            return (along + against.mT) / 2
+        left, right = outputs.unflatten(-1, (2, self.rank, -1)).unbind(-3)
+        # One product of rank 2K covers both directions.
+        rows, columns = torch.cat([left[:, 0], right[:, 1]], -2), torch.cat([right[:, 0], left[:, 1]], -2)
+        return (rows / 2).mT @ columns
+
+    def chosen(self, features: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
+        outputs = self._outputs(features, edges)
+        own, partner = actions[:, edges.T, None], actions[:, edges.flip(1).T, None]  # [N, 2, P, 1]
+        if self.rank is None:
+            return outputs.gather(-1, own * self.n_actions + partner).squeeze(-1).mean(1)
+        starts = torch.arange(2 * self.rank, device=actions.device).view(2, -1) * self.n_actions
+        left, right = outputs.gather(-1, torch.cat([starts[0] + own, starts[1] + partner], -1)).chunk(2, -1)
+        return (left * right).sum(-1).mean(1)
