@@ -1,0 +1,29 @@
+"""Policies, which act, and learners, which update them. They work in any training loop.
+
+An algorithm is a frozen dataclass of settings that builds both:
+
+    algorithm = DCG(rank=1)
+    policy = algorithm.make_policy(env.spec, seed=0)
+    learner = algorithm.make_learner(policy)
+"""
+
+from marl_algos.interfaces import Algorithm, Decision, Learner, Needs, Policy, Task, Update
+from marl_algos.q.algorithms import DCG, DCGS, IQL, QMIX, VDN
+from marl_algos.saving import load_policy, save_policy
+
+__all__ = [
+    "DCG",
+    "DCGS",
+    "IQL",
+    "QMIX",
+    "VDN",
+    "Algorithm",
+    "Decision",
+    "Learner",
+    "Needs",
+    "Policy",
+    "Task",
+    "Update",
+    "load_policy",
+    "save_policy",
+]

@@ -1,0 +1,59 @@
+"""A padded batch as flat rows, one per real step, so that padding costs nothing and cannot reach a loss."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from marl_algos.inputs import NO_ACTION
+from marl_algos.interfaces import Arrays, as_tensors
+
+STEP_FIELDS = ("action", "last_action", "reward", "terminated", "truncated", "valid")
+
+
+class StepRows:
+    """The N real steps of a batch.
+
+    A sequence may hold several episodes in a row. The place of each one's last frame is then not "valid".
+
+    Attributes:
+        frames: [T + 1, B, ...], with each frame's "last_action" added.
+        steps: [T, B, ...].
+        before, after: [N, ...], the frames on either side of each real step.
+    """
+
+    def __init__(self, batch: Arrays, frame_fields: Iterable[str], device: torch.device) -> None:
+        self.frames = as_tensors(batch, frame_fields, device)
+        self.steps = as_tensors(batch, STEP_FIELDS, device)
+        self.valid = self.steps["valid"]
+        n_frames = len(self.frames["first"])
+        if n_frames != len(self.valid) + 1 or not self.valid.any():
+            raise ValueError(
+                f"The batch has {n_frames} frames for {len(self.valid)} steps, {int(self.valid.sum())} "
+                "entries valid. It needs one more frame than steps, and something to learn from."
+            )
+        self._index = None if self.valid.all() else self.valid.flatten().nonzero().squeeze(1)
+        later = self.steps["action"].to(torch.int16).masked_fill(self.frames["first"][1:], NO_ACTION)
+        self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
+        self.before = {name: self.select(values[:-1]) for name, values in self.frames.items()}
+        self.after = {name: self.select(values[1:]) for name, values in self.frames.items()}
+
+    def select(self, values: Tensor) -> Tensor:
+        """Map [T, B, ...] to [N, ...]."""
+        rows = values.flatten(0, 1)
+        return rows if self._index is None else rows.index_select(0, self._index)
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """Map [N, ...] to [T, B, ...], with zeros on the padding."""
+        if self._index is not None:
+            rows = rows.new_zeros(self.valid.numel(), *rows.shape[1:]).index_copy(0, self._index, rows)
+        return rows.unflatten(0, self.valid.shape)
+
+    def frame_counts(self) -> Tensor:
+        """Return [B], the number of frames up to and including the one after the last real step."""
+        counts = torch.arange(2, len(self.valid) + 2, device=self.valid.device).unsqueeze(1)
+        return torch.where(self.valid, counts, 1).amax(0)
+
+    def non_finite_fields(self) -> list[str]:
+        fields = [*self.before.items(), *self.after.items(), ("reward", self.select(self.steps["reward"]))]
+        return sorted({name for name, values in fields if not values.isfinite().all()})

@@ -1,0 +1,37 @@
+"""From a frame to what each agent's encoder reads."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.interfaces import Task
+from marl_nets import ImageEncoder, RunningNorm
+
+NO_ACTION = -1
+
+
+class AgentInputs(nn.Module):
+    """Joins an agent's vector, the features of its images and its previous action into [..., A, size]."""
+
+    action_numbers: Tensor
+
+    def __init__(self, task: Task, *, last_action: bool, normalise: bool) -> None:
+        super().__init__()
+        (vector_size,) = task.obs_shapes["obs"]
+        self.norm = RunningNorm(vector_size) if normalise else None
+        self.image_names = [name for name in task.obs_shapes if name != "obs"]
+        fronts = [ImageEncoder(task.obs_shapes[name]) for name in self.image_names]
+        self.fronts = nn.ModuleList(fronts)
+        self.register_buffer(
+            "action_numbers", torch.arange(task.n_actions if last_action else 0), persistent=False
+        )
+        self.size = vector_size + sum(front.output_size for front in fronts) + len(self.action_numbers)
+
+    def forward(self, frame: Mapping[str, Tensor]) -> Tensor:
+        """Read the observations and "last_action" [..., A], which is `NO_ACTION` at an agent's first step."""
+        dtype = torch.get_default_dtype()
+        vector = frame["obs"].to(dtype)
+        images = [front(frame[name]) for name, front in zip(self.image_names, self.fronts, strict=True)]
+        last_action = (frame["last_action"].unsqueeze(-1) == self.action_numbers).to(dtype)
+        return torch.cat([vector if self.norm is None else self.norm(vector), *images, last_action], -1)

@@ -1,0 +1,205 @@
+"""What every algorithm offers. E is environments, A agents, U actions and K objectives.
+
+A frame has "obs" [E, A, D], any byte images "obs.NAME" [E, A, C, H, W], "action_mask" [E, A, U], "alive"
+and "first" [E, A], and for some learners "state" [E, S]. A batch has the frames as [T + 1, B, ...], and
+"action" [T, B, A], "reward" [T, B, K], "terminated", "truncated" and "valid" [T, B] with whatever the
+policy asked to have stored. Values may be numpy arrays or tensors.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+Arrays = Mapping[str, Any]
+Memory = dict[str, Tensor]
+
+
+class Task(Protocol):
+    """The sizes that an algorithm must know. `marl_envs.EnvSpec` fits, as does any object with them."""
+
+    @property
+    def n_agents(self) -> int: ...
+    @property
+    def n_actions(self) -> int: ...
+    @property
+    def n_objectives(self) -> int: ...
+    @property
+    def state_size(self) -> int: ...
+    @property
+    def obs_shapes(self) -> Mapping[str, tuple[int, ...]]: ...
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A policy's own copy of its `Task`."""
+
+    n_agents: int
+    n_actions: int
+    n_objectives: int
+    state_size: int
+    obs_shapes: Mapping[str, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, task: Task) -> "Sizes":
+        shapes = {name: tuple(shape) for name, shape in task.obs_shapes.items()}
+        return cls(task.n_agents, task.n_actions, task.n_objectives, task.state_size, shapes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What an algorithm learns from, so that a trainer can supply it or refuse before it starts."""
+
+    data: Literal["transitions", "sequences", "episodes"]
+    """Single steps, short runs of steps that start anywhere, or episodes from their first step."""
+    fields: tuple[str, ...] = ()
+    """What it reads beyond observations, masks and flags, such as "state"."""
+
+
+class Decision(NamedTuple):
+    """What a policy returns."""
+
+    actions: Tensor
+    """[E, A]."""
+    memory: Memory
+    """To pass to the next call."""
+    stored: dict[str, Tensor]
+    """[E, ...] values that the learner wants back in its batches."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a learner returns. Nothing in it holds an autograd graph."""
+
+    metrics: dict[str, float]
+    priorities: Tensor | None = None
+    """[B] mean absolute errors, if they were asked for."""
+    details: dict[str, Tensor] = field(default_factory=dict)
+    """For inspection; Q-learners give "prediction" and "target", with a row per real step."""
+
+
+class Policy(nn.Module, ABC):
+    """Maps a frame and a memory to actions. It holds everything that is saved: see `save_policy`."""
+
+    def __init__(self, algorithm: "Algorithm", task: Task) -> None:
+        super().__init__()
+        self.algorithm = algorithm
+        self.task = Sizes.of(task)
+        self.notes: dict[str, Any] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def act(
+        self,
+        frame: Arrays,
+        memory: Memory | None = None,
+        *,
+        explore_at: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        """Choose a legal joint action in each environment.
+
+        Args:
+            frame: What the agents see. "first" clears an agent's memory, so `memory` can cross episodes.
+            memory: From the previous `Decision`, or None at the start.
+            explore_at: The environment steps trained so far, which place the exploration schedule.
+                None acts greedily.
+            generator: The source of exploration.
+        """
+
+
+class Learner(ABC):
+    """Improves a policy in place, and owns its optimisers and target networks."""
+
+    @abstractmethod
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        """Learn from one batch. A non-finite loss raises `FloatingPointError` and changes no weight."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return all state but the policy's, as nested tensors and plain values."""
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(ABC):
+    """A method's settings. A subclass that sets `name` can be found again by `load_policy`."""
+
+    name: ClassVar[str]
+    named: ClassVar[dict[str, type["Algorithm"]]] = {}
+
+    gamma: float = 0.99
+    """Discount per environment step."""
+    weights: tuple[float, ...] | None = None
+    """One per objective; the learner maximises the weighted sum. A vector reward needs them."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Algorithm.named[cls.name] = cls
+
+    def __post_init__(self) -> None:
+        self._check_range(["gamma"], 0, 1)
+        if self.weights is not None:
+            usable = all(0 <= weight < math.inf for weight in self.weights) and sum(self.weights) > 0
+            if not usable:
+                raise ValueError(
+                    f"weights={list(self.weights)} must be finite, not negative and not all zero."
+                )
+
+    @property
+    @abstractmethod
+    def needs(self) -> Needs: ...
+
+    def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
+        """Return an untrained policy on the CPU. With a `seed`, torch's global generator is left alone."""
+        self._check_objectives(task.n_objectives)
+        with torch.random.fork_rng(devices=[], enabled=seed is not None):
+            if seed is not None:
+                torch.default_generator.manual_seed(seed)
+            return self._build_policy(task)
+
+    @abstractmethod
+    def make_learner(self, policy: Policy) -> Learner:
+        """Return the learner of `policy`. Move the policy to its device and load its weights first."""
+
+    @abstractmethod
+    def _build_policy(self, task: Task) -> Policy: ...
+
+    def _check_objectives(self, n_objectives: int) -> None:
+        if self.weights is None and n_objectives > 1:
+            example = [round(1 / n_objectives, 2)] * n_objectives
+            raise ValueError(
+                f"weights is not set, but the task has {n_objectives} objectives and {self.name} learns one. "
+                f"Give a weight for each, such as {example}."
+            )
+        if self.weights is not None and len(self.weights) != n_objectives:
+            raise ValueError(
+                f"weights={list(self.weights)} must have one value per objective: {n_objectives}."
+            )
+
+    def _check_range(self, names: Iterable[str], low: float, high: float = math.inf) -> None:
+        """Check settings that are numbers, tuples of numbers or None."""
+        for name in names:
+            value = getattr(self, name)
+            numbers = () if value is None else value if isinstance(value, tuple | list) else (value,)
+            if not all(low <= number <= high for number in numbers):
+                bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+                raise ValueError(f"{name}={value} must be {bounds}.")
+
+
+def as_tensors(arrays: Arrays, names: Iterable[str], device: torch.device) -> dict[str, Tensor]:
+    """Return the named arrays as tensors on `device`, sharing memory where that is possible."""
+    try:
+        return {name: torch.as_tensor(arrays[name], device=device) for name in names}
+    except KeyError as error:
+        raise ValueError(f"The field {error} is missing; there are only {sorted(arrays)}.") from None

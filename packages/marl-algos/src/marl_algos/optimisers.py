@@ -1,0 +1,45 @@
+"""A gradient step that is clipped, refuses non-finite numbers, and can be saved without a pickle."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+OPTIMISERS: dict[str, Callable[[list[nn.Parameter], float], torch.optim.Optimizer]] = {
+    "adam": lambda parameters, lr: torch.optim.Adam(parameters, lr, fused=True),
+    "rmsprop": lambda parameters, lr: torch.optim.RMSprop(parameters, lr, alpha=0.99, eps=1e-5, foreach=True),
+}
+
+
+class Optimiser:
+    def __init__(self, module: nn.Module, kind: str, lr: float, max_grad_norm: float | None) -> None:
+        self._parameters = list(module.parameters())
+        self._inner = OPTIMISERS[kind](self._parameters, lr)
+        self._max_grad_norm = max_grad_norm or math.inf
+
+    def step(self, loss: Tensor) -> float:
+        """Descend on `loss` and return the gradient's norm before clipping.
+
+        If the loss or that norm is not finite, raise `FloatingPointError` and change nothing.
+        """
+        for parameter in self._parameters:
+            parameter.grad = None
+        loss.backward()
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        if not math.isfinite(norm.item() + loss.item()):
+            raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm.item()}")
+        if norm > self._max_grad_norm:
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
+        self._inner.step()
+        return norm.item()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the moments only. Rates and flags come from the settings, not from torch's version."""
+        return {str(index): moments for index, moments in self._inner.state_dict()["state"].items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        moments = {int(index): {k: v.clone() for k, v in saved.items()} for index, saved in state.items()}
+        self._inner.load_state_dict({**self._inner.state_dict(), "state": moments})

@@ -1,0 +1,184 @@
+"""The settings of the Q-learners. Each method adds only how its team value is built."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal, get_args, get_origin, get_type_hints
+
+from torch import nn
+
+from marl_algos.interfaces import Algorithm, Learner, Needs, Policy, Task
+from marl_algos.q.learner import QLearner
+from marl_algos.q.policy import QPolicy
+from marl_algos.q.values import GraphValue, MixedValue, TeamValue
+from marl_nets import MLP, CoordinationGraph, QMixer, StateBias, VDNMixer, make_edges
+
+MAX_WIDTH = 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearning(Algorithm):
+    """What all Q-learners have in common."""
+
+    encoder: Literal["mlp", "gru", "lstm"] = "mlp"
+    """gru and lstm put a memory after the dense layers, and train on whole episodes."""
+    hidden: tuple[int, ...] = (64, 64)
+    """Widths of the encoder's dense layers. A memory has the width of the last."""
+    head_hidden: tuple[int, ...] = ()
+    """Widths of ReLU layers inside the value, utility and payoff heads."""
+    activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"
+    """After each dense layer of the encoder."""
+    norm: Literal["none", "layer", "rms"] = "none"
+    """Before each activation of the encoder."""
+    init: Literal["default", "orthogonal", "xavier", "kaiming"] = "default"
+    """How the weights of the encoder and the heads start."""
+    sharing: Literal["all", "heads", "none"] = "all"
+    """What the agents share: everything, only the heads, or nothing."""
+    agent_id: bool = True
+    """Tell each agent which one it is."""
+    last_action: bool = True
+    """Show each agent its previous action."""
+    normalise_obs: bool = False
+    """Standardise vector observations and the state by running statistics."""
+    normalise_reward: bool = False
+    """Divide training rewards by their running root mean square."""
+    lam: float = 0.0
+    """Lambda of Peng's Q(lambda). 0 is the one-step target."""
+    double_q: bool = True
+    """Let the online network choose the next action, and the target network value it."""
+    target_every: int = 100
+    """Updates between copies to the target network."""
+    optimiser: Literal["adam", "rmsprop"] = "adam"
+    """RMSprop has alpha 0.99 and eps 1e-5."""
+    lr: float = 1e-3
+    """Learning rate."""
+    max_grad_norm: float | None = 10.0
+    """Larger gradients are scaled down to this norm."""
+    epsilon_start: float = 1.0
+    """Each agent's chance of a random legal action, at first."""
+    epsilon_end: float = 0.05
+    """The same at the end of the schedule."""
+    epsilon_steps: int = field(default=50_000, metadata={"share_of_run": 0.4})
+    """Environment steps over which that chance falls linearly."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_range(["lam", "epsilon_start", "epsilon_end"], 0, 1)
+        self._check_range(["hidden", "head_hidden"], 1, MAX_WIDTH)
+        self._check_range(["target_every"], 1)
+        self._check_range(["epsilon_steps"], 0)
+        self._check_range(["lr", "max_grad_norm"], 1e-12)
+        if not self.hidden:
+            raise ValueError("hidden=[] must have at least one width, such as [64].")
+        for name, hint in get_type_hints(type(self)).items():
+            if get_origin(hint) is Literal and getattr(self, name) not in get_args(hint):
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} must be one of: {', '.join(get_args(hint))}."
+                )
+
+    @property
+    def needs(self) -> Needs:
+        fields = ("state",) if self._reads_state else ()
+        if self.encoder != "mlp":
+            return Needs(data="episodes", fields=fields)
+        return Needs(data="sequences" if self.lam > 0 else "transitions", fields=fields)
+
+    def make_learner(self, policy: Policy) -> Learner:
+        if not isinstance(policy, QPolicy) or policy.algorithm != self:
+            raise ValueError(
+                "The policy was built with other settings. Use policy.algorithm.make_learner(policy)."
+            )
+        return QLearner(policy)
+
+    _reads_state = False
+
+    def _build_policy(self, task: Task) -> Policy:
+        return QPolicy(self, task)
+
+    @abstractmethod
+    def _build_value(self, task: Task) -> TeamValue: ...
+
+    def _mixed_value(self, task: Task, mixer: nn.Module | None) -> TeamValue:
+        copies = task.n_agents if self.sharing == "none" else 1
+        head = MLP([self.hidden[-1], *self.head_hidden, task.n_actions], copies=copies, init=self.init)
+        return MixedValue(head, mixer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQL(QLearning):
+    """Independent Q-learning: each agent learns alone from the team's reward. With one agent, DQN."""
+
+    name = "iql"
+
+    def _build_value(self, task: Task) -> TeamValue:
+        return self._mixed_value(task, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VDN(QLearning):
+    """Value decomposition: the team's value is the sum of the agents'."""
+
+    name = "vdn"
+
+    def _build_value(self, task: Task) -> TeamValue:
+        return self._mixed_value(task, VDNMixer())
+
+
+@dataclass(frozen=True, kw_only=True)
+class QMIX(QLearning):
+    """The team's value is a monotone mix of the agents', with weights that depend on the state."""
+
+    name = "qmix"
+    _reads_state = True
+
+    mixer_width: int = 32
+    """Width of the mixing layer."""
+    hyper_width: int = 64
+    """Width of the networks that turn the state into mixing weights."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_range(["mixer_width", "hyper_width"], 1, MAX_WIDTH)
+
+    def _build_value(self, task: Task) -> TeamValue:
+        mixer = QMixer(task.n_agents, task.state_size, width=self.mixer_width, hyper_width=self.hyper_width)
+        return self._mixed_value(task, mixer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DCG(QLearning):
+    """Deep coordination graph: utilities plus pairwise payoffs, maximised by message passing."""
+
+    name = "dcg"
+
+    graph: Literal["full", "cycle", "line", "star", "empty"] | int | tuple[tuple[int, ...], ...] = "full"
+    """A named graph, a number of random edges, or pairs of agent indices."""
+    rank: int | None = None
+    """Rank of the payoff head's tables; none is full rank."""
+    rounds: int = 4
+    """Rounds of max-plus."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_range(["rank"], 1, MAX_WIDTH)
+        self._check_range(["rounds"], 0)
+
+    def _build_value(self, task: Task) -> TeamValue:
+        graph = CoordinationGraph(
+            self.hidden[-1],
+            task.n_agents,
+            task.n_actions,
+            make_edges(self.graph, task.n_agents),
+            rank=self.rank,
+            hidden=self.head_hidden,
+            shared=self.sharing != "none",
+            init=self.init,
+        )
+        return GraphValue(graph, self.rounds, StateBias(task.state_size) if self._reads_state else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DCGS(DCG):
+    """DCG plus a bias that depends on the state. The state is needed only in training."""
+
+    name = "dcg-s"
+    _reads_state = True

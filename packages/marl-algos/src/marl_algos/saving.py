@@ -1,0 +1,73 @@
+"""Policies as safetensors files, with their settings as JSON in the header. Nothing is pickled."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from marl_algos.interfaces import Algorithm, Policy, Sizes
+
+FORMAT = 1
+
+
+def save_policy(
+    policy: Policy, path: str | os.PathLike[str], *, notes: Mapping[str, Any] | None = None
+) -> None:
+    """Write `policy` to `path`. A file that is already there is replaced whole or not at all.
+
+    `notes` are any values that JSON can hold. `load_policy` returns them as `policy.notes`.
+    """
+    header = {
+        "format": FORMAT,
+        "algorithm": policy.algorithm.name,
+        "settings": dataclasses.asdict(policy.algorithm),
+        "task": dataclasses.asdict(policy.task),
+        "notes": dict(policy.notes if notes is None else notes),
+    }
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in policy.state_dict().items()}
+    partial = Path(f"{os.fspath(path)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(safetensors.torch.save(tensors, {"marl": json.dumps(header)}))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_policy(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> Policy:
+    """Rebuild a policy from a file of `save_policy`, such as a run's policy.safetensors."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            header = json.loads((file.metadata() or {})["marl"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        version, name = header["format"], header["algorithm"]
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged or is not a saved policy ({error}).") from error
+    if version > FORMAT:
+        raise ValueError(
+            f"{path} has format {version}, but this release reads up to {FORMAT}. Upgrade marl-algos."
+        )
+    if name not in Algorithm.named:
+        raise ValueError(f"{path} holds a {name!r} policy. Import the package that defines it first.")
+    try:
+        algorithm = Algorithm.named[name](
+            **{key: _tuples(value) for key, value in header["settings"].items()}
+        )
+        policy = algorithm.make_policy(Sizes(**header["task"]), seed=0)
+        policy.load_state_dict(tensors)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged, or comes from a newer release ({error}).") from error
+    policy.notes = header["notes"]
+    return policy.to(device)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
