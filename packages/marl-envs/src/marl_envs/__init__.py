@@ -1,0 +1,24 @@
+"""Batched environments in which every task is a team with a vector reward. Needs no torch."""
+
+from marl_envs.adapters.layout import TeamLayout
+from marl_envs.checks import EnvReport, check_env
+from marl_envs.errors import EnvCrash, EnvError, InexactRestore
+from marl_envs.interface import EnvSpec, Outcome, TeamEnv, episode_seed
+from marl_envs.parallel import parallel_env
+from marl_envs.registry import list_tasks, make_env
+
+__all__ = [
+    "EnvCrash",
+    "EnvError",
+    "EnvReport",
+    "EnvSpec",
+    "InexactRestore",
+    "Outcome",
+    "TeamEnv",
+    "TeamLayout",
+    "check_env",
+    "episode_seed",
+    "list_tasks",
+    "make_env",
+    "parallel_env",
+]

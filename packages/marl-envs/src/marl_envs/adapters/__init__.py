@@ -1,0 +1,1 @@
+"""PettingZoo and Gymnasium environments behind the batched interface."""

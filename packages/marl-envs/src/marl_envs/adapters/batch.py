@@ -1,0 +1,163 @@
+"""Copies of a third-party environment, stepped one after another."""
+
+import dataclasses
+import inspect
+import re
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from marl_envs.adapters.dialects import Dialect, dialect_of
+from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.layout import TeamLayout
+from marl_envs.adapters.observations import Part, infer_space, split_space
+from marl_envs.adapters.single import AdaptedCopy, Rules
+from marl_envs.errors import EnvCrash, EnvError, suggest
+from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv, join_arrays
+
+DEFAULT_MAX_STEPS = 1000
+
+# Keyed by the id of the unwrapped environment. Two copies on one object would corrupt each other silently.
+_in_use: weakref.WeakValueDictionary[int, Dialect] = weakref.WeakValueDictionary()
+
+
+class AdaptedEnv(TeamEnv):
+    """See `make_env` for the arguments. One trial step finds the sizes, and faults of the interface."""
+
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        args: Mapping[str, Any],
+        num_envs: int,
+        *,
+        max_steps: int | None,
+        team_reward: str,
+        own_state: bool,
+        image_layout: str,
+        first_copy: int,
+    ) -> None:
+        if team_reward not in ("mean", "sum"):
+            raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
+        if image_layout not in ("auto", "first", "last"):
+            raise EnvError(f"image_layout={image_layout!r} must be 'auto', 'first' or 'last'.")
+        if max_steps is not None and max_steps < 1:
+            raise EnvError(f"max_steps={max_steps} must be at least 1.")
+        with ExitStack() as opened:
+            dialects = [_open(factory, args, image_layout, opened) for _ in range(max(num_envs, 1))]
+            self._layout = dialects[0].layout
+            if any(dialect.layout != self._layout for dialect in dialects):
+                raise EnvError(
+                    "The function returned environments with different agents or spaces. Make them equal."
+                )
+            limit = max_steps or dialects[0].declared_limit()
+            rules = Rules(
+                team_reward=team_reward, max_steps=limit or DEFAULT_MAX_STEPS, warn_at_limit=not limit
+            )
+            rules, spec = _probe(dialects[0], rules, first_copy, image_layout if own_state else None)
+            super().__init__(spec, num_envs)
+            self._copies = [AdaptedCopy(dialect, rules, first_copy + i) for i, dialect in enumerate(dialects)]
+            self._opened = opened.pop_all()
+
+    @property
+    def layout(self) -> TeamLayout:
+        return self._layout
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"copies": [copy.state_dict() for copy in self._copies]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for copy, saved in zip(self._copies, state["copies"], strict=True):
+            copy.load_state_dict(saved)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        return join_arrays(
+            [self._copies[c].reset(seed) for c, seed in zip(copies, seeds.tolist(), strict=True)]
+        )
+
+    def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
+        return Outcome.join(
+            [self._copies[c].step(joint) for c, joint in zip(copies, actions.tolist(), strict=True)]
+        )
+
+
+def _open(
+    factory: Callable[..., Any], args: Mapping[str, Any], image_layout: str, opened: ExitStack
+) -> Dialect:
+    """Build one environment, and leave its closing to `opened`."""
+    if not callable(factory):
+        raise EnvError(f"Got a {type(factory).__name__}. Pass a function that builds a new one on each call.")
+    try:
+        with own_code("Building the environment"):
+            env = factory(**args)
+    except EnvCrash as crash:
+        _explain_arguments(crash.__cause__, factory)
+        raise
+    identity = id(getattr(env, "unwrapped", env))
+    if identity in _in_use:
+        raise EnvError("The function returned the same environment twice. Build a new one on each call.")
+    if callable(getattr(env, "close", None)):
+        opened.callback(env.close)
+    with own_code("Reading the environment's spaces"):
+        dialect = _in_use[identity] = dialect_of(env, image_layout)
+    opened.callback(_in_use.pop, identity, None)
+    return dialect
+
+
+def _explain_arguments(error: BaseException | None, factory: Callable[..., Any]) -> None:
+    """Raise an `EnvError` if `error` says that the arguments were wrong, rather than the environment."""
+    if not isinstance(error, TypeError):
+        return
+    if unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error)):
+        known = [p.name for p in inspect.signature(factory).parameters.values() if p.default is not p.empty]
+        advice = suggest(unknown[1], known) if known else "Check its documentation for those it takes."
+        raise EnvError(f"The environment has no argument {unknown[1]!r}. {advice}") from error
+    if re.search(r"missing \d+ required", str(error)):
+        raise EnvError(f"The environment could not be built: {error}. Supply what is missing.") from error
+
+
+def _probe(dialect: Dialect, rules: Rules, index: int, state_layout: str | None) -> tuple[Rules, EnvSpec]:
+    """Complete `rules` from what the environment really returns, which a wrapper may have changed."""
+    trial = AdaptedCopy(dialect, rules, index)
+    frame = trial.reset(seed=0)
+    if state_layout is not None:
+        trial.rules = rules = dataclasses.replace(rules, state_parts=_state_parts(dialect, state_layout))
+    outcome = trial.step(frame["action_mask"][0].argmax(-1).tolist())
+    n_objectives, declared = outcome.reward.shape[1], dialect.declared_objectives()
+    if not trial.was_rewarded:
+        n_objectives = declared or 1
+    if n_objectives > 1 and declared not in (None, n_objectives):
+        raise EnvError(f"step() gave rewards of {n_objectives} values, but reward_space has {declared}.")
+    spec = EnvSpec(
+        agents=tuple(map(str, dialect.layout.agents)),
+        obs_shapes=dialect.layout.obs_shapes,
+        n_actions=dialect.layout.n_actions,
+        state_size=outcome.frame["state"].shape[1],
+        max_steps=rules.max_steps,
+        n_objectives=n_objectives,
+        has_state=rules.state_parts is not None,
+        extras=("agent_reward",),
+    )
+    return dataclasses.replace(rules, n_objectives=n_objectives), spec
+
+
+def _state_parts(dialect: Dialect, image_layout: str) -> tuple[Part, ...] | None:
+    """Return how to read `state()`, or None if there is no such method. Its other errors are not hidden."""
+    function = dialect.find("state")
+    if not callable(function):
+        return None
+    with own_code("state()"):
+        try:
+            value = function()
+        except NotImplementedError:
+            return None
+    space = dialect.find("state_space")
+    try:
+        return split_space(infer_space(value) if space is None else space, image_layout)
+    except EnvError as error:
+        raise EnvError(f"The state space {error}") from None

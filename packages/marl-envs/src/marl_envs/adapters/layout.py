@@ -1,0 +1,202 @@
+"""The translation between a team's own observations and actions, and padded arrays."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from marl_envs.adapters.actions import ActionSet
+from marl_envs.adapters.observations import Part, split_space
+from marl_envs.errors import EnvError
+from marl_envs.interface import Frame
+
+T = TypeVar("T")
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def about(what: str, agent: Hashable, read: Callable[..., T], *args: Any) -> T:
+    """Call `read`, and complete its complaint with the subject."""
+    try:
+        return read(*args)
+    except EnvError as error:
+        raise EnvError(f"The {what} of agent {agent!r} {error}") from None
+
+
+@dataclass(frozen=True)
+class TeamLayout:
+    """Turns a PettingZoo or Gymnasium environment's observations into frames, and actions back.
+
+    Training and a loaded policy use the same layout, so they cannot disagree. It is saved as plain
+    values by `to_dict`, and needs no environment.
+    """
+
+    form: str
+    """"pettingzoo" (dictionaries by agent), "gym" (one agent) or "gym-team" (tuples by agent)."""
+    agents: tuple[Any, ...]
+    parts: tuple[tuple[Part, ...], ...]
+    actions: tuple[ActionSet, ...]
+
+    @classmethod
+    def from_spaces(
+        cls,
+        observation_spaces: Mapping[Any, spaces.Space],
+        action_spaces: Mapping[Any, spaces.Space],
+        *,
+        form: str,
+        image_layout: str = "auto",
+    ) -> Self:
+        """Build the layout of the agents that key the two mappings, or refuse a space by name."""
+        agents = tuple(action_spaces)
+        actions = [about("action space", a, ActionSet.from_space, action_spaces[a]) for a in agents]
+        parts = [
+            about("observation space", a, split_space, observation_spaces[a], image_layout) for a in agents
+        ]
+        return cls(form, agents, tuple(parts), tuple(actions))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the layout as values that JSON can hold."""
+        return {**asdict(self), "agents": [_plain(agent) for agent in self.agents]}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Undo `to_dict`."""
+        parts = tuple(tuple(Part(**_tuples(part)) for part in own) for own in saved["parts"])
+        actions = tuple(ActionSet(**_tuples(actions)) for actions in saved["actions"])
+        return cls(saved["form"], tuple(saved["agents"]), parts, actions)
+
+    @functools.cached_property
+    def n_actions(self) -> int:
+        return max(actions.size for actions in self.actions)
+
+    @functools.cached_property
+    def obs_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each observation field: the largest that any agent needs."""
+        sizes = [sum(math.prod(p.output_shape) for p in own if not p.is_image) for own in self.parts]
+        shapes: dict[str, tuple[int, ...]] = {"obs": (max(1, *sizes),)}
+        for part in (part for own in self.parts for part in own if part.is_image):
+            shapes[part.name] = tuple(map(max, part.output_shape, shapes.get(part.name, part.output_shape)))
+        return shapes
+
+    @functools.cached_property
+    def _dtypes(self) -> dict[str, type]:
+        has_numbers = any(part.kind == "numbers" for own in self.parts for part in own)
+        return {**dict.fromkeys(self.obs_shapes, np.uint8), "obs": np.float32 if has_numbers else np.int8}
+
+    @functools.cached_property
+    def _slots(self) -> dict[Hashable, int]:
+        return {agent: slot for slot, agent in enumerate(self.agents)}
+
+    def slot(self, agent: Hashable) -> int:
+        """Return an agent's fixed place in the team."""
+        slot = self._slots.get(agent, self._slots.get(_plain(agent)))
+        if slot is None:
+            raise EnvError(f"{agent!r} is not a declared agent. possible_agents are {list(self.agents)}.")
+        return slot
+
+    def by_agent(self, observations: Any, infos: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
+        """Return what `reset` or `step` gave as two dictionaries by agent, whatever the form."""
+        infos = {} if infos is None else infos
+        if not isinstance(infos, Mapping):
+            raise EnvError(f"The info must be a dictionary, but is a {type(infos).__name__}.")
+        if self.form == "gym":
+            return {self.agents[0]: observations}, {self.agents[0]: infos}
+        if self.form == "gym-team":
+            masks = self.spread("action masks", infos["action_mask"]) if "action_mask" in infos else {}
+            return self.spread("observations", observations), {
+                a: {"action_mask": m} for a, m in masks.items()
+            }
+        if not isinstance(observations, Mapping):
+            raise EnvError(
+                f"The observations must be a dictionary by agent, not a {type(observations).__name__}."
+            )
+        return observations, infos
+
+    def spread(self, what: str, values: Any) -> dict[Any, Any]:
+        """Key a sequence with one value per agent by the agents' names."""
+        count = len(values) if isinstance(values, Sequence) or np.ndim(values) > 0 else None
+        if count != len(self.agents):
+            found = f"a {type(values).__name__}" if count is None else count
+            raise EnvError(f"Expected {len(self.agents)} {what}, one per agent, but found {found}.")
+        return dict(zip(self.agents, values, strict=True))
+
+    def encode(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any],
+        present: Collection[Hashable],
+        *,
+        last: bool = False,
+    ) -> Frame:
+        """Return one copy's observations, "action_mask" and "alive", each [1, A, ...] and freshly copied.
+
+        Agents that are not `present` get zeros and action 0 alone. Only in an episode's `last` frame
+        may a present agent have no legal action; it then gets action 0 too.
+        """
+        n_agents = len(self.agents)
+        frame: Frame = {
+            n: np.zeros((1, n_agents, *shape), self._dtypes[n]) for n, shape in self.obs_shapes.items()
+        }
+        mask = frame["action_mask"] = np.zeros((1, n_agents, self.n_actions), bool)
+        alive = frame["alive"] = np.zeros((1, n_agents), bool)
+        mask[0, :, 0] = True
+        for agent in present:
+            slot = self.slot(agent)
+            if agent not in observations:
+                raise EnvError(f"Agent {agent!r} must act, but has no observation.")
+            alive[0, slot] = True
+            about("observation", agent, self._write_observation, frame, slot, observations[agent])
+            given = _find_mask(observations[agent], infos.get(agent))
+            actions = self.actions[slot]
+            legal = True if given is None else about("action mask", agent, actions.read_mask, given)
+            if given is None or np.any(legal):
+                mask[0, slot, : actions.size] = legal
+            elif not last:
+                raise EnvError(
+                    f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal."
+                )
+        return frame
+
+    def decode(self, actions: Sequence[int], present: Collection[Hashable]) -> Any:
+        """Return the joint action [A] in the form that the environment's `step` takes."""
+        if self.form == "pettingzoo":
+            return {agent: self.actions[slot := self.slot(agent)].decode(actions[slot]) for agent in present}
+        joint = tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
+        return joint[0] if self.form == "gym" else joint
+
+    def _write_observation(self, frame: Frame, slot: int, observation: Any) -> None:
+        start = 0
+        for part in self.parts[slot]:
+            values = part.read(observation)
+            if part.is_image:
+                channels, height, width = values.shape
+                frame[part.name][0, slot, :channels, :height, :width] = values
+            else:
+                check_finite(values)
+                frame["obs"][0, slot, start : start + len(values)] = values
+                start += len(values)
+
+
+def check_finite(values: np.ndarray) -> None:
+    """Refuse NaN, infinity, and numbers that would become infinite as float32."""
+    if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= FLOAT32_MAX:
+        index = int(np.argmin(np.abs(values.astype(np.float64)) <= FLOAT32_MAX))
+        raise EnvError(f"holds {values.flat[index]} at index {index}, but all numbers must be finite.")
+
+
+def _find_mask(observation: Any, info: Any) -> Any:
+    for source in (observation, info):
+        if isinstance(source, Mapping) and source.get("action_mask") is not None:
+            return source["action_mask"]
+    return None
+
+
+def _plain(agent: Hashable) -> str | int:
+    return int(agent) if isinstance(agent, int | np.integer) else str(agent)
+
+
+def _tuples(saved: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}

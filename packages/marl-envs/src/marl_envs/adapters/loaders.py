@@ -1,0 +1,95 @@
+"""Find the function that builds a third-party environment."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+
+from marl_envs.adapters.guard import own_code
+from marl_envs.errors import EnvError, suggest
+
+
+def _import(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise EnvError(f"{name!r} is not the name of a module. An example is mpe2.simple_spread_v4.")
+    with own_code(f"Importing {name}"):
+        return importlib.import_module(name)
+
+
+def pettingzoo_factory(module_name: str) -> Callable[..., Any]:
+    module = _import(module_name)
+    for name in ("parallel_env", "env"):
+        if callable(factory := getattr(module, name, None)):
+            return factory
+    raise EnvError(
+        f"{module_name} has no parallel_env(). Name an environment's own module, such as mpe2.simple_v4."
+    )
+
+
+def gym_factory(env_id: str) -> Callable[..., Any]:
+    module_name, _, name = env_id.rpartition(":")
+    if module_name:
+        _import(module_name)
+
+    def make(**args: Any) -> gymnasium.Env:
+        try:
+            # Gymnasium's checker objects to lists and vectors of rewards. The adapter checks instead.
+            return gymnasium.make(name, **{"disable_env_checker": True, **args})
+        except gymnasium.error.UnregisteredEnv as error:
+            raise EnvError(f"{error} If a package registers it, write gym:PACKAGE:{name}.") from error
+        except gymnasium.error.Error as error:
+            raise EnvError(f"Gymnasium could not make {name}: {error}") from error
+
+    return make
+
+
+def mo_factory(env_id: str) -> Callable[..., Any]:
+    _import("mo_gymnasium")  # The import registers its tasks with Gymnasium.
+    return gym_factory(env_id)
+
+
+LOADERS: dict[str, Callable[[str], Callable[..., Any]]] = {
+    "pettingzoo": pettingzoo_factory,
+    "gym": gym_factory,
+    "mo": mo_factory,
+}
+
+
+def is_file_name(name: str) -> bool:
+    return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")
+
+
+def file_factory(name: str) -> Callable[..., Any]:
+    """Run the file of "PATH.py:FUNCTION" and return the function."""
+    if name.endswith(".py"):
+        raise EnvError(f"Add the function that returns the environment, as in {name}:make_env.")
+    file_name, _, function = name.rpartition(":")
+    path = Path(file_name).expanduser().resolve()
+    if not path.is_file():
+        raise EnvError(f"There is no file {path}. Check the path in {name!r}.")
+    module = _run_file(path, path.stat().st_mtime_ns)
+    functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+    if not callable(getattr(module, function, None)):
+        raise EnvError(f"{path} has no function {function!r}. {suggest(function, functions)}")
+    return getattr(module, function)
+
+
+@functools.cache
+def _run_file(path: Path, modified: int) -> ModuleType:
+    """Import a file once per version, under a name that cannot hide an installed module."""
+    name = f"marl_user_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Let it import its neighbours.
+    with own_code(f"Importing {path}"):
+        spec.loader.exec_module(module)
+    return module

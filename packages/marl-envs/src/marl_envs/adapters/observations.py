@@ -1,0 +1,159 @@
+"""Cut an observation space into parts, and read values of it into a vector and byte images."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marl_envs.errors import EnvError
+
+MAX_OBSERVATION_SIZE = 4_000_000
+SMALLEST_GREY_IMAGE = 16
+THUMBNAIL = 16
+
+
+@dataclass(frozen=True)
+class Part:
+    """One leaf of a space. It holds plain values only, so that it can be saved with a policy."""
+
+    path: tuple[str | int, ...]
+    """The keys and indices that lead to it."""
+    kind: str
+    """"numbers", "bytes" (numbers that fit int8), "one-hot", "image-first" or "image-last"."""
+    shape: tuple[int, ...]
+    counts: tuple[int, ...] = ()
+    """For "one-hot": how many values each entry has."""
+    starts: tuple[int, ...] = ()
+    """For "one-hot": each entry's lowest value."""
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind.startswith("image")
+
+    @property
+    def name(self) -> str:
+        """An image's field in a frame."""
+        return "obs." + (".".join(map(str, self.path)) or "image")
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """[size], or [C, H, W] for an image."""
+        if not self.is_image:
+            return (sum(self.counts) if self.kind == "one-hot" else math.prod(self.shape),)
+        if len(self.shape) == 2:
+            return (1, *self.shape)
+        return self.shape if self.kind == "image-first" else (self.shape[2], *self.shape[:2])
+
+    def read(self, observation: Any) -> np.ndarray:
+        """Return this part of `observation` in `output_shape`. The result may be a view of it."""
+        value = self._find(observation)
+        if self.kind == "numbers":
+            return value.reshape(-1)
+        if self.kind == "one-hot":
+            index = value.reshape(-1) - np.array(self.starts)
+            if not ((index >= 0) & (index < self.counts) & (index == np.floor(index))).all():
+                last = [start + count - 1 for start, count in zip(self.starts, self.counts, strict=True)]
+                raise self._mismatch(f"whole numbers from {list(self.starts)} to {last}", value.tolist())
+            one_hot = np.zeros(sum(self.counts), np.int8)
+            one_hot[np.cumsum(self.counts) - self.counts + index.astype(np.int64)] = 1
+            return one_hot
+        dtype = np.uint8 if self.is_image else np.int8
+        if value.dtype != dtype:
+            with np.errstate(invalid="ignore"):
+                exact = value.astype(dtype)
+            if (exact != value).any():
+                raise self._mismatch("whole numbers that fit a byte", f"{value[exact != value][0]}")
+            value = exact
+        if self.kind == "image-last" and value.ndim == 3:
+            return value.transpose(2, 0, 1)
+        return value.reshape(self.output_shape)
+
+    def _find(self, observation: Any) -> np.ndarray:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (KeyError, IndexError, TypeError):
+            raise self._mismatch("a value", "none") from None
+        try:
+            value = np.asarray(observation)
+        except ValueError:
+            raise self._mismatch(f"shape {self.shape}", "rows of unequal length") from None
+        if value.dtype.kind not in "biuf":
+            raise self._mismatch("numbers", type(observation).__name__)
+        if value.shape != self.shape:
+            raise self._mismatch(f"shape {self.shape}", f"shape {value.shape}")
+        return value
+
+    def _mismatch(self, expected: str, found: object) -> EnvError:
+        place = "".join(f"[{key!r}]" for key in self.path)
+        return EnvError(
+            f"does not match its space{place and ' at '}{place}: expected {expected}, found {found}."
+        )
+
+
+def split_space(space: spaces.Space, image_layout: str) -> tuple[Part, ...]:
+    """Return the parts of `space`, with dictionary keys sorted and a top-level "action_mask" left out."""
+    parts = tuple(_leaves(space, (), image_layout))
+    size = sum(math.prod(part.output_shape) for part in parts)
+    if size > MAX_OBSERVATION_SIZE:
+        raise EnvError(
+            f"encodes to {size:,} numbers, above the limit of {MAX_OBSERVATION_SIZE:,}. Shrink it."
+        )
+    return parts
+
+
+def _leaves(space: spaces.Space, path: tuple[str | int, ...], image_layout: str) -> Iterator[Part]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            if path or key != "action_mask":
+                yield from _leaves(space[key], (*path, key), image_layout)
+    elif isinstance(space, spaces.Tuple):
+        for index, member in enumerate(space.spaces):
+            yield from _leaves(member, (*path, index), image_layout)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        yield Part(path, "one-hot", np.shape(counts), flat_ints(counts), flat_ints(space.start))
+    elif isinstance(space, spaces.MultiBinary):
+        yield Part(path, "bytes", flat_ints(space.shape))
+    elif isinstance(space, spaces.Box):
+        yield Part(path, _box_kind(space, image_layout), flat_ints(space.shape))
+    else:
+        raise EnvError(
+            f"holds a {type(space).__name__}, which is not supported: every part needs a fixed size. "
+            "Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, padding if need be."
+        )
+
+
+def _box_kind(box: spaces.Box, image_layout: str) -> str:
+    shape = box.shape
+    picture = len(shape) == 3 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
+    if picture and box.dtype == np.uint8 and box.high.max() == 255:
+        first = shape[0] < min(shape[1:]) if image_layout == "auto" else image_layout == "first"
+        return "image-first" if first else "image-last"
+    fits_a_byte = box.dtype in (np.int8, np.bool_) or (box.dtype == np.uint8 and box.high.max() <= 127)
+    return "bytes" if fits_a_byte else "numbers"
+
+
+def flat_ints(values: Any) -> tuple[int, ...]:
+    return tuple(int(value) for value in np.ravel(values))
+
+
+def infer_space(value: Any) -> spaces.Space:
+    """Return a space for a state that came without one."""
+    if isinstance(value, Mapping):
+        return spaces.Dict({key: infer_space(member) for key, member in value.items()})
+    if isinstance(value, tuple | list) and not all(np.isscalar(member) for member in value):
+        return spaces.Tuple([infer_space(member) for member in value])
+    array = np.asarray(value)
+    if array.dtype == np.uint8:
+        return spaces.Box(0, 255, array.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, array.shape)
+
+
+def thumbnail(images: np.ndarray) -> np.ndarray:
+    """Return byte images [..., H, W] as a flat vector in [0, 1], thinned to 16x16 at most, for a state."""
+    row_step, column_step = (-(-size // THUMBNAIL) for size in images.shape[-2:])
+    return images[..., ::row_step, ::column_step].reshape(-1) / np.float32(255)

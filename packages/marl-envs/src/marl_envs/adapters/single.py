@@ -1,0 +1,184 @@
+"""One copy of a third-party environment, played as a team."""
+
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marl_envs.adapters.dialects import Dialect, Reply
+from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.layout import about, check_finite
+from marl_envs.adapters.observations import Part, thumbnail
+from marl_envs.errors import EnvError, InexactRestore
+from marl_envs.interface import Frame, Outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What all copies of an adapted environment agree on."""
+
+    team_reward: str
+    max_steps: int
+    warn_at_limit: bool = False
+    n_objectives: int | None = None
+    """None while it is still being found out."""
+    state_parts: tuple[Part, ...] | None = None
+    """None joins the observations instead of calling `state()`."""
+
+
+class AdaptedCopy:
+    """Checks and copies everything that an environment returns. Results have a leading axis of 1.
+
+    It keeps the episode's seed and actions, since replaying them is the only way to restore an
+    environment without pickling it.
+    """
+
+    def __init__(self, dialect: Dialect, rules: Rules, index: int) -> None:
+        self.dialect, self.layout, self.rules, self.index = dialect, dialect.layout, rules, index
+        self._state_function = dialect.find("state")
+        self.was_rewarded = False
+        self._seed: int | None = None
+        self._actions: list[list[int]] = []
+        self._present: list[Any] = []
+        self._frame: Frame = {}
+
+    def reset(self, seed: int) -> Frame:
+        self._seed, self._actions = seed, []
+        with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
+            result = self.dialect.env.reset(seed=seed)
+        with self._checking("reset()"):
+            observations, infos = self.dialect.read_reset(result)
+            self._check_names(observations)
+            self._present = self.dialect.listed_agents()
+            if not self._present:
+                raise EnvError("`agents` is empty. An episode must start with at least one agent.")
+            frame = self.layout.encode(observations, infos, self._present)
+            return self._complete(frame, first=np.ones_like(frame["alive"]))
+
+    def step(self, actions: list[int]) -> Outcome:
+        if not self._present:
+            raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
+        joint = self.layout.decode(actions, self._present)
+        self._actions.append(actions)
+        with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
+            result = self.dialect.env.step(joint)
+        with self._checking(f"step() number {len(self._actions)}"):
+            reply = self.dialect.read_step(result, self._present)
+            self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
+            reward, agent_reward = self._read_rewards(reply.rewards)
+            shown, terminated, truncated = self._follow_agents(reply)
+            frame = self.layout.encode(reply.observations, reply.infos, shown, last=terminated or truncated)
+            frame = self._complete(frame, first=frame["alive"] & ~self._frame["alive"])
+        return Outcome(
+            frame, reward, np.array([terminated]), np.array([truncated]), {"agent_reward": agent_reward}
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        actions = np.array(self._actions, np.int16).reshape(-1, len(self.layout.agents))
+        return {"seed": self._seed, "actions": actions, "checksum": self._checksum()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["seed"] is None:
+            return
+        self.reset(state["seed"])
+        for actions in state["actions"].tolist():
+            legal = self._frame["action_mask"][0, range(len(actions)), actions] | ~self._frame["alive"][0]
+            if not (self._present and legal.all()):
+                break
+            self.step(actions)
+        if len(self._actions) != len(state["actions"]) or self._checksum() != state["checksum"]:
+            raise InexactRestore(f"copy {self.index} did not repeat its episode from seed {state['seed']}")
+
+    def _follow_agents(self, reply: Reply) -> tuple[list[Any], bool, bool]:
+        """Note who plays on. Return who is in the next frame, and the team's terminated and truncated."""
+        acted = self._present
+        ended = {agent for agent, flag in reply.terminated.items() if _is_set(flag)}
+        cut = {agent for agent, flag in reply.truncated.items() if _is_set(flag)} - ended
+        listed = self.dialect.listed_agents()
+        if self.layout.form != "pettingzoo":
+            listed = acted  # Gymnasium has no way to bring an agent back.
+        self._present = [agent for agent in listed if agent not in ended and agent not in cut]
+        if self._present and len(self._actions) < self.rules.max_steps:
+            return self._present, False, False
+        if self._present and self.rules.warn_at_limit:
+            warnings.warn(
+                f"An episode was cut at the default limit of {self.rules.max_steps} steps. "
+                "Set max_steps (env.max_steps in a run) to choose the limit.",
+                stacklevel=1,
+            )
+        # Whoever was only cut short still has a future, and its value must be bootstrapped.
+        unfinished = self._present + [agent for agent in acted if agent in cut]
+        self._present = []
+        if unfinished:
+            return unfinished, False, True
+        return [agent for agent in acted if agent in reply.observations], True, False
+
+    def _read_rewards(self, rewards: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the team's reward [1, K] and the agents' [1, A, K], which is 0 where none was given."""
+        given = {agent: about("reward", agent, _reward_vector, value) for agent, value in rewards.items()}
+        self.was_rewarded |= bool(given)
+        n_objectives = self.rules.n_objectives or max(map(len, given.values()), default=1)
+        table = np.zeros((1, len(self.layout.agents), n_objectives))
+        for agent, vector in given.items():
+            if len(vector) != n_objectives:
+                raise EnvError(f"The reward of agent {agent!r} has {len(vector)} values, not {n_objectives}.")
+            table[0, self.layout.slot(agent)] = vector
+        divisor = max(len(given), 1) if self.rules.team_reward == "mean" else 1
+        return (table.sum(1) / divisor).astype(np.float32), table.astype(np.float32)
+
+    def _complete(self, frame: Frame, first: np.ndarray) -> Frame:
+        if self.rules.state_parts is None:
+            pieces = [
+                frame[n].reshape(-1) if n == "obs" else thumbnail(frame[n]) for n in self.layout.obs_shapes
+            ]
+            state = np.concatenate(pieces)
+        else:
+            state = self._own_state(self.rules.state_parts)
+        self._frame = {**frame, "state": state[None], "first": first}
+        return self._frame
+
+    def _own_state(self, parts: tuple[Part, ...]) -> np.ndarray:
+        with own_code(f"state() of environment copy {self.index}"):
+            value = self._state_function()
+        try:
+            state = np.concatenate([thumbnail(p.read(value)) if p.is_image else p.read(value) for p in parts])
+            check_finite(state)
+        except EnvError as error:
+            raise EnvError(f"The result of state() {error}") from None
+        return state.astype(np.float32)
+
+    def _check_names(self, *results: Mapping[Any, Any]) -> None:
+        for agent in set().union(*results):
+            self.layout.slot(agent)
+
+    def _checksum(self) -> int:
+        return zlib.crc32(b"".join(array.tobytes() for array in self._frame.values()))
+
+    @contextmanager
+    def _checking(self, call: str) -> Iterator[None]:
+        try:
+            yield
+        except EnvError as error:
+            raise EnvError(
+                f"In {call} of environment copy {self.index} (seed {self._seed}): {error}"
+            ) from None
+
+
+def _reward_vector(value: Any) -> np.ndarray:
+    vector = np.asarray(
+        value if not isinstance(value, list | tuple) or all(map(np.isscalar, value)) else None
+    )
+    if vector.dtype.kind not in "biuf" or vector.ndim > 1 or vector.size == 0:
+        raise EnvError(f"is {value!r}, but must be a number or a vector of numbers.")
+    check_finite(vector)
+    return vector.reshape(-1)
+
+
+def _is_set(flag: Any) -> bool:
+    if not isinstance(flag, bool) and (np.size(flag) != 1 or np.asarray(flag).dtype.kind not in "biuf"):
+        raise EnvError(f"terminated and truncated must be True or False, but one is {flag!r}.")
+    return bool(flag)

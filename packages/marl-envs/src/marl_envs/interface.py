@@ -1,0 +1,165 @@
+"""The batched environment interface. E is copies, A agents, U actions and K objectives.
+
+A *frame* is everything known at one moment, as a dictionary of fresh arrays:
+
+    obs          [E, A, D]        a vector per agent, padded with zeros to the largest
+    obs.NAME     [E, A, C, H, W]  byte images, if there are any
+    state        [E, S]           for training only; the joined observations if the task has no state
+    action_mask  [E, A, U] bool   padding is illegal, and an absent agent has one legal no-op
+    alive        [E, A] bool      slots never move
+    first        [E, A] bool      True when an episode starts or an agent joins: clear its memory
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from marl_envs.adapters.layout import TeamLayout
+
+Frame = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSpec:
+    """A task's sizes, and what it offers beyond the standard fields."""
+
+    agents: tuple[str, ...]
+    """One name per slot."""
+    obs_shapes: Mapping[str, tuple[int, ...]]
+    """One agent's shape in "obs" and in each "obs.NAME"."""
+    n_actions: int
+    state_size: int
+    max_steps: int
+    """No episode is longer."""
+    n_objectives: int = 1
+    action_kind: str = "discrete"
+    has_state: bool = True
+    """False if "state" only joins the observations."""
+    extras: tuple[str, ...] = ()
+    """Further names in each frame or in `Outcome.extras`."""
+    best_return: float | None = None
+    """The highest possible return, if it is known."""
+
+    @property
+    def n_agents(self) -> int:
+        return len(self.agents)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of one step."""
+
+    frame: Frame
+    """What followed the step. When an episode ends this is its true last frame."""
+    reward: np.ndarray
+    """[E, K] float32, the team's."""
+    terminated: np.ndarray
+    """[E] bool. The task ended, so nothing can follow."""
+    truncated: np.ndarray
+    """[E] bool. A limit cut the episode short. Never set together with `terminated`."""
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    """Declared values that belong to the step, such as "agent_reward" [E, A, K]."""
+
+    @property
+    def done(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    @classmethod
+    def join(cls, parts: Sequence["Outcome"]) -> Self:
+        """Concatenate the outcomes of several groups of copies."""
+        return cls(
+            join_arrays([part.frame for part in parts]),
+            np.concatenate([part.reward for part in parts]),
+            np.concatenate([part.terminated for part in parts]),
+            np.concatenate([part.truncated for part in parts]),
+            join_arrays([part.extras for part in parts]),
+        )
+
+
+def join_arrays(parts: Sequence[Frame]) -> Frame:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class TeamEnv(ABC):
+    """`num_envs` copies of a task. No copy resets by itself, and an episode depends on its seed alone.
+
+    `reset` and `step` act on all copies, or on the ascending indices `copies`. Their arguments and
+    results have one row for each copy that they act on. A subclass implements `_reset`, `_step`,
+    `state_dict` and `load_state_dict`.
+    """
+
+    def __init__(self, spec: EnvSpec, num_envs: int) -> None:
+        if num_envs < 1:
+            raise ValueError(f"num_envs={num_envs} must be at least 1.")
+        self.spec = spec
+        self.num_envs = num_envs
+
+    def reset(self, seeds: Sequence[int] | np.ndarray, copies: np.ndarray | None = None) -> Frame:
+        """Start an episode from each of the `seeds`, and return the first frame."""
+        copies = self._checked(copies)
+        if len(seeds) != len(copies):
+            raise ValueError(f"Got {len(seeds)} seeds for {len(copies)} copies. Pass one each.")
+        return self._reset(np.asarray(seeds, np.uint64), copies)
+
+    def step(self, actions: np.ndarray, copies: np.ndarray | None = None) -> Outcome:
+        """Play the integer `actions` [E, A]. Those of absent agents have no effect."""
+        copies, actions = self._checked(copies), np.asarray(actions)
+        shape, n_actions = (len(copies), self.spec.n_agents), self.spec.n_actions
+        if actions.shape != shape or actions.dtype.kind not in "iu":
+            raise ValueError(f"actions is {actions.dtype} {actions.shape}, but must be integers {shape}.")
+        if actions.min() < 0 or actions.max() >= n_actions:
+            raise ValueError(
+                f"Actions run from 0 to {n_actions - 1}, not {actions.min()} to {actions.max()}."
+            )
+        return self._step(np.ascontiguousarray(actions, np.int64), copies)
+
+    @property
+    def layout(self) -> "TeamLayout":
+        """How frames relate to the observations and actions of the task's own, unbatched form."""
+        from marl_envs.parallel import layout_of
+
+        return layout_of(self.spec)
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that is needed to carry on, as nested arrays and plain values."""
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`, or raise `InexactRestore`."""
+
+    def close(self) -> None:  # noqa: B027 (most tasks hold nothing)
+        """Release whatever the copies hold."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame: ...
+
+    @abstractmethod
+    def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome: ...
+
+    def _checked(self, copies: np.ndarray | None) -> np.ndarray:
+        if copies is None:
+            return np.arange(self.num_envs)
+        copies = np.ascontiguousarray(copies, np.int64)
+        # Compiled tasks check no bounds.
+        if len(copies) == 0 or copies[0] < 0 or copies[-1] >= self.num_envs or (np.diff(copies) <= 0).any():
+            raise ValueError(f"copies={copies.tolist()} must be ascending indices below {self.num_envs}.")
+        return copies
+
+
+def episode_seed(seed: int, copy: int, episode: int) -> int:
+    """Return the seed of one episode of one copy. Neighbouring arguments give unrelated results.
+
+    It is below 2**32, since many environments hand their seed to numpy's legacy generator.
+    """
+    return int(np.random.SeedSequence(seed, spawn_key=(copy, episode)).generate_state(1)[0])

@@ -1,0 +1,89 @@
+"""The built-in tasks as PettingZoo parallel environments."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from marl_envs.adapters.layout import TeamLayout
+from marl_envs.interface import EnvSpec, Frame, TeamEnv
+from marl_envs.registry import make_env
+
+
+def parallel_env(name: str, **args: Any) -> ParallelEnv:
+    """Return a built-in task as a PettingZoo `ParallelEnv`.
+
+    Observations are dictionaries of "observation" and "action_mask". Every agent that acts in a step
+    gets the whole team's reward.
+    """
+    return ParallelView(make_env(name, args=args), name)
+
+
+def layout_of(spec: EnvSpec) -> TeamLayout:
+    """Return the layout of a batched task's parallel view."""
+    return TeamLayout.from_spaces(*_spaces(spec), form="pettingzoo")
+
+
+def _spaces(spec: EnvSpec) -> tuple[dict[str, spaces.Space], dict[str, spaces.Space]]:
+    def observation_space() -> spaces.Space:
+        vector = spaces.Box(-1, 1, spec.obs_shapes["obs"], np.float32)
+        return spaces.Dict(observation=vector, action_mask=spaces.MultiBinary(spec.n_actions))
+
+    return (
+        {agent: observation_space() for agent in spec.agents},
+        {agent: spaces.Discrete(spec.n_actions) for agent in spec.agents},
+    )
+
+
+class ParallelView(ParallelEnv):
+    """One copy of a batched task whose agents never join late."""
+
+    def __init__(self, env: TeamEnv, name: str) -> None:
+        self.metadata = {"name": name, "render_modes": []}
+        self.render_mode = None
+        self.possible_agents = list(env.spec.agents)
+        self.agents: list[str] = []
+        self.observation_spaces, self.action_spaces = _spaces(env.spec)
+        self.state_space = spaces.Box(-np.inf, np.inf, (env.spec.state_size,), np.float32)
+        self._env = env
+        self._slots = {agent: slot for slot, agent in enumerate(self.possible_agents)}
+        self._later_seeds = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        if seed is None:
+            seed = int(self._later_seeds.integers(2**32))
+        else:
+            self._later_seeds = np.random.default_rng(seed)
+        self._frame: Frame = self._env.reset([seed])
+        self.agents = list(self.possible_agents)
+        return self._observations(), {agent: {} for agent in self.agents}
+
+    def step(self, actions: dict[str, int]) -> tuple[dict, dict, dict, dict, dict]:
+        if not self.agents:
+            raise RuntimeError("No episode is running. Call reset() first.")
+        joint = [actions[agent] if agent in self.agents else 0 for agent in self.possible_agents]
+        outcome = self._env.step(np.array([joint]))
+        self._frame = outcome.frame
+        acted, observations = self.agents, self._observations()
+        gone = ~self._frame["alive"][0] | outcome.terminated[0]
+        terminated = {agent: bool(gone[self._slots[agent]]) for agent in acted}
+        truncated = {agent: bool(outcome.truncated[0]) and not terminated[agent] for agent in acted}
+        self.agents = [agent for agent in acted if not (terminated[agent] or truncated[agent])]
+        rewards = dict.fromkeys(acted, outcome.reward.item())
+        return observations, rewards, terminated, truncated, {agent: {} for agent in acted}
+
+    def state(self) -> np.ndarray:
+        return self._frame["state"][0].astype(np.float32)
+
+    def _observations(self) -> dict[str, dict[str, np.ndarray]]:
+        obs, mask = self._frame["obs"][0].astype(np.float32), self._frame["action_mask"][0].astype(np.int8)
+        return {
+            a: {"observation": obs[self._slots[a]], "action_mask": mask[self._slots[a]]} for a in self.agents
+        }

@@ -1,0 +1,95 @@
+"""Environments by name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from marl_envs.adapters.batch import AdaptedEnv
+from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
+from marl_envs.errors import EnvError, suggest
+from marl_envs.interface import TeamEnv
+from marl_envs.tasks import cue, hunt, matrix
+
+TASKS: dict[str, Callable[..., TeamEnv]] = {
+    "predator-prey": hunt.predator_prey,
+    "ghost": hunt.ghost,
+    "two-step": matrix.two_step,
+    "penalty": matrix.penalty,
+    "cue": cue.Cue,
+}
+
+
+def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
+    """Return each built-in task's one-line description and its arguments with their defaults."""
+    return {name: ((task.__doc__ or "").partition("\n")[0], _defaults(task)) for name, task in TASKS.items()}
+
+
+def make_env(
+    source: str | Callable[..., Any],
+    num_envs: int = 1,
+    *,
+    args: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+    team_reward: str = "mean",
+    own_state: bool = True,
+    image_layout: str = "auto",
+    first_copy: int = 0,
+) -> TeamEnv:
+    """Build `num_envs` copies of a task in this process.
+
+    Args:
+        source: A built-in name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "PATH.py:FUNCTION", or a
+            function that returns a new PettingZoo or Gymnasium environment on each call.
+        num_envs: The number of copies.
+        args: Keyword arguments for the task or the function.
+        max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
+            limit is cut at 1,000 steps.
+        team_reward: "mean" or "sum", over the agents that were given a reward at the step.
+        own_state: With False, `state()` is never called, and the state joins the observations.
+        image_layout: Where images keep their channels: "first", "last", or "auto", which says first
+            if that axis is the smallest.
+        first_copy: Errors number the copies from here, for a batch that is part of a larger one.
+
+    The last four concern adapted environments only.
+    """
+    args = dict(args or {})
+    if isinstance(source, str) and source in TASKS:
+        return _make_task(source, num_envs, args if max_steps is None else {**args, "max_steps": max_steps})
+    return AdaptedEnv(
+        _find_factory(source) if isinstance(source, str) else source,
+        args,
+        num_envs,
+        max_steps=max_steps,
+        team_reward=team_reward,
+        own_state=own_state,
+        image_layout=image_layout,
+        first_copy=first_copy,
+    )
+
+
+def _defaults(task: Callable[..., TeamEnv]) -> dict[str, Any]:
+    return {
+        p.name: p.default for p in inspect.signature(task).parameters.values() if p.kind is p.KEYWORD_ONLY
+    }
+
+
+def _make_task(name: str, num_envs: int, args: Mapping[str, Any]) -> TeamEnv:
+    known = _defaults(TASKS[name])
+    for key in args:
+        if key not in known:
+            raise EnvError(f"{name} has no argument {key!r}. {suggest(key, known)}")
+    return TASKS[name](num_envs, **args)
+
+
+def _find_factory(name: str) -> Callable[..., Any]:
+    family, colon, rest = name.partition(":")
+    if colon and family in LOADERS:
+        return LOADERS[family](rest)
+    if is_file_name(name):
+        return file_factory(name)
+    forms = "Other forms are pettingzoo:MODULE, gym:ID, mo:ID and PATH.py:FUNCTION."
+    if colon:
+        raise EnvError(
+            f"Unknown kind of environment {family!r} in {name!r}. {suggest(family, LOADERS)} {forms}"
+        )
+    raise EnvError(f"Unknown environment {name!r}. {suggest(name, TASKS)} {forms}")

@@ -1,0 +1,56 @@
+"""Two-agent matrix games that tell the ways of assembling a team value apart."""
+
+import numpy as np
+
+from marl_envs.interface import EnvSpec, Frame, Outcome
+from marl_envs.tasks.base import ArrayTask, agent_names, full_team_frame, untimed_outcome
+
+END = -1
+
+
+class MatrixGame(ArrayTask):
+    """A chain of games, whose current stage both agents see as a one-hot vector.
+
+    `payoffs` and `successors` are [stages, U, U], indexed by the two actions. Play starts in stage 0.
+    """
+
+    def __init__(self, num_envs: int, payoffs: list, successors: list, best_return: float) -> None:
+        self._payoffs, self._successors = np.array(payoffs), np.array(successors)
+        n_stages, n_actions, _ = self._payoffs.shape
+        spec = EnvSpec(
+            agents=agent_names("agent", 2),
+            obs_shapes={"obs": (n_stages,)},
+            n_actions=n_actions,
+            state_size=n_stages,
+            max_steps=n_stages,
+            best_return=best_return,
+        )
+        super().__init__(spec, num_envs, stage=np.zeros(num_envs, np.int64))
+
+    def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        self.arrays["stage"][copies] = 0
+        return self._frame(copies, first=True)
+
+    def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
+        stage = self.arrays["stage"]
+        cell = (stage[copies], actions[:, 0], actions[:, 1])
+        stage[copies] = self._successors[cell]
+        return untimed_outcome(self._frame(copies, first=False), self._payoffs[cell], stage[copies] == END)
+
+    def _frame(self, copies: np.ndarray, *, first: bool) -> Frame:
+        state = (self.arrays["stage"][copies, None] == np.arange(len(self._payoffs))).astype(np.int8)
+        mask = np.ones((len(copies), 2, self.spec.n_actions), bool)
+        return full_team_frame(np.stack([state, state], 1), state, mask, first=first)
+
+
+def two_step(num_envs: int = 1) -> MatrixGame:
+    """Agent 0 picks a safe game worth 7, or one that pays 8 only if both then agree."""
+    over = [[END, END], [END, END]]
+    payoffs = [[[0, 0], [0, 0]], [[7, 7], [7, 7]], [[0, 1], [1, 8]]]
+    return MatrixGame(num_envs, payoffs, [[[1, 1], [2, 2]], over, over], best_return=8)
+
+
+def penalty(num_envs: int = 1) -> MatrixGame:
+    """One step: action 0 pays 8 if both take it, and -12 if only one does."""
+    payoffs = [[[8, -12, -12], [-12, 0, 0], [-12, 0, 0]]]
+    return MatrixGame(num_envs, payoffs, [[[END] * 3] * 3], best_return=8)
