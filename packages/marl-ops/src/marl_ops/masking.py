@@ -24,6 +24,8 @@ def _hide_illegal(values: Tensor, mask: Tensor) -> Tensor:
 
 def masked_argmax(values: Tensor, mask: Tensor) -> Tensor:
     """Return the best legal index [...] of `values` [..., U]. Ties go to the lowest index."""
+    if not values.is_floating_point():
+        values = values.double()
     # The floor keeps a legal action ahead of the illegal ones even if its own value is -inf.
     return _hide_illegal(values.clamp(min=torch.finfo(values.dtype).min), mask).argmax(-1)
 

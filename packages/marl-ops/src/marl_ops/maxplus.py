@@ -61,10 +61,10 @@ def max_plus(
         mask: [..., A, U] legal actions.
         rounds: With 0, or with no edges, each agent takes its own best utility.
         backend: "auto" is numba for CPU tensors if it is installed, else torch. Both add float64
-            numbers in the same order, so on the CPU they choose the same actions.
+            numbers in the same order, so on the CPU they choose the same actions from finite inputs.
 
     Returns:
-        [..., A] actions.
+        [..., A] actions. They are legal even if the values are not finite.
     """
     _check_graph(utilities, payoffs, edges)
     if rounds < 0 or backend not in ("auto", "torch", "numba"):
@@ -75,7 +75,8 @@ def max_plus(
         return masked_argmax(utilities, mask)
     check_mask(utilities, mask)
 
-    own = torch.where(mask, utilities.double(), -torch.inf).reshape(-1, *utilities.shape[-2:])
+    # Legal utilities are made finite, so that an illegal action cannot tie with them or compare as NaN.
+    own = torch.where(mask, utilities.nan_to_num().double(), -torch.inf).reshape(-1, *utilities.shape[-2:])
     shared = payoffs.reshape(-1, *payoffs.shape[-3:])
     compiled = backend == "numba" or (backend == "auto" and own.is_cpu and _compiled_search() is not None)
     if not compiled:

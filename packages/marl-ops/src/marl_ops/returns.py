@@ -17,6 +17,22 @@ from torch import Tensor
 from marl_ops.masking import masked_argmax
 
 
+def _check_flags(reward: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor | None) -> None:
+    for name, flags in {"terminated": terminated, "truncated": truncated, "valid": valid}.items():
+        if flags is not None and (
+            flags.dtype != torch.bool or flags.shape != reward.shape[: terminated.ndim]
+        ):
+            raise ValueError(
+                f"{name} is {flags.dtype} {list(flags.shape)}, but must be torch.bool with the leading "
+                f"axes of reward {list(reward.shape)}."
+            )
+
+
+def _align(flags: Tensor, values: Tensor) -> Tensor:
+    """Give `flags` trailing axes of size 1, so that they broadcast against `values`."""
+    return flags.view(*flags.shape, *[1] * (values.ndim - flags.ndim))
+
+
 def _prepare(
     reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -24,17 +40,12 @@ def _prepare(
     valid = torch.ones_like(terminated) if valid is None else valid
     if next_value.shape != reward.shape:
         raise ValueError(f"next_value {list(next_value.shape)} must match reward {list(reward.shape)}.")
-    for name, flags in {"terminated": terminated, "truncated": truncated, "valid": valid}.items():
-        if flags.dtype != torch.bool or flags.shape != reward.shape[: terminated.ndim]:
-            raise ValueError(
-                f"{name} is {flags.dtype} {list(flags.shape)}, but must be torch.bool with the leading "
-                f"axes of reward {list(reward.shape)}."
-            )
+    _check_flags(reward, terminated, truncated, valid)
     continues = ~(terminated | truncated)
     continues[:-1] &= valid[1:]
     continues[-1] = False
-    shape = (*terminated.shape, *[1] * (reward.ndim - terminated.ndim))
-    return next_value.masked_fill(terminated.view(shape), 0.0), continues.view(shape), valid.view(shape)
+    bootstrap = next_value.masked_fill(_align(terminated, reward), 0.0)
+    return bootstrap, _align(continues, reward), _align(valid, reward)
 
 
 @torch.no_grad()
@@ -71,9 +82,18 @@ def q_lambda_return(
     """Return Peng's Q(lambda): TD(lambda) on the best legal entry of `next_q` [T, B, ..., U].
 
     Traces are not cut at exploratory actions. Where the greedy value comes from elsewhere (double Q,
-    a mixer, max-plus), pass that value to `td_lambda_return` instead.
+    a mixer, max-plus), pass that value to `td_lambda_return` instead. `next_mask` may be empty on
+    padding and after a termination, where no value is read.
     """
-    next_value = next_q.gather(-1, masked_argmax(next_q, next_mask).unsqueeze(-1)).squeeze(-1)
+    _check_flags(reward, terminated, truncated, valid)
+    if next_q.shape[:-1] != reward.shape or next_mask.shape != next_q.shape:
+        raise ValueError(
+            f"next_q {list(next_q.shape)} and next_mask {list(next_mask.shape)} must both be "
+            f"reward {list(reward.shape)} with one more axis for the actions."
+        )
+    unread = terminated if valid is None else terminated | ~valid
+    best = masked_argmax(next_q, next_mask.masked_fill(_align(unread, next_mask), True))
+    next_value = next_q.gather(-1, best.unsqueeze(-1)).squeeze(-1)
     return td_lambda_return(reward, next_value, terminated, truncated, gamma=gamma, lam=lam, valid=valid)
 
 
