@@ -72,6 +72,7 @@ class CoordinationGraph(nn.Module):
 
     def factors(self, features: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
         """Return f_i / A as [N, A, U] and f_ij / P as [N, P, U, U], ready for `marl_ops.max_plus`."""
+        features = torch.where(alive.unsqueeze(-1), features, 0.0)  # A weight of 0 would not hide a NaN.
         utilities = self.utility(features) * (alive / alive.shape[-1]).unsqueeze(-1)
         if self.payoff is None:
             n_rows, _, n_actions = utilities.shape

@@ -1,6 +1,8 @@
 """The edge lists of coordination graphs."""
 
+import operator
 from collections.abc import Callable, Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -46,18 +48,24 @@ def make_edges(
     """
     if isinstance(graph, str):
         return torch.as_tensor(choose(GRAPHS, graph, "graph")(n_agents), dtype=torch.int64).view(-1, 2)
-    if isinstance(graph, int):
+    if isinstance(graph, int | Integral):
         pairs = _all_pairs(n_agents)
         if not 0 <= graph <= len(pairs):
             raise ValueError(f"{n_agents} agents can have 0 to {len(pairs)} random edges, not {graph}.")
         return pairs[torch.randperm(len(pairs), generator=generator)[:graph].sort().values]
+    try:
+        edges = [[operator.index(agent) for agent in edge] for edge in graph]
+    except TypeError:
+        raise ValueError(
+            f"graph={graph!r} must be a name, a number of edges, or pairs of indices such as [[0, 1]]."
+        ) from None
     seen: set[frozenset[int]] = set()
-    for edge in graph:
+    for edge in edges:
         if len(edge) != 2 or not all(agent in range(n_agents) for agent in edge):
-            raise ValueError(f"The edge {list(edge)} must be two agent indices from 0 to {n_agents - 1}.")
+            raise ValueError(f"The edge {edge} must be two agent indices from 0 to {n_agents - 1}.")
         if edge[0] == edge[1]:
-            raise ValueError(f"The edge {list(edge)} joins an agent to itself. Remove it.")
+            raise ValueError(f"The edge {edge} joins an agent to itself. Remove it.")
         if frozenset(edge) in seen:
-            raise ValueError(f"The edge {list(edge)} is listed twice. Edges have no direction: keep one.")
+            raise ValueError(f"The edge {edge} is listed twice. Edges have no direction: keep one.")
         seen.add(frozenset(edge))
-    return torch.tensor([list(edge) for edge in graph], dtype=torch.int64).view(-1, 2)
+    return torch.tensor(edges, dtype=torch.int64).view(-1, 2)

@@ -24,10 +24,14 @@ class ImageEncoder(nn.Module):
             channels, height, width = filters, -(-height // stride), -(-width // stride)
         flat_size = channels * height * width
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(flat_size, output_size), nn.ReLU())
-        self.output_size = output_size
+        self.shape, self.output_size = tuple(shape), output_size
 
     def forward(self, images: Tensor) -> Tensor:
         if images.dtype != torch.uint8:
             raise ValueError(f"Images are {images.dtype}, but must be unscaled torch.uint8 bytes.")
+        if images.shape[-3:] != self.shape:
+            raise ValueError(
+                f"Images are {list(images.shape)}, but must end in {list(self.shape)}, channels first."
+            )
         features = self.layers(images.reshape(-1, *images.shape[-3:]) / 255.0)
         return features.view(*images.shape[:-3], self.output_size)

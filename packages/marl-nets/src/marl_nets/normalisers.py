@@ -28,6 +28,8 @@ class RunningNorm(nn.Module):
     @torch.no_grad()
     def update(self, values: Tensor) -> None:
         """Add the rows of `values` [..., size] to the statistics."""
+        if values.shape[-1:] != self.mean.shape:
+            raise ValueError(f"values is {list(values.shape)}, but its last axis must be {len(self.mean)}.")
         if values.numel() == 0:
             return
         rows = values.reshape(-1, len(self.mean)).to(self.mean.dtype)
