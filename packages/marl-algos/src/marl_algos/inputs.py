@@ -1,4 +1,4 @@
-"""From a frame to what each agent's encoder reads."""
+"""From a frame to what each agent reads and may do."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,21 @@ from marl_algos.interfaces import Task
 from marl_nets import ImageEncoder, RunningNorm
 
 NO_ACTION = -1
+
+
+def usable_mask(mask: Tensor, must_act: Tensor) -> Tensor:
+    """Return `mask` [N, A, U] with action 0 as the no-op of agents that have no action and need none."""
+    stuck = ~mask.any(-1)
+    if not stuck.any():
+        return mask
+    if (stuck & must_act).any():
+        row, agent = (stuck & must_act).nonzero()[0].tolist()
+        raise ValueError(
+            f"Agent {agent} in row {row} must act, but its action_mask has no legal action. Keep a no-op legal."
+        )
+    mask = mask.clone()
+    mask[..., 0] |= stuck
+    return mask
 
 
 class AgentInputs(nn.Module):

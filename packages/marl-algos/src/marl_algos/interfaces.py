@@ -9,7 +9,7 @@ policy asked to have stored. Values may be numpy arrays or tensors.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import torch
@@ -46,8 +46,11 @@ class Sizes:
 
     @classmethod
     def of(cls, task: Task) -> "Sizes":
-        shapes = {name: tuple(shape) for name, shape in task.obs_shapes.items()}
-        return cls(task.n_agents, task.n_actions, task.n_objectives, task.state_size, shapes)
+        """Copy the sizes as plain ints: Gymnasium's spaces give numpy ones, which JSON cannot hold."""
+        shapes = {name: tuple(map(int, shape)) for name, shape in task.obs_shapes.items()}
+        return cls(
+            int(task.n_agents), int(task.n_actions), int(task.n_objectives), int(task.state_size), shapes
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +151,8 @@ class Algorithm(ABC):
             Algorithm.named[cls.name] = cls
 
     def __post_init__(self) -> None:
+        for setting in fields(self):  # Lists, as JSON and TOML give them, must equal tuples.
+            object.__setattr__(self, setting.name, _tuples(getattr(self, setting.name)))
         self._check_range(["gamma"], 0, 1)
         if self.weights is not None:
             usable = all(0 <= weight < math.inf for weight in self.weights) and sum(self.weights) > 0
@@ -158,7 +163,8 @@ class Algorithm(ABC):
 
     @property
     @abstractmethod
-    def needs(self) -> Needs: ...
+    def needs(self) -> Needs:
+        """What its learner's batches must hold."""
 
     def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
         """Return an untrained policy on the CPU. With a `seed`, torch's global generator is left alone."""
@@ -166,7 +172,7 @@ class Algorithm(ABC):
         with torch.random.fork_rng(devices=[], enabled=seed is not None):
             if seed is not None:
                 torch.default_generator.manual_seed(seed)
-            return self._build_policy(task)
+            return self._build_policy(Sizes.of(task))
 
     @abstractmethod
     def make_learner(self, policy: Policy) -> Learner:
@@ -191,10 +197,14 @@ class Algorithm(ABC):
         """Check settings that are numbers, tuples of numbers or None."""
         for name in names:
             value = getattr(self, name)
-            numbers = () if value is None else value if isinstance(value, tuple | list) else (value,)
-            if not all(low <= number <= high for number in numbers):
-                bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+            numbers = () if value is None else value if isinstance(value, tuple) else (value,)
+            if not all(low <= number <= high and number < math.inf for number in numbers):
+                bounds = f"finite and at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
                 raise ValueError(f"{name}={value} must be {bounds}.")
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def as_tensors(arrays: Arrays, names: Iterable[str], device: torch.device) -> dict[str, Tensor]:

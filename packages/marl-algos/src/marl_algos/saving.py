@@ -44,6 +44,8 @@ def save_policy(
 
 def load_policy(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> Policy:
     """Rebuild a policy from a file of `save_policy`, such as a run's policy.safetensors."""
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name the file in it, such as policy.safetensors.")
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {})["marl"])
@@ -58,16 +60,10 @@ def load_policy(path: str | os.PathLike[str], *, device: str | torch.device = "c
     if name not in Algorithm.named:
         raise ValueError(f"{path} holds a {name!r} policy. Import the package that defines it first.")
     try:
-        algorithm = Algorithm.named[name](
-            **{key: _tuples(value) for key, value in header["settings"].items()}
-        )
+        algorithm = Algorithm.named[name](**header["settings"])
         policy = algorithm.make_policy(Sizes(**header["task"]), seed=0)
         policy.load_state_dict(tensors)
-    except (KeyError, TypeError, RuntimeError) as error:
+        policy.notes = header["notes"]
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or comes from a newer release ({error}).") from error
-    policy.notes = header["notes"]
     return policy.to(device)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -70,10 +70,11 @@ class QLearning(Algorithm):
         if not self.hidden:
             raise ValueError("hidden=[] must have at least one width, such as [64].")
         for name, hint in get_type_hints(type(self)).items():
-            if get_origin(hint) is Literal and getattr(self, name) not in get_args(hint):
-                raise ValueError(
-                    f"{name}={getattr(self, name)!r} must be one of: {', '.join(get_args(hint))}."
-                )
+            value = getattr(self, name)
+            if get_origin(hint) is Literal and value not in get_args(hint):
+                raise ValueError(f"{name}={value!r} must be one of: {', '.join(get_args(hint))}.")
+            if get_origin(hint) is tuple and not isinstance(value, tuple):
+                raise ValueError(f"{name}={value!r} must be a list, such as [{value!r}].")
 
     @property
     def needs(self) -> Needs:

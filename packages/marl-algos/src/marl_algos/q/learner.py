@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_algos.batches import StepRows
+from marl_algos.inputs import usable_mask
 from marl_algos.interfaces import Arrays, Learner, Update
 from marl_algos.optimisers import Optimiser
 from marl_algos.q.policy import QPolicy
@@ -31,6 +32,7 @@ class QLearner(Learner):
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
         rows = StepRows(batch, self._frame_fields, self.policy.device)
+        self._check_shapes(rows)
         reward = self._prepare(rows)
 
         features, next_features = self._encode(rows)
@@ -65,6 +67,13 @@ class QLearner(Learner):
         self.optimiser.load_state_dict(state["optimiser"])
         self.n_updates = state["n_updates"]
 
+    def _check_shapes(self, rows: StepRows) -> None:
+        task = self.policy.task
+        self.policy.check_shapes(rows.before)
+        for name, size in {"action": task.n_agents, "reward": task.n_objectives}.items():
+            if list(rows.steps[name].shape) != (expected := [*rows.valid.shape, size]):
+                raise ValueError(f"{name!r} is {list(rows.steps[name].shape)}, but must be {expected}.")
+
     def _prepare(self, rows: StepRows) -> Tensor:
         """Feed and apply the running statistics, and return the scalar reward [N, 1]."""
         policy = self.policy
@@ -93,6 +102,8 @@ class QLearner(Learner):
 
     @torch.no_grad()
     def _target(self, rows: StepRows, reward: Tensor, next_features: Tensor | None) -> Tensor:
+        goes_on = ~rows.select(rows.steps["terminated"] | rows.steps["truncated"]).unsqueeze(-1)
+        rows.after["action_mask"] = usable_mask(rows.after["action_mask"], rows.after["alive"] & goes_on)
         target_features = _encode_after(self.target, rows)
         if not self.settings.double_q:
             best = self.target.value.greedy(target_features, rows.after)

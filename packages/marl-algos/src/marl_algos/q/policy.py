@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from marl_algos.inputs import NO_ACTION, AgentInputs
+from marl_algos.inputs import NO_ACTION, AgentInputs, usable_mask
 from marl_algos.interfaces import Arrays, Decision, Memory, Policy, Task, as_tensors
 from marl_algos.q.values import Rows
 from marl_nets import Encoder, RunningNorm
@@ -62,14 +62,13 @@ class QPolicy(Policy):
         generator: torch.Generator | None = None,
     ) -> Decision:
         rows = as_tensors(frame, self.frame_fields, self.device)
-        self._check_shapes(rows)
+        self.check_shapes(rows)
+        rows["action_mask"] = usable_mask(rows["action_mask"], rows["alive"])
         if memory is None:
             last_action, hidden = torch.full_like(rows["first"], NO_ACTION, dtype=torch.int16), None
         else:
-            last_action, hidden = (
-                memory["last_action"].masked_fill(rows["first"], NO_ACTION),
-                memory["hidden"],
-            )
+            last_action = memory["last_action"].masked_fill(rows["first"], NO_ACTION)
+            hidden = memory["hidden"]
         rows["last_action"] = last_action
         features, hidden = self.features({name: values.unsqueeze(0) for name, values in rows.items()}, hidden)
         actions = self.value.greedy(features[0], rows)
@@ -80,8 +79,10 @@ class QPolicy(Policy):
         memory = {"hidden": hidden, "last_action": actions.to(torch.int16)}
         return Decision(actions, memory, {"last_action": last_action})
 
-    def _check_shapes(self, rows: Rows) -> None:
-        for name, shape in {**self.task.obs_shapes, "action_mask": (self.task.n_actions,)}.items():
+    def check_shapes(self, rows: Rows) -> None:
+        """Refuse frames [N, ...] of another task."""
+        flags = {"action_mask": (self.task.n_actions,), "alive": (), "first": ()}
+        for name, shape in {**self.task.obs_shapes, **flags}.items():
             if rows[name].shape[1:] != (self.task.n_agents, *shape):
                 raise ValueError(
                     f"{name!r} is {list(rows[name].shape)}, but this policy was built for "
