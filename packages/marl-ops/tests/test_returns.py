@@ -79,7 +79,7 @@ def test_n_step_return_by_hand(n, terminated, expected):
 @pytest.mark.parametrize(
     ("terminated", "expected"),
     [
-        # Deltas: 1 + 1/2 - 2 = -0.5, 0 + 3/2 - 1 = 0.5, 2 + 4/2 - 3 = 1. Each passes 0.5 * 0.8 of itself back.
+        # Deltas: 1 + 1/2 - 2 = -0.5, 0 + 3/2 - 1 = 0.5, 2 + 4/2 - 3 = 1. The decay is 0.5 * 0.8.
         (NEVER, [-0.5 + 0.4 * 0.9, 0.5 + 0.4 * 1, 1]),
         # The last delta is now 2 - 3 = -1.
         (AT_END, [-0.5 + 0.4 * 0.1, 0.5 - 0.4 * 1, -1]),
