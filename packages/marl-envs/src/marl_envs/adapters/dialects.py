@@ -126,6 +126,11 @@ class GymDialect(Dialect):
         return list(self.layout.agents)
 
     def declared_limit(self) -> int | None:
+        layer = self.env
+        while isinstance(layer, gymnasium.Wrapper):
+            if isinstance(layer, gymnasium.wrappers.TimeLimit):  # It has no spec unless it was registered.
+                return layer._max_episode_steps
+            layer = layer.env
         return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
 
     def _key(self, what: str, values: Any) -> Mapping[Any, Any]:

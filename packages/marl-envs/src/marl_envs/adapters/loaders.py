@@ -29,7 +29,7 @@ def pettingzoo_factory(module_name: str) -> Callable[..., Any]:
         if callable(factory := getattr(module, name, None)):
             return factory
     raise EnvError(
-        f"{module_name} has no parallel_env(). Name an environment's own module, such as mpe2.simple_v4."
+        f"{module_name} has no parallel_env(). Name an environment's own module, such as mpe2.simple_v3."
     )
 
 
