@@ -19,7 +19,8 @@ def usable_mask(mask: Tensor, must_act: Tensor) -> Tensor:
     if (stuck & must_act).any():
         row, agent = (stuck & must_act).nonzero()[0].tolist()
         raise ValueError(
-            f"Agent {agent} in row {row} must act, but its action_mask has no legal action. Keep a no-op legal."
+            f"Agent {agent} in row {row} must act, but its action_mask has no legal action. "
+            "Keep a no-op legal."
         )
     mask = mask.clone()
     mask[..., 0] |= stuck

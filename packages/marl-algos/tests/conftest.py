@@ -1,0 +1,106 @@
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from marl_algos import DCG, DCGS, IQL, QMIX, VDN
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+@pytest.fixture(params=[IQL, VDN, QMIX, DCG, DCGS], ids=lambda method: method.name)
+def method(request):
+    """Each algorithm in turn, with a small encoder."""
+    return partial(request.param, hidden=(8,))
+
+
+@pytest.fixture
+def make_task():
+    def make(n_agents=3, n_actions=4, obs_size=5, *, n_objectives=1, image=None):
+        return SimpleNamespace(
+            n_agents=n_agents,
+            n_actions=n_actions,
+            n_objectives=n_objectives,
+            state_size=6,
+            obs_shapes={"obs": (obs_size,)} | ({"obs.image": image} if image else {}),
+        )
+
+    return make
+
+
+@pytest.fixture
+def task(make_task):
+    return make_task()
+
+
+@pytest.fixture
+def make_batch():
+    """Random episodes of the given lengths, each cut by a time limit. Every action is legal."""
+
+    def make(task, lengths):
+        lengths = torch.tensor(lengths)
+        n_steps, batch = int(lengths.max()), len(lengths)
+        time, frames = torch.arange(n_steps).unsqueeze(1), (n_steps + 1, batch, task.n_agents)
+        first = torch.zeros(frames, dtype=torch.bool)
+        first[0] = True
+        action = torch.randint(task.n_actions, frames)[1:]
+        return {
+            **{
+                name: torch.randn(*frames, *shape)
+                if name == "obs"
+                else torch.randint(256, frames + shape).byte()
+                for name, shape in task.obs_shapes.items()
+            },
+            "state": torch.randn(n_steps + 1, batch, task.state_size),
+            "action_mask": torch.ones(*frames, task.n_actions, dtype=torch.bool),
+            "alive": torch.ones(frames, dtype=torch.bool),
+            "first": first,
+            "action": action,
+            "last_action": action.roll(1, 0).masked_fill(first[:-1], -1).short(),
+            "reward": torch.randn(n_steps, batch, task.n_objectives),
+            "terminated": torch.zeros(n_steps, batch, dtype=torch.bool),
+            "truncated": time == lengths - 1,
+            "valid": time < lengths,
+        }
+
+    return make
+
+
+@pytest.fixture
+def make_frame(make_batch):
+    """The first frame of `n_envs` episodes, with no state, as a policy gets it."""
+
+    def make(task, n_envs):
+        batch = make_batch(task, [1] * n_envs)
+        return {name: batch[name][0] for name in (*task.obs_shapes, "action_mask", "alive", "first")}
+
+    return make
+
+
+@pytest.fixture
+def set_values():
+    """Make a policy ignore its input and give fixed utilities [U], payoffs [U, U] and state bias."""
+
+    @torch.no_grad()
+    def fix(layer, output):
+        layer.weight.zero_()
+        layer.bias.copy_(torch.as_tensor(output).flatten())
+
+    def set_values(policy, utilities, *, payoffs=0, bias=0):
+        value = policy.value
+        if not isinstance(policy.algorithm, DCG):
+            fix(value.head[-1], utilities)
+            return
+        fix(value.graph.utility[-1], utilities)
+        if value.graph.payoff is not None:
+            fix(value.graph.payoff.head, payoffs)
+        if isinstance(policy.algorithm, DCGS):
+            fix(value.bias.layers[-1], bias)
+
+    return set_values
