@@ -25,6 +25,8 @@ class EpisodeReplay(Replay):
         max_episodes: int | None = None,
         max_bytes: int | None = None,
     ) -> None:
+        if max_episodes is not None and max_episodes < 1:
+            raise ValueError(f"max_episodes={max_episodes} must be at least 1, or None for all that fit.")
         super().__init__(capacity, frame, step, max_bytes=max_bytes)
         self._max_episodes = max_episodes or self.capacity
         self._episodes = np.empty((0, 3), np.int64)  # (environment, start, length), oldest first

@@ -111,7 +111,7 @@ class Replay(ABC):
         shapes = {name: saved.shape[1:] for name, saved in state["slots"].items()}
         if (saved_layout := (state["capacity"], len(state["position"]), shapes)) != layout:
             raise ValueError(f"The saved (capacity, environments, fields) are {saved_layout}, not {layout}.")
-        self._has_step[:] = False
+        self._has_step[len(state["slots"]["valid"]) :] = False  # Not all of it: `state` may be a view.
         for name, saved in state["slots"].items():
             slots[name][: len(saved)] = saved
         self._position[:], self._episode_start[:] = state["position"], state["episode_start"]
