@@ -46,7 +46,10 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
     seeds = [episode_seed(0, 0, episode) for episode in range(episodes)]
     _play(env, seeds[0])  # Compilation and other first-call costs stay out of the speed.
     played = [_play(env, seed) for seed in seeds]
-    repeats = all(_play(env, seeds[i]).checksum == played[i].checksum for i in range(min(episodes, 3)))
+    repeats = all(
+        _play(env, seed).checksum == episode.checksum and _starts_alike(env, seed)
+        for seed, episode in zip(seeds[:3], played, strict=False)
+    )
 
     rewards = np.concatenate([episode.rewards for episode in played])
     alive = np.concatenate([episode.alive for episode in played])
@@ -128,6 +131,12 @@ def _play(env: TeamEnv, seed: int) -> _Episode:
         if outcome.done[0]:
             return episode
         frame = outcome.frame
+
+
+def _starts_alike(env: TeamEnv, seed: int) -> bool:
+    """Reset twice in a row. A task that spawns around its last positions rarely shows it otherwise."""
+    first, second = (env.reset([seed], np.array([0])) for _ in range(2))
+    return all(np.array_equal(first[name], second[name]) for name in first)
 
 
 def _looks_competitive(rewards: np.ndarray) -> bool:

@@ -156,6 +156,12 @@ def _state_parts(dialect: Dialect, image_layout: str) -> tuple[Part, ...] | None
             value = function()
         except NotImplementedError:
             return None
+        except TypeError as error:
+            # PettingZoo's wrappers call `state` even where the game uses that name for its own data.
+            inner = getattr(getattr(dialect.env, "unwrapped", None), "state", function)
+            if callable(inner) or "not callable" not in str(error):
+                raise
+            return None
     space = dialect.find("state_space")
     try:
         return split_space(infer_space(value) if space is None else space, image_layout)
