@@ -86,6 +86,21 @@ def test_the_target_values_the_next_step_as_the_prediction_would(method, encoder
     assert_close(details["target"][:-1], 0.5 * details["prediction"][1:])
 
 
+@pytest.mark.parametrize("encoder", ["mlp", "gru"])
+def test_double_q_changes_nothing_while_both_networks_are_equal(method, encoder, task, make_batch):
+    batch = make_batch(task, [6, 4, 5])
+    batch["obs"] *= 10  # So that the best action changes from step to step.
+    double, single = (start(method(encoder=encoder, double_q=on), task)[1] for on in (True, False))
+    assert_close(double.update(batch).details, single.update(batch).details)
+
+
+def test_normalised_observations_and_states_may_come_in_any_units(task, make_batch):
+    algorithm, batch = QMIX(hidden=(8,), normalise_obs=True), make_batch(task, [6, 4, 5])
+    rescaled = batch | {name: 50 * batch[name] + 20 for name in ("obs", "state")}
+    plain, other = (start(algorithm, task)[1].update(data).details for data in (batch, rescaled))
+    assert_close(plain, other)
+
+
 @pytest.mark.parametrize("optimiser", ["adam", "rmsprop"])
 def test_a_restored_learner_continues_bit_for_bit(method, optimiser, task, make_batch):
     algorithm = method(
