@@ -1,0 +1,1 @@
+"""The settings of the DCG paper, one file for each task."""

@@ -1,0 +1,4 @@
+from marl_runner.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

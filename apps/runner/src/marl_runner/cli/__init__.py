@@ -1,0 +1,19 @@
+"""The `marl` command."""
+
+from collections.abc import Sequence
+
+from marl_runner.cli import commands
+from marl_runner.cli.running import run_command
+
+COMMANDS = {
+    "train": commands.train,
+    "resume": commands.resume,
+    "eval": commands.evaluate,
+    "list": commands.list_names,
+    "check-env": commands.check_env,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    return run_command("marl", "Cooperative multi-agent reinforcement learning.", COMMANDS, arguments)

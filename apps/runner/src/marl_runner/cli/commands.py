@@ -1,0 +1,170 @@
+"""The commands. Their docstrings are the help, and torch is imported only by those that need it."""
+
+import dataclasses
+import json as json_format
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import tyro
+
+import marl_envs
+import marl_runner
+from marl_runner.cli import views
+from marl_runner.collection.envs import builder
+from marl_runner.errors import UsageError
+from marl_runner.settings.layers import flatten
+from marl_runner.settings.loading import load_env_settings
+from marl_runner.settings.values import parse_text
+
+Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE")]
+Folder = Annotated[str, tyro.conf.arg(metavar="DIR")]
+Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]
+Steps = Annotated[str | None, tyro.conf.arg(metavar="N")]
+
+
+def train(
+    config: Annotated[str | None, tyro.conf.arg(metavar="PRESET|FILE.toml")] = None,
+    /,
+    algo: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None,
+    env: Spec = None,
+    env_arg: Pairs = (),
+    set: Pairs = (),
+    steps: Steps = None,
+    stop_at: Annotated[str | None, tyro.conf.arg(metavar="SCORE")] = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None,
+    init_from: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None,
+) -> None:
+    """Train a team. With no arguments: DCG on predator-prey.
+
+    Args:
+        config: A preset from `marl list`, or a file of settings. Flags override it.
+        algo: An algorithm from `marl list`.
+        env: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION.
+        env_arg: An argument of the environment.
+        set: Any setting of config.toml, such as algo.gamma=0.95.
+        steps: Environment steps, such as 250000 or 1e6.
+        stop_at: Stop once an evaluation's mean return reaches this.
+        seed: Determines the whole run.
+        threads: Torch's threads.
+        device: cpu, cuda, cuda:1 and so on.
+        out: The run's folder; by default a new one under runs/.
+        init_from: Start from the weights of this run folder or policy file.
+    """
+    flags = {"algo": algo, "env": env, "steps": steps, "stop_at": stop_at, "seed": seed, "threads": threads}
+    settings = _settings(env_arg, set, **flags, device=device, init_from=init_from)
+    resolved = marl_runner.load_config(config, settings)  # A typo is reported before Tianshou is imported.
+    views.show_run(marl_runner.train(resolved, out=out))
+
+
+def resume(folder: Folder, /, steps: Steps = None, env: Spec = None, device: str | None = None) -> None:
+    """Continue a run from its last checkpoint.
+
+    Args:
+        folder: The run's folder.
+        steps: A new total, to extend the run.
+        env: The same environment again, if its file has moved.
+        device: Another device than before.
+    """
+    views.show_run(marl_runner.resume(folder, steps=steps and parse_text(steps), env=env, device=device))
+
+
+def evaluate(
+    folder: Folder,
+    /,
+    episodes: int = 100,
+    env: Spec = None,
+    env_arg: Pairs = (),
+    set: Pairs = (),
+    seed: int = 0,
+    best: bool = False,
+    device: str = "cpu",
+    json: bool = False,
+) -> None:
+    """Score a saved policy, played greedily.
+
+    Args:
+        folder: A run's folder, or a .safetensors file inside one.
+        episodes: How many to play.
+        env: Another environment of the same sizes.
+        env_arg: An argument of the environment.
+        set: An env or collect setting, such as collect.workers=2.
+        seed: Chooses the episodes.
+        best: Play the run's best policy instead of its last.
+        device: Where the policy runs.
+        json: Print one JSON object.
+    """
+    settings = _settings(env_arg, set, only=("env.", "collect."))
+    with _output_to_standard_error():
+        scores = marl_runner.evaluate(
+            folder, episodes=episodes, env=env, settings=settings, seed=seed, best=best, device=device
+        )
+    print(json_format.dumps(scores) if json else views.describe_scores(scores))
+
+
+def list_names() -> None:
+    """Show the algorithms, built-in tasks and presets."""
+    views.show_names()
+
+
+def check_env(
+    spec: Annotated[str, tyro.conf.arg(metavar="SPEC")],
+    /,
+    env_arg: Pairs = (),
+    set: Pairs = (),
+    episodes: int = 10,
+    json: bool = False,
+) -> None:
+    """Play an environment at random, and report what training would see or refuse.
+
+    Args:
+        spec: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION.
+        env_arg: An argument of the environment.
+        set: An env setting, such as env.team_reward=sum.
+        episodes: How many to play.
+        json: Print one JSON object.
+    """
+    if episodes < 1:
+        raise UsageError(f"episodes={episodes} must be at least 1.")
+    settings = load_env_settings(_settings(env_arg, set, only=("env.",), env=spec))
+    with _output_to_standard_error(), builder(settings, None, state=True)(1) as env:
+        report = marl_envs.check_env(env, episodes=episodes)
+    if json:
+        print(json_format.dumps(dataclasses.asdict(report)))
+    else:
+        views.show_report(settings, report)
+
+
+def _settings(
+    env_args: Sequence[str], pairs: Sequence[str], only: tuple[str, ...] = ("",), **flags: Any
+) -> dict[str, Any]:
+    """Return all the overrides of a command line by dotted key."""
+    given = [(key, value) for key, value in flags.items() if value is not None]
+    for prefix, texts in (("env.args.", env_args), ("", pairs)):
+        for text in texts:
+            key, equals, value = text.partition("=")
+            if not (key.strip() and equals):
+                raise UsageError(f"{text!r} must have the form KEY=VALUE.")
+            if not (key := prefix + key.strip()).startswith(only):
+                raise UsageError(f"{key} has no effect on this command. It takes {' and '.join(only)} keys.")
+            given.append((key, parse_text(value)))
+    return flatten(given)
+
+
+@contextmanager
+def _output_to_standard_error() -> Iterator[None]:
+    """Keep standard output for the result, even from an environment's compiled code or subprocesses."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,82 @@
+"""Parse a command line, and turn whatever goes wrong into a message and an exit status."""
+
+import errno
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import tyro
+
+from marl_envs import EnvCrash, EnvError
+from marl_envs.errors import suggest
+from marl_runner.errors import Interrupted, UsageError
+
+FAILURE, MISTAKE = 1, 2
+
+
+def run_command(
+    program: str,
+    description: str,
+    commands: Mapping[str, Callable[..., None]],
+    arguments: Sequence[str] | None,
+) -> int:
+    """Call the command that `arguments` name. Only a fault of our own ends in a traceback."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if not arguments[0].startswith("-") and arguments[0] not in commands:
+            raise UsageError(f"Unknown command {arguments[0]!r}. {suggest(arguments[0], commands)}")
+        with _plain_messages():
+            tyro.extras.subcommand_cli_from_dict(
+                dict(commands),
+                prog=program,
+                description=description,
+                args=arguments,
+                config=(tyro.conf.UseAppendAction, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+            )
+    except (UsageError, EnvError) as error:
+        return _report(f"Error: {error}", error, MISTAKE)
+    except (EnvCrash, FloatingPointError) as error:
+        return _report(f"Error: {error}", error, FAILURE)
+    except BrokenPipeError:
+        return FAILURE
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = "The disk is full, or over a limit: free some space." if is_full else "Check the path."
+        return _report(f"Error: {error}. {advice}", error, FAILURE)
+    except Interrupted as stop:
+        return _report(str(stop), stop, 128 + stop.signal_number)
+    except KeyboardInterrupt as stop:
+        return _report("Stopped.", stop, 128 + signal.SIGINT)
+    return 0
+
+
+def _report(message: str, error: BaseException, status: int) -> int:
+    print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    return status
+
+
+class _ToStandardError(logging.Handler):
+    """Looks `sys.stderr` up each time, since the progress bar replaces it in order to stay at the bottom."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr
+        )
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    log, handler = logging.getLogger("marl"), _ToStandardError()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning(str(message))
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -1,0 +1,90 @@
+"""What the commands print."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from marl_envs import EnvReport, list_tasks
+from marl_runner.presets import list_presets
+from marl_runner.registry import ALGORITHMS
+from marl_runner.settings.schema import EnvSettings
+
+if TYPE_CHECKING:
+    from marl_runner.runs import Run
+
+OTHER_ENVIRONMENTS = {
+    "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",
+    "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
+    "mo:ID": "A MO-Gymnasium task; give algo.weights",
+    "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment",
+}
+
+
+def describe_scores(scores: Mapping[str, Any]) -> str:
+    pairs = zip(np.atleast_1d(scores["return_mean"]), np.atleast_1d(scores["return_se"]), strict=True)
+    returns = ", ".join(f"{mean:.2f} +/- {error:.2f}" for mean, error in pairs)
+    wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
+    return f"Greedy return {returns} over {scores['episodes']} episodes of {scores['length_mean']:.1f} steps{wins}"
+
+
+def show_run(run: "Run") -> None:
+    summary = run.summary
+    print(f"{describe_scores(summary['eval'])}.")
+    print(f"Trained for {summary['steps']:,} steps in {summary['train_seconds']:.0f} s.")
+    print(f"Curve: {run.folder / 'curve.png'}")
+
+
+def show_names() -> None:
+    _show_table("Algorithms (--algo)", ((name, about) for name, (_, about) in ALGORITHMS.items()))
+    tasks = {
+        name: f"{about}\n{' '.join(f'{key}={value}' for key, value in args.items())}".strip()
+        for name, (about, args) in list_tasks().items()
+    }
+    _show_table(
+        "\nEnvironments (--env) and their arguments (--env-arg)", (tasks | OTHER_ENVIRONMENTS).items()
+    )
+    _show_table(
+        "\nPresets (marl train PRESET)", ((n, preset.description) for n, preset in list_presets().items())
+    )
+
+
+def show_report(settings: EnvSettings, report: EnvReport) -> None:
+    spec = report.spec
+    shapes = ", ".join(f"{name} {list(shape)}" for name, shape in spec.obs_shapes.items())
+    returns = ", ".join(f"{value:.2f}" for value in report.return_mean)
+    facts = {
+        "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; present {report.present_share:.0%} of the time",
+        "Observations": f"{shapes} for each agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}",
+        "State": f"{spec.state_size} numbers, "
+        + ("its own" if spec.has_state else "the joined observations"),
+        "Actions": ", ".join(map(str, report.actions_per_agent)),
+        "Masks": "none seen" if report.legal_share == 1 else f"{report.legal_share:.0%} of actions are legal",
+        "Rewards": f"{spec.n_objectives} objective(s); the team's ({settings.team_reward}) runs from "
+        f"{report.reward_range[0]:.3g} to {report.reward_range[1]:.3g}",
+        "Episodes": f"{report.length_mean:.1f} steps on average, cut at {spec.max_steps:,}; "
+        f"{report.terminated} of {report.episodes} terminated",
+        "Random return": returns,
+        "Speed": f"{report.steps_per_second:,.0f} steps a second, for one copy",
+        "Seeding": "a seed repeats its episode" if report.repeats_from_seed else "NOT determined by the seed",
+        "Refused": "nothing"
+        if spec.n_objectives == 1
+        else "training without algo.weights, one per objective",
+    }
+    _show_table(settings.name, facts.items())
+    for warning in report.warnings:
+        print(f"Warning: {warning}")
+
+
+def _show_table(title: str, rows: Iterable[tuple[str, str]]) -> None:
+    table = Table(box=None, show_header=False, padding=(0, 1, 0, 2))
+    table.add_column(style="cyan", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, text in rows:
+        table.add_row(Text(name), Text(text))  # Text, so that a user's brackets are not read as markup.
+    console = Console()
+    console.print(Text(title, style="bold"))
+    console.print(table)

@@ -1,0 +1,1 @@
+"""Playing environments: Tianshou collection, workers and evaluation."""

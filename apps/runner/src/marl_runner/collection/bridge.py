@@ -1,0 +1,93 @@
+"""Our policies and environments in the forms that Tianshou's own collector takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from tianshou.algorithm.algorithm_base import Policy as BasePolicy
+from tianshou.data import Batch
+
+from marl_algos import Decision, Policy
+from marl_envs import EnvSpec, TeamEnv, episode_seed
+from marl_envs.interface import Frame
+from marl_runner.errors import UsageError
+
+
+def joint_action_space(task: EnvSpec | Any) -> spaces.MultiDiscrete:
+    return spaces.MultiDiscrete([task.n_actions] * task.n_agents)
+
+
+class TianshouPolicy(BasePolicy):
+    """A team's policy as a Tianshou `Policy`.
+
+    Attributes:
+        explore_at: The steps trained so far, which place the exploration schedule. None acts greedily.
+        generator: The source of exploration.
+    """
+
+    def __init__(self, team: Policy, *, explore_at: int | None = None, seed: int = 0) -> None:
+        super().__init__(action_space=joint_action_space(team.task))
+        self.team, self.explore_at = team, explore_at
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def decide(self, frame: Mapping[str, Any], memory: dict[str, torch.Tensor] | None) -> Decision:
+        """Act on plain arrays. `TeamCollector` calls this, since building a `Batch` costs more than a step."""
+        return self.team.act(frame, memory, explore_at=self.explore_at, generator=self.generator)
+
+    def forward(self, batch: Batch, state: Batch | None = None, **kwargs: Any) -> Batch:
+        """Act on `batch.obs`, the stacked observations of `TianshouEnv` copies."""
+        frames = batch.obs
+        if isinstance(frames, np.ndarray):
+            frames = Batch(frames)
+        decision = self.decide(dict(frames.items()), None if state is None else dict(state.items()))
+        return Batch(act=decision.actions, state=Batch(decision.memory), policy=Batch(decision.stored))
+
+    @staticmethod
+    def _compile() -> None:
+        """Skip the seconds that Tianshou spends compiling return estimators that we do not use."""
+
+
+class TianshouEnv(gymnasium.Env):
+    """A `TeamEnv` of one copy as a Gymnasium environment, whose observation is a frame.
+
+    Its episodes are those of copy number `copy` in a `TeamCollector` with the same `seed`.
+    """
+
+    def __init__(self, env: TeamEnv, *, seed: int = 0, copy: int = 0) -> None:
+        if env.num_envs != 1:
+            raise UsageError(f"The environment has {env.num_envs} copies. Build it with num_envs=1.")
+        self._env, self._seed, self._copy, self._episode = env, seed, copy, 0
+        self.action_space = joint_action_space(env.spec)
+        example = _only_copy(env.reset([0]))
+        self.observation_space = spaces.Dict({name: _space_of(array) for name, array in example.items()})
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Frame, dict]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._seed, self._episode = seed, 0
+        frame = self._env.reset([episode_seed(self._seed, self._copy, self._episode)])
+        self._episode += 1
+        return _only_copy(frame), {}
+
+    def step(self, action: np.ndarray) -> tuple[Frame, Any, bool, bool, dict]:
+        outcome = self._env.step(np.asarray(action)[None])
+        reward = outcome.reward[0] if self._env.spec.n_objectives > 1 else outcome.reward.item()
+        return _only_copy(outcome.frame), reward, bool(outcome.terminated[0]), bool(outcome.truncated[0]), {}
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _only_copy(frame: Frame) -> Frame:
+    return {name: array[0] for name, array in frame.items()}
+
+
+def _space_of(array: np.ndarray) -> spaces.Box:
+    dtype: Any = array.dtype
+    if dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, array.shape, dtype)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return spaces.Box(low, high, array.shape, dtype)

@@ -1,0 +1,171 @@
+"""A Tianshou collector that steps whole batches and writes to marl-buffers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from tianshou.data import CollectStats
+from tianshou.data.collector import BaseCollector
+
+from marl_algos import Decision
+from marl_envs import Outcome, TeamEnv, episode_seed
+from marl_envs.interface import Frame
+from marl_runner.collection.bridge import TianshouPolicy, joint_action_space
+from marl_runner.collection.episodes import Episode, Step, Tally, with_rows
+
+
+class Sink(Protocol):
+    """Where steps go. Every marl-buffers replay fits."""
+
+    def add(self, frame: Frame, step: Frame, next_frame: Frame, done: np.ndarray) -> None: ...
+    def cut_episodes(self) -> None: ...
+
+
+@dataclass(kw_only=True)
+class TeamStats(CollectStats):
+    """Tianshou's statistics. With K > 1 objectives `returns` is [episodes, K], and has no summary."""
+
+    episodes: list[Episode] = field(default_factory=list)
+
+    def refresh_return_stats(self) -> None:
+        if self.returns.ndim == 1:
+            super().refresh_return_stats()
+
+
+def step_fields(decision: Decision, outcome: Outcome) -> Frame:
+    """Return all that belongs to a step, by name. A buffer keeps the names that it was built with."""
+    return {
+        **outcome.extras,
+        **{name: values.cpu().numpy() for name, values in decision.stored.items()},
+        "action": decision.actions.cpu().numpy().astype(np.int16),
+        "reward": outcome.reward,
+        "terminated": outcome.terminated,
+        "truncated": outcome.truncated,
+    }
+
+
+class TeamCollector(BaseCollector):
+    """Steps every copy of `env` at once, and resets each as its episode ends.
+
+    Call `reset()`, then `collect(n_step=)` or `collect(n_episode=)`; the last batch may pass either count.
+    Episode n of copy c is seeded by (`seed`, c, n). `on_step` is called with each `Step`.
+    """
+
+    def __init__(
+        self,
+        policy: TianshouPolicy,
+        env: TeamEnv,
+        buffer: Sink,
+        *,
+        seed: int = 0,
+        on_step: Callable[[Step], object] | None = None,
+    ) -> None:
+        super().__init__(policy, _AsVectorEnv(env), buffer, raise_on_nan_in_buffer=False)
+        self._team_env, self._seed, self._on_step = env, seed, on_step
+        self._copies = np.arange(env.num_envs)
+        self._started = np.zeros(env.num_envs, np.int64)
+        self._tally = Tally(env.num_envs, env.spec.n_objectives, policy.team.algorithm.gamma)
+        self._frame: Frame = {}
+        self._memory: dict[str, torch.Tensor] | None = None
+
+    def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[Frame, dict]:
+        """Abandon the running episodes, and start each copy's next one."""
+        if gym_reset_kwargs:
+            raise ValueError("Episodes are seeded by the collector. Pass seed= when you build it.")
+        self.buffer.cut_episodes()
+        self._tally.clear(self._copies)
+        self._frame, self._memory = self._start(self._copies), None
+        return self._frame, {}
+
+    def reset_buffer(self, keep_statistics: bool = False) -> None:
+        """Leave the buffer as it is: it belongs to the caller."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counts": [self.collect_step, self.collect_episode],
+            "started": self._started,
+            "tally": self._tally.state_dict(),
+            "frame": self._frame,
+            "memory": self._memory,
+            "generator": self.policy.generator.get_state(),
+            "env": self._team_env.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`. After an `InexactRestore`, all is in place but for `reset_env()`."""
+        self.collect_step, self.collect_episode = state["counts"]
+        self._started[:], self._frame = state["started"], state["frame"]
+        self._tally.load_state_dict(state["tally"])
+        if state["memory"] is not None:
+            self._memory = {
+                name: saved.to(self.policy.team.device) for name, saved in state["memory"].items()
+            }
+        self.policy.generator.set_state(state["generator"])
+        self._team_env.load_state_dict(state["env"])
+
+    def _collect(
+        self,
+        n_step: int | None = None,
+        n_episode: int | None = None,
+        random: bool = False,
+        render: float | None = None,
+        gym_reset_kwargs: dict[str, Any] | None = None,
+    ) -> TeamStats:
+        if not self._frame:
+            raise ValueError("No episode is running. Call reset() first.")
+        if random or render or gym_reset_kwargs:
+            raise ValueError(
+                "random, render and gym_reset_kwargs are not supported. To explore, set policy.explore_at."
+            )
+        steps, episodes = 0, list[Episode]()
+        while steps < n_step if n_step else len(episodes) < (n_episode or 0):
+            episodes += self._step()
+            steps += len(self._copies)
+        self.collect_step += steps
+        self.collect_episode += len(episodes)
+        returns = np.array([episode.total for episode in episodes]).reshape(
+            -1, self._team_env.spec.n_objectives
+        )
+        return TeamStats(
+            n_collected_steps=steps,
+            n_collected_episodes=len(episodes),
+            returns=returns[:, 0] if returns.shape[1] == 1 else returns,
+            lens=np.array([episode.length for episode in episodes], int),
+            episodes=episodes,
+        )
+
+    def _step(self) -> list[Episode]:
+        frame = self._frame
+        decision = self.policy.decide(frame, self._memory)
+        actions = decision.actions.cpu().numpy()
+        outcome = self._team_env.step(actions)
+        self.buffer.add(frame, step_fields(decision, outcome), outcome.frame, outcome.done)
+        episodes = self._tally.add(outcome, self._copies)
+        self._frame, self._memory = outcome.frame, decision.memory
+        if episodes:
+            ended = np.flatnonzero(outcome.done)
+            self._frame = with_rows(outcome.frame, ended, self._start(ended))
+        if self._on_step is not None:
+            self._on_step(Step(frame, actions, outcome))
+        return episodes
+
+    def _start(self, copies: np.ndarray) -> Frame:
+        seeds = [episode_seed(self._seed, copy, int(self._started[copy])) for copy in copies.tolist()]
+        self._started[copies] += 1
+        return self._team_env.reset(seeds, copies)
+
+    def _validate_buffer(self) -> None:
+        """Skip Tianshou's checks, which are about its own buffers."""
+
+
+class _AsVectorEnv:
+    """The little that `BaseCollector` asks of its environment."""
+
+    def __init__(self, env: TeamEnv) -> None:
+        self.action_space = [joint_action_space(env.spec)] * env.num_envs
+        self.close = env.close
+
+    def __len__(self) -> int:
+        return len(self.action_space)

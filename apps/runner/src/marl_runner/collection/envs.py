@@ -1,0 +1,70 @@
+"""From a run's settings to its batched environment."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from marl_envs import TeamEnv, list_tasks, make_env
+from marl_runner.errors import UsageError
+from marl_runner.settings.schema import CollectSettings, EnvSettings
+from marl_runner.settings.values import live_argument
+
+Factory = Callable[..., Any]
+FROM_PYTHON = "python:"
+
+
+def name_of(env: str | Factory) -> str:
+    """Return what config.toml records for an environment."""
+    if isinstance(env, str):
+        return env
+    if not callable(env):
+        raise UsageError(
+            f"env is a {type(env).__name__}. Pass a function that builds a new environment on each call."
+        )
+    return FROM_PYTHON + getattr(env, "__qualname__", type(env).__name__)
+
+
+def is_same_task(name: str, other: str) -> bool:
+    """Say whether two names end alike, as a function's does when its file moves or Python passes it."""
+    return name.rpartition(":")[2] == other.rpartition(":")[2]
+
+
+def builder(settings: EnvSettings, factory: Factory | None, *, state: bool) -> Callable[..., TeamEnv]:
+    """Return a function of the number of copies. Without `state`, the environment's own is not asked for."""
+    if factory is None and settings.name.startswith(FROM_PYTHON):
+        raise UsageError(
+            f"This run's environment was the Python function {settings.name.removeprefix(FROM_PYTHON)}, "
+            "which is not saved. Give it again, as env=FUNCTION or --env PATH.py:FUNCTION."
+        )
+    return functools.partial(
+        make_env,
+        factory or settings.name,
+        args=live_argument(settings.args),
+        max_steps=settings.max_steps,
+        team_reward=settings.team_reward,
+        own_state=settings.own_state and state,
+        image_layout=settings.image_layout,
+    )
+
+
+def open_env(
+    settings: EnvSettings, collect: CollectSettings, factory: Factory | None, *, state: bool
+) -> TeamEnv:
+    """Return the copies that a run trains on."""
+    return _open(builder(settings, factory, state=state), settings, collect, collect.envs)
+
+
+def open_eval_env(
+    settings: EnvSettings, collect: CollectSettings, factory: Factory | None, *, state: bool, episodes: int
+) -> TeamEnv:
+    """Return separate copies to play `episodes` on. Those of a built-in task cost next to nothing."""
+    most = 256 if settings.name in list_tasks() else collect.envs
+    return _open(builder(settings, factory, state=state), settings, collect, min(episodes, most))
+
+
+def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSettings, copies: int) -> TeamEnv:
+    if env.name in list_tasks() and collect.workers == 0:
+        return build(copies)
+    from marl_runner.collection.workers import WorkerEnv  # Tianshou is slow to import.
+
+    return WorkerEnv(build, copies, collect.workers, collect.timeout)

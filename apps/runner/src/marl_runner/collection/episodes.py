@@ -1,0 +1,74 @@
+"""What playing produces: steps, and the totals of the episodes that they belong to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marl_envs import Outcome
+from marl_envs.interface import Frame
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of E copies."""
+
+    frame: Frame
+    """What the agents saw."""
+    actions: np.ndarray
+    """[E, A]."""
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A finished episode."""
+
+    total: np.ndarray
+    """[K] the undiscounted return."""
+    discounted: np.ndarray
+    """[K] the discounted return."""
+    length: int
+    won: bool | None
+    """None unless the task declares "won"."""
+
+
+class Tally:
+    """The running totals of each copy's episode."""
+
+    def __init__(self, num_envs: int, n_objectives: int, gamma: float) -> None:
+        self._gamma = gamma
+        self._total, self._discounted = np.zeros((2, num_envs, n_objectives))
+        self._length = np.zeros(num_envs, np.int64)
+
+    def add(self, outcome: Outcome, copies: np.ndarray) -> list[Episode]:
+        """Count a step of `copies`, and return the episodes that it ended."""
+        self._total[copies] += outcome.reward
+        self._discounted[copies] += outcome.reward * self._gamma ** self._length[copies, None]
+        self._length[copies] += 1
+        episodes = []
+        for row in np.flatnonzero(outcome.done):
+            copy = copies[row]
+            won = bool(outcome.extras["won"][row]) if "won" in outcome.extras else None
+            totals = self._total[copy].copy(), self._discounted[copy].copy()
+            episodes.append(Episode(*totals, int(self._length[copy]), won))
+            self.clear(copy)
+        return episodes
+
+    def clear(self, copies: Any) -> None:
+        self._total[copies] = self._discounted[copies] = self._length[copies] = 0
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"total": self._total, "discounted": self._discounted, "length": self._length}
+
+    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        for name, array in self.state_dict().items():
+            array[:] = state[name]
+
+
+def with_rows(frame: Frame, copies: np.ndarray, rows: Frame) -> Frame:
+    """Return a new frame in which `copies` have `rows`. The old one may be held by a callback."""
+    merged = {name: array.copy() for name, array in frame.items()}
+    for name, array in merged.items():
+        array[copies] = rows[name]
+    return merged

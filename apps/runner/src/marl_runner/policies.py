@@ -1,0 +1,121 @@
+"""Saved policies: finding them, fitting them to an environment, and acting in a user's own loop."""
+
+from collections.abc import Collection, Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import marl_algos
+from marl_algos import Policy
+from marl_envs import EnvSpec, TeamLayout
+from marl_runner.errors import UsageError
+from marl_runner.storage.folder import PathLike, RunFolder
+
+
+class Actor:
+    """A trained team that acts greedily on an environment's own observations. See `load_policy`.
+
+    Attributes:
+        policy: The torch policy behind it, which acts on batches of frames.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._layout = TeamLayout.from_dict(policy.notes["layout"])
+        self.reset()
+
+    def reset(self) -> None:
+        """Clear the agents' memories. Call it whenever the environment is reset."""
+        self._memory: dict[str, torch.Tensor] | None = None
+        self._was_alive = np.zeros((1, len(self._layout.agents)), bool)
+
+    def act(self, observation: Any, info: Any = None, agents: Collection[Hashable] | None = None) -> Any:
+        """Return what the environment's `step` takes.
+
+        Args:
+            observation: As `reset` or `step` returned it.
+            info: Likewise. It is needed only if it holds the action masks.
+            agents: PettingZoo's `env.agents`, if agents can leave early. By default, all that observe.
+        """
+        observations, infos = self._layout.by_agent(observation, info)
+        present = list(observations if agents is None else agents)
+        frame = self._layout.encode(observations, infos, present)
+        frame["first"] = frame["alive"] & ~self._was_alive if self._memory else np.ones_like(frame["alive"])
+        decision = self.policy.act(frame, self._memory)
+        self._memory, self._was_alive = decision.memory, frame["alive"]
+        return self._layout.decode(decision.actions[0].tolist(), present)
+
+    __call__ = act
+
+
+def load_policy(path: PathLike, *, best: bool = False, device: str = "cpu") -> Actor:
+    """Load a run's last policy, or its `best`, to play in your own PettingZoo or Gymnasium loop.
+
+    `path` is a run folder, or any .safetensors file from one. No environment is built.
+    """
+    policy = read_policy(path, best=best, device=device)
+    if "layout" not in policy.notes:
+        raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
+    return Actor(policy)
+
+
+def read_policy(path: PathLike, *, best: bool = False, device: str = "cpu") -> Policy:
+    check_device(device)
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file = RunFolder(file).best if best else RunFolder(file).policy
+    if not file.is_file():
+        raise UsageError(f"There is no policy at {file}. Give the folder that `marl train` wrote.")
+    try:
+        return marl_algos.load_policy(file, device=device)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
+def check_device(name: str) -> None:
+    """Refuse a device that this machine cannot compute on. There is no silent fallback."""
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"device={name!r} is not a device. Use cpu, cuda, cuda:1 or mps.") from None
+    if device.type == "cpu":
+        return
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise UsageError(
+            f"device={name!r} is not available: torch sees {count} of its kind. Use --device cpu."
+        )
+
+
+def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
+    """Refuse an environment on which `policy` cannot act."""
+    differences = [
+        f"{what} {ours} against {theirs}"
+        for what, ours, theirs in (
+            ("agents", policy.task.n_agents, spec.n_agents),
+            ("actions", policy.task.n_actions, spec.n_actions),
+            ("observations", dict(policy.task.obs_shapes), dict(spec.obs_shapes)),
+        )
+        if ours != theirs
+    ]
+    if differences:
+        raise UsageError(
+            f"The policy does not fit {env_name}: {'; '.join(differences)}. "
+            "Use an environment with the sizes that it was trained on."
+        )
+
+
+def copy_weights(source: Policy, target: Policy) -> None:
+    """Give `target` the weights and running statistics of `source`, which must have the same network."""
+    have, want = ({name: list(t.shape) for name, t in p.state_dict().items()} for p in (source, target))
+    for name in {**want, **have}:
+        if have.get(name) != want.get(name):
+            raise UsageError(
+                f"The weights of init_from ({source.algorithm.name}) do not fit this run "
+                f"({target.algorithm.name}): {name} is {have.get(name, 'absent')} there and "
+                f"{want.get(name, 'absent')} here. Use the same algorithm and network settings."
+            )
+    target.load_state_dict(source.state_dict())

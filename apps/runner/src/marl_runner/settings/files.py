@@ -1,0 +1,55 @@
+"""Settings as TOML text."""
+
+import codecs
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from marl_runner.errors import UsageError
+from marl_runner.settings.values import parse_float
+
+MAX_BYTES = 1_000_000
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Read a settings file, whatever its editor did to the encoding and the line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, too large for settings. Check the path.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        values = parse_toml(re.sub(r"\r\n?", "\n", text))
+    except (ValueError, RecursionError) as error:
+        problem = str(error).replace("Cannot overwrite a value", "A key is set twice")
+        raise UsageError(
+            f'{path} is not valid TOML: {problem}. Lines look like steps = 1e6 or name = "dcg", with quotes.'
+        ) from None
+    if not values:
+        raise UsageError(f"{path} holds no settings. Add some, or leave the file out to use the defaults.")
+    return values
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    return tomllib.loads(text, parse_float=parse_float)
+
+
+def dump_toml(values: Mapping[str, Any]) -> str:
+    return tomli_w.dumps(_without_none(values))
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_none(item) for key, item in value.items()}
+    return "none" if value is None else value

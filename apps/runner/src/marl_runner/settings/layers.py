@@ -1,0 +1,112 @@
+"""Presets, files and flags as layers of dotted keys, each overriding those below it."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from marl_envs.errors import suggest
+from marl_runner.errors import UsageError
+from marl_runner.presets import list_presets
+from marl_runner.registry import find_algorithm
+from marl_runner.settings.files import read_toml
+from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
+
+DEFAULT_ALGORITHM = "dcg"
+
+Layer = dict[str, Any]
+Source = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
+    """Return nested or dotted keys as dotted ones. `algo` and `env` alone are short for their names."""
+    layer: Layer = {}
+    for key, value in pairs:
+        key = str(key).strip()
+        if isinstance(value, Mapping) and key in ("algo", *TABLES, "env.args"):
+            entries = flatten((f"{key}.{name}", item) for name, item in value.items())
+        else:
+            entries = {f"{key}.name" if key in ("algo", "env") else key: value}
+        if repeated := sorted(entries.keys() & layer.keys()):
+            raise UsageError(f"{repeated[0]} is set twice. Keep one.")
+        layer |= entries
+    return layer
+
+
+def combine(source: Source, overrides: Layer) -> Layer:
+    """Return `overrides` on top of `source`, on top of whatever fills the gaps in it."""
+    if isinstance(source, str) and source in list_presets():
+        return _stack([flatten(list_presets()[source].settings.items()), overrides])
+    layer = flatten(_read(source).items())
+    if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
+        check_format(layer.pop("format"), "These settings")
+        return _stack([layer, overrides])
+    layers = [layer, overrides]
+    if start := _stack(layers).get("init_from"):
+        layers.insert(0, _inherited(Path(str(start))))
+    return _stack([_tuned(_stack(layers)), *layers])
+
+
+def check_format(version: Any, what: str) -> None:
+    if type(version) is not int or not 1 <= version <= FORMAT:
+        raise UsageError(
+            f"{what}: format {version!r} is unknown to this release, which reads up to {FORMAT}. Upgrade marl."
+        )
+
+
+def _read(source: Source) -> Mapping[str, Any]:
+    if isinstance(source, Config):
+        return source.to_dict()
+    if source is None or isinstance(source, Mapping):
+        return source or {}
+    path = Path(source).expanduser()
+    if path.is_dir():
+        raise UsageError(
+            f"{path} is a folder. Repeat its run with {path / 'config.toml'}, or continue it with `marl resume`."
+        )
+    if not path.suffix and not path.exists():
+        raise UsageError(f"Unknown preset {str(source)!r}. {suggest(str(source), list_presets())}")
+    return read_toml(path)
+
+
+def _stack(layers: list[Layer]) -> Layer:
+    """Merge upwards. Naming another environment or algorithm drops what belonged to the old one alone."""
+    merged: Layer = {}
+    for layer in layers:
+        old, new = merged.get("env.name"), layer.get("env.name")
+        if old and new and old != new:
+            merged = {key: value for key, value in merged.items() if not key.startswith("env.")}
+        old, new = merged.get("algo.name"), layer.get("algo.name")
+        if old and new and old != new:
+            foreign = _keys(old) - _keys(new)
+            merged = {key: value for key, value in merged.items() if key not in foreign}
+        merged |= layer
+    return merged
+
+
+def _keys(algorithm: str) -> set[str]:
+    return {f"algo.{setting.name}" for setting in dataclasses.fields(find_algorithm(algorithm))}
+
+
+def _tuned(chosen: Layer) -> Layer:
+    """Return the preset tuned for the chosen pair, or for the environment if no algorithm was chosen."""
+    env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
+    for preset in list_presets().values():
+        layer = flatten(preset.settings.items())
+        if layer.get("env.name") == env and (algorithm or layer.get("algo.name")) in preset.tuned_for:
+            return layer
+    return {"algo.name": algorithm or DEFAULT_ALGORITHM}
+
+
+def _inherited(start: Path) -> Layer:
+    """Return the environment and the algorithm of the run that has the weights, less its schedules."""
+    folders = [start] if start.is_dir() else start.parents[:2]
+    for path in (folder / "config.toml" for folder in folders):
+        if path.is_file() and "format" in (saved := read_toml(path)):
+            layer = flatten((table, saved.get(table, {})) for table in ("algo", "env"))
+            for setting in dataclasses.fields(find_algorithm(layer.get("algo.name"))):
+                if "share_of_run" in setting.metadata:
+                    layer.pop(f"algo.{setting.name}", None)
+            return layer
+    return {}

@@ -1,0 +1,105 @@
+"""From dotted keys to a checked `Config`."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from marl_envs import list_tasks
+from marl_envs.adapters.loaders import is_file_name
+from marl_runner.errors import UsageError
+from marl_runner.registry import ALGORITHMS, find_algorithm
+from marl_runner.settings.layers import DEFAULT_ALGORITHM, Layer, Source, combine, flatten
+from marl_runner.settings.schema import TABLES, Config, EnvSettings
+from marl_runner.settings.values import convert, plain_argument
+
+T = TypeVar("T")
+ARGUMENTS = "env.args."
+IN_STEPS = {"replay.capacity", "checkpoint.snapshots"}
+"""These take a percentage of the run, as does any setting whose default is a share of it."""
+
+
+def load_config(source: Source = None, settings: Mapping[str, Any] | None = None) -> Config:
+    """Resolve and check the settings of a run.
+
+    Args:
+        source: A preset's name, the path of a TOML file, a dictionary laid out like one, or a `Config`.
+            What a file or dictionary leaves out comes from the preset tuned for its algorithm and
+            environment, if there is one, and then from the defaults.
+        settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
+    """
+    layer = combine(source, flatten((settings or {}).items()))
+    algorithm = find_algorithm(layer.pop("algo.name", DEFAULT_ALGORITHM))
+    _check_keys(layer, {"": Config, "algo": algorithm, **TABLES})
+    steps = convert("steps", layer.get("steps", Config.steps), int)
+    tables = {name: _build(kind, name, layer, steps) for name, kind in TABLES.items() if name != "env"}
+    algo = _build(algorithm, "algo", layer, steps)
+    config = _build(Config, "", layer, steps, **tables, algo=algo, env=load_env_settings(layer))
+    if config.init_from is None:
+        return config
+    return dataclasses.replace(config, init_from=str(Path(config.init_from).expanduser().resolve()))
+
+
+def load_env_settings(layer: Layer) -> EnvSettings:
+    """Return the `env` table of `layer`, in a form that means the same from any folder, in any release."""
+    _check_keys({key: value for key, value in layer.items() if key.startswith("env.")}, {"env": EnvSettings})
+    args = {
+        key.removeprefix(ARGUMENTS): plain_argument(key, value)
+        for key, value in layer.items()
+        if key.startswith(ARGUMENTS)
+    }
+    env = _build(EnvSettings, "env", layer, 0, args=args)
+    if env.name in list_tasks():
+        defaults = list_tasks()[env.name][1]
+        given = {k: convert(ARGUMENTS + k, v, type(defaults[k])) for k, v in args.items() if k in defaults}
+        return dataclasses.replace(env, args=defaults | args | given)
+    if is_file_name(env.name) and not env.name.endswith(".py"):
+        file, _, function = env.name.rpartition(":")
+        return dataclasses.replace(env, name=f"{Path(file).expanduser().resolve()}:{function}")
+    return env
+
+
+def _settings(kind: Any, table: str) -> dict[str, dataclasses.Field]:
+    """Return a table's own settings by dotted key, without the tables inside it."""
+    keyed = {f"{table}.{setting.name}".lstrip("."): setting for setting in dataclasses.fields(kind)}
+    return {key: setting for key, setting in keyed.items() if key not in ("algo", *TABLES, "env.args")}
+
+
+def _build(kind: type[T], table: str, layer: Layer, steps: int, **given: Any) -> T:
+    hints = get_type_hints(kind, localns={"Algorithm": Any})
+    for key, setting in _settings(kind, table).items():
+        share = setting.metadata.get("share_of_run")
+        if key in layer:
+            percent = re.fullmatch(r"\s*(\d+\.?\d*)\s*%\s*", str(layer[key]))
+            if percent is None or (share is None and key not in IN_STEPS):
+                given[setting.name] = convert(key, layer[key], hints[setting.name])
+                continue
+            share = float(percent[1]) / 100
+        if share is not None:
+            given[setting.name] = max(round(share * steps), int(share > 0))
+    try:
+        return kind(**given)
+    except ValueError as error:
+        raise UsageError(f"{table}.{error}".lstrip(".")) from None
+
+
+def _check_keys(layer: Layer, kinds: Mapping[str, Any]) -> None:
+    known = [key for table, kind in kinds.items() for key in _settings(kind, table)]
+    for key in layer:
+        if key in (*TABLES, "env.args"):
+            raise UsageError(f"{key} is a table. Set a key inside it, as in {key}.NAME=VALUE.")
+        if key not in known and not key.startswith(ARGUMENTS):
+            raise UsageError(_explain_unknown(key, [*known, "algo.name"], kinds))
+
+
+def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> str:
+    if key.startswith("algo."):
+        owners = [name for name in ALGORITHMS if key in _settings(find_algorithm(name), "algo")]
+        if owners:
+            return f"{key} belongs to {' and '.join(owners)}, not to {kinds['algo'].name}. Remove it."
+    misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(key, misplaced or known, n=1, cutoff=0 if misplaced else 0.6)
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else "docs/settings.md lists them all."
+    return f"Unknown setting {key!r}. {advice}"

@@ -1,0 +1,144 @@
+"""Every setting of a run but the algorithm's own, with its default, meaning and range."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from marl_algos import Algorithm
+
+FORMAT = 1
+"""Of config.toml, summary.json and checkpoints."""
+
+
+def bounded(default: float | None, low: float, high: float = math.inf, **metadata: float) -> Any:
+    """Declare a number. With `share_of_run`, its default is that share of the run's steps."""
+    return field(default=default, metadata={"range": (low, high), **metadata})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    def __post_init__(self) -> None:
+        for setting in dataclasses.fields(self):
+            value = getattr(self, setting.name)
+            low, high = setting.metadata.get("range", (None, None))
+            if low is not None and value is not None and not low <= value <= high:
+                bounds = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+                raise ValueError(f"{setting.name}={value} must be {bounds}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSettings(Table):
+    name: str = "predator-prey"
+    """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION."""
+    args: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments of the environment."""
+    team_reward: Literal["mean", "sum"] = "mean"
+    """Over the agents that were given a reward at the step."""
+    max_steps: int | None = bounded(None, 1)
+    """Episodes are truncated here; none is the environment's own limit, or else 1,000."""
+    own_state: bool = True
+    """With false, `state()` is never called and the joined observations stand in for it."""
+    image_layout: Literal["auto", "first", "last"] = "auto"
+    """Where images keep their channels."""
+
+    @property
+    def short_name(self) -> str:
+        """The name without any folders."""
+        return self.name.replace("\\", "/").rpartition("/")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectSettings(Table):
+    envs: int = bounded(8, 1, 4096)
+    """Copies of the environment that are stepped together."""
+    workers: int = bounded(0, 0, 256)
+    """Subprocesses that share the copies; 0 runs them in this process."""
+    timeout: float = bounded(60.0, 0.1, 86_400)
+    """Seconds for which a worker may stay silent."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplaySettings(Table):
+    capacity: int = bounded(200_000, 3)
+    """Steps kept. Each episode's last observation takes one more place."""
+    warmup: int = bounded(0, 0, share_of_run=0.01)
+    """Steps before the first update."""
+    batch_size: int = bounded(128, 1, 2**20)
+    """Transitions or sequences in a batch, for an encoder without a memory."""
+    sequence_length: int = bounded(8, 1, 10_000)
+    """Steps in a sequence, when `algo.lam` is above 0 and the encoder has no memory."""
+    batch_episodes: int = bounded(32, 1, 2**16)
+    """Episodes in a batch, for an encoder with a memory."""
+    episodes: int | None = bounded(None, 1)
+    """Keep only this many of the newest episodes, for an encoder with a memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateSettings(Table):
+    every: int = bounded(8, 1)
+    """Steps for each update, for an encoder without a memory."""
+    per_episode: float = bounded(1.0, 0.0001, 10_000)
+    """Updates for each finished episode, for an encoder with a memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings(Table):
+    every: int = bounded(10_000, 1, share_of_run=0.05)
+    """Steps between greedy evaluations. Each makes a row of the log."""
+    episodes: int = bounded(32, 1, 1_000_000)
+    """Episodes in each. They have the same seeds every time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointSettings(Table):
+    seconds: float = bounded(60.0, 0)
+    """Time between checkpoints."""
+    snapshots: int | None = bounded(None, 1)
+    """Steps between numbered copies of the policy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Table):
+    """Every resolved setting of a run, as in its config.toml. `load_config` builds one."""
+
+    steps: int = bounded(200_000, 1, 10**12)
+    """Environment steps, whatever the team's size. The last batch of copies may pass it."""
+    stop_at: float | None = None
+    """Stop at the first evaluation whose mean return is at least this."""
+    seed: int = bounded(0, 0, 2**63 - 1)
+    """Every random stream derives from it."""
+    threads: int = bounded(1, 1, 1024)
+    """Torch's threads. One is fastest for small networks."""
+    device: str = "cpu"
+    """Where the networks run, such as cpu, cuda or cuda:1."""
+    init_from: str | None = None
+    """A run folder or policy file whose weights the run starts from."""
+    algo: "Algorithm"
+    env: EnvSettings = EnvSettings()
+    collect: CollectSettings = CollectSettings()
+    replay: ReplaySettings = ReplaySettings()
+    update: UpdateSettings = UpdateSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.collect.workers > self.collect.envs:
+            raise ValueError(
+                f"collect.workers={self.collect.workers} is more than collect.envs={self.collect.envs}. "
+                "Give each worker at least one copy."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the settings as nested plain values, which `load_config` turns back into this."""
+        values = dataclasses.asdict(self)
+        return {"format": FORMAT, **values, "algo": {"name": self.algo.name, **values["algo"]}}
+
+
+TABLES: dict[str, type[Table]] = {
+    setting.name: type(setting.default)
+    for setting in dataclasses.fields(Config)
+    if isinstance(setting.default, Table)
+}

@@ -1,0 +1,102 @@
+"""Where a run's files are, and who may write them."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from marl_runner.errors import UsageError
+from marl_runner.settings.files import dump_toml, read_toml
+from marl_runner.settings.schema import Config
+from marl_runner.storage.atomic import replace_text
+
+PathLike = str | os.PathLike[str]
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.toml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.summary = self.path / "summary.json"
+        self.policy = self.path / "policy.safetensors"
+        self.best = self.path / "best.safetensors"
+        self.curve = self.path / "curve.png"
+        self.events = self.path / "events.out.tfevents.marl"
+        self.checkpoints = self.path / "checkpoint"
+        self.snapshots = self.path / "snapshots"
+
+    @classmethod
+    def reserve(cls, config: Config) -> "RunFolder":
+        """Create a new folder under runs/, named after the algorithm, the environment and the seed."""
+        task = re.sub(r"[^\w-]+", "-", config.env.short_name)
+        stem = Path("runs") / f"{config.algo.name}-{task[-60:]}-seed{config.seed}"
+        names = itertools.chain([str(stem)], (f"{stem}-{number}" for number in itertools.count(2)))
+        _make_folder(stem.parent)
+        while True:
+            with contextlib.suppress(FileExistsError):
+                Path(name := next(names)).mkdir()
+                return cls(name)
+
+    @classmethod
+    def holding(cls, path: PathLike) -> "RunFolder":
+        """Return the run that `path` is, or that the policy or snapshot at `path` belongs to."""
+        path = Path(path).expanduser()
+        if not path.is_file():
+            return cls(path)
+        return cls(path.parent.parent if path.parent.name == "snapshots" else path.parent)
+
+    def check_unused(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"{self.path} is a file. Choose a folder for --out.")
+        if self.config.exists() and (self.checkpoints.exists() or self.policy.exists()):
+            raise UsageError(
+                f"{self.path} already holds a run, and is never overwritten. "
+                f"Continue it with `marl resume {self.path}`, or choose another --out."
+            )
+        for path in vars(self).values():
+            if path != self.path and path.exists():
+                raise UsageError(
+                    f"{path} already exists, and a run would overwrite it. Choose another --out."
+                )
+
+    def check_is_run(self) -> None:
+        if not self.path.is_dir():
+            raise UsageError(f"There is no folder {self.path}. Give the folder that `marl train` wrote.")
+        if not self.config.is_file():
+            raise UsageError(f"{self.path} is not a run folder: it has no config.toml. Check the path.")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer. The system releases the lock if the process is killed."""
+        _make_folder(self.path)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"Another process is writing to {self.path}. Wait for it, or stop it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> dict:
+        self.check_is_run()
+        saved = read_toml(self.config)
+        if "format" not in saved:
+            raise UsageError(f"{self.config} was not written by a run: it has no format. Check the path.")
+        return saved
+
+    def write_config(self, config: Config) -> None:
+        replace_text(self.config, dump_toml(config.to_dict()))
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot create {path}: {error.strerror}. Choose another --out.") from None

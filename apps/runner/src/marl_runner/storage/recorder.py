@@ -1,0 +1,98 @@
+"""Keeps a run's folder up to date."""
+
+import contextlib
+import json
+import math
+import platform
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from marl_algos import load_policy, save_policy
+from marl_runner.settings.schema import FORMAT
+from marl_runner.storage.atomic import replace_text
+from marl_runner.storage.checkpoints import list_checkpoints, save_checkpoint
+from marl_runner.storage.curve import draw_curve
+from marl_runner.storage.folder import RunFolder
+from marl_runner.storage.logs import append_row, rewrite_logs
+from marl_runner.training.callbacks import Callback
+from marl_runner.training.schedule import passed
+from marl_runner.training.trainer import Trainer
+
+VERSIONS = ("marl-runner", "marl-algos", "marl-envs", "torch", "tianshou", "numpy", "gymnasium", "pettingzoo")
+
+
+class Recorder(Callback):
+    """Logs each evaluation, keeps the last and the best policy, and checkpoints periodically."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._best = -math.inf
+        # The file decides, not the checkpoint: it may be from later steps that a crash has undone.
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            self._best = load_policy(folder.best).notes["score"]
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._folder.write_config(trainer.config)
+        if not list_checkpoints(self._folder.checkpoints):
+            save_checkpoint(self._folder.checkpoints, trainer.step, trainer.state_dict())
+        rewrite_logs(self._folder, trainer.rows)
+        self._saved_at, self._last_step = time.monotonic(), trainer.step
+
+    def on_eval_end(self, trainer: Trainer, row: dict[str, Any]) -> None:
+        append_row(self._folder, row)
+        self._save_policy(trainer, self._folder.policy)
+        if trainer.reached(self._best):
+            self._best = self._save_policy(trainer, self._folder.best)["score"]
+
+    def on_iteration_end(self, trainer: Trainer) -> None:
+        settings = trainer.config.checkpoint
+        if settings.snapshots and passed(settings.snapshots, self._last_step, trainer.step):
+            self._folder.snapshots.mkdir(exist_ok=True)
+            self._save_policy(trainer, self._folder.snapshots / f"{trainer.step:012}.safetensors")
+        self._last_step = trainer.step
+        if time.monotonic() - self._saved_at >= settings.seconds and not trainer.finished:
+            self.save(trainer)
+
+    def on_end(self, trainer: Trainer) -> None:
+        self.save(trainer)
+
+    def save(self, trainer: Trainer) -> None:
+        """Write a checkpoint, and bring the policy, the summary and the curve up to it."""
+        folder, config = self._folder, trainer.config
+        save_checkpoint(folder.checkpoints, trainer.step, trainer.state_dict())
+        self._save_policy(trainer, folder.policy)
+        replace_text(folder.summary, json.dumps(summarise_run(trainer), indent=2) + "\n")
+        title = f"{config.algo.name} on {config.env.short_name}, seed {config.seed}"
+        draw_curve(folder.curve, trainer.rows, title, trainer.spec.best_return)
+        self._saved_at = time.monotonic()
+
+    def _save_policy(self, trainer: Trainer, path: Path) -> dict[str, Any]:
+        is_scored = trainer.rows[-1]["step"] == trainer.step
+        notes = {**trainer.policy.notes, "step": trainer.step, "score": trainer.score if is_scored else None}
+        save_policy(trainer.policy, path, notes=notes)
+        return notes
+
+
+def summarise_run(trainer: Trainer) -> dict[str, Any]:
+    """Return what summary.json holds."""
+    seconds, last = sum(trainer.seconds.values()), trainer.rows[-1]
+    scores = {name.removeprefix("eval/"): value for name, value in last.items() if name.startswith("eval/")}
+    return {
+        "format": FORMAT,
+        "algo": trainer.config.algo.name,
+        "env": trainer.config.env.name,
+        "seed": trainer.config.seed,
+        "finished": trainer.finished,
+        "steps": trainer.step,
+        "updates": trainer.updates,
+        "train_seconds": round(seconds, 3),
+        "steps_per_second": round(trainer.step / seconds, 1),
+        "phase_seconds": {phase: round(spent, 3) for phase, spent in trainer.seconds.items()},
+        "eval": {"step": last["step"], **scores},
+        "versions": {
+            "python": platform.python_version(),
+            **{name: metadata.version(name) for name in VERSIONS},
+        },
+    }

@@ -1,0 +1,50 @@
+"""A progress bar with the current score."""
+
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from marl_runner.training.callbacks import Callback
+from marl_runner.training.trainer import Trainer
+
+
+class ProgressBar(Callback):
+    """Draws on standard error. Where that is not a terminal, it prints a line for each evaluation."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False)
+        self._bar = Progress(
+            BarColumn(),
+            TextColumn("{task.completed:,.0f}/{task.total:,.0f} steps"),
+            TextColumn("{task.description}", style="bold"),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            console=self._console,
+            refresh_per_second=4,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._task = self._bar.add_task(_score(trainer), total=trainer.config.steps, completed=trainer.step)
+        if self._console.is_terminal:
+            self._bar.start()
+
+    def on_iteration_end(self, trainer: Trainer) -> None:
+        self._bar.update(self._task, completed=min(trainer.step, trainer.config.steps))
+
+    def on_eval_end(self, trainer: Trainer, row: dict[str, Any]) -> None:
+        self._bar.update(self._task, description=_score(trainer))
+        if not self._console.is_terminal:
+            self._console.print(f"{row['step']:>11,} steps {row['seconds']:>7.1f} s   {_score(trainer)}")
+
+
+def _score(trainer: Trainer) -> str:
+    best = trainer.spec.best_return
+    return "" if trainer.score is None else f"return {trainer.score:.2f}" + (f" of {best:g}" if best else "")

@@ -1,0 +1,91 @@
+"""The replay that an algorithm asks for, checked before it is allocated."""
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from marl_algos import Policy
+from marl_buffers import EpisodeReplay, SequenceReplay, TransitionReplay
+from marl_buffers.storage import Replay
+from marl_envs import Outcome, TeamEnv
+from marl_runner.collection.collector import step_fields
+from marl_runner.errors import UsageError
+from marl_runner.settings.schema import Config
+
+SHARE_OF_MEMORY = 0.8
+FRAME_FIELDS = ("action_mask", "alive", "first")
+
+
+def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay, int]:
+    """Return a buffer for the fields that the algorithm reads, and the size of a batch drawn from it."""
+    needs, settings = config.algo.needs, config.replay
+    frame, step = _examples(env, policy, needs.fields)
+    build: Any
+    if needs.data == "episodes":
+        _check_room_for_episodes(config, env.spec.max_steps)
+        build = functools.partial(EpisodeReplay, max_episodes=settings.episodes)
+    else:
+        _check_room_for_steps(config)
+        sequences = functools.partial(SequenceReplay, length=settings.sequence_length)
+        build = sequences if needs.data == "sequences" else TransitionReplay
+    try:
+        replay = build(settings.capacity, frame, step, max_bytes=int(SHARE_OF_MEMORY * available_memory()))
+    except MemoryError as error:
+        raise UsageError(f"{error} Lower replay.capacity.") from None
+    return replay, settings.batch_episodes if needs.data == "episodes" else settings.batch_size
+
+
+def available_memory() -> int:
+    """Return the free bytes of the machine, or a container's limit if that is less."""
+    available = psutil.virtual_memory().available
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            available = min(available, int(Path(limit).read_text()))
+    return available
+
+
+def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[dict, dict]:
+    """Return a frame and a step with the names, shapes and types to store."""
+    spec, flags = env.spec, np.zeros(env.num_envs, bool)
+    frame = env.reset([0] * env.num_envs)
+    if missing := set(extras) - {*frame, *spec.extras}:
+        raise UsageError(
+            f"{policy.algorithm.name} needs {', '.join(sorted(missing))}, which this environment lacks. "
+            "Choose another algorithm."
+        )
+    blank = Outcome(frame, np.zeros((env.num_envs, spec.n_objectives), np.float32), flags, flags)
+    step = step_fields(decision := policy.act(frame), blank)
+    if wanted := set(extras) - frame.keys():
+        played = env.step(decision.actions.cpu().numpy())
+        step |= {name: played.extras[name] for name in sorted(wanted)}
+    kept = (*spec.obs_shapes, *FRAME_FIELDS, *extras)
+    return {name: array for name, array in frame.items() if name in kept}, step
+
+
+def _check_room_for_steps(config: Config) -> None:
+    settings, envs = config.replay, config.collect.envs
+    # In the worst case every other place holds an episode's last frame.
+    if settings.capacity < (least := 2 * settings.batch_size + 3 * envs):
+        raise UsageError(
+            f"replay.capacity={settings.capacity} is too small for replay.batch_size={settings.batch_size} "
+            f"and collect.envs={envs}. Raise it to {least:,}, or lower those."
+        )
+
+
+def _check_room_for_episodes(config: Config, max_steps: int) -> None:
+    settings, envs = config.replay, config.collect.envs
+    if settings.episodes is not None and settings.episodes < settings.batch_episodes:
+        raise UsageError(
+            f"replay.episodes={settings.episodes} is less than replay.batch_episodes="
+            f"{settings.batch_episodes}. Raise the first or lower the second."
+        )
+    if settings.capacity < (least := (settings.batch_episodes + 2 * envs) * (max_steps + 1)):
+        raise UsageError(
+            f"replay.capacity={settings.capacity} is too small for replay.batch_episodes="
+            f"{settings.batch_episodes} and collect.envs={envs}, with episodes of up to {max_steps:,} steps. "
+            f"Raise it to {least:,}, or lower those or env.max_steps."
+        )

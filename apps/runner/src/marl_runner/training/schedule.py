@@ -1,0 +1,47 @@
+"""When to collect, update and evaluate."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from marl_runner.training.trainer import Trainer
+
+
+class Schedule(Protocol):
+    """Drives a trainer's phases. A checkpoint can fall between any two iterations."""
+
+    def iterate(self, trainer: "Trainer") -> None: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+def passed(interval: int, before: int, now: int) -> bool:
+    """Say whether a multiple of `interval` lies in (before, now]."""
+    return now // interval > before // interval
+
+
+class ReplaySchedule:
+    """Step every copy once, make the updates that this earned, and evaluate if it is time."""
+
+    def __init__(self) -> None:
+        self._earned = 0.0
+
+    def iterate(self, trainer: "Trainer") -> None:
+        config, before = trainer.config, trainer.step
+        stats = trainer.collect(config.collect.envs)
+        if trainer.step >= config.replay.warmup and trainer.can_update():
+            if config.algo.needs.data == "episodes":
+                self._earned += stats.n_collected_episodes * config.update.per_episode
+            else:
+                self._earned += stats.n_collected_steps / config.update.every
+            if count := int(self._earned + 1e-9):  # Thirds must add up to one.
+                self._earned -= count
+                trainer.update(count)
+        if passed(config.eval.every, before, trainer.step):
+            trainer.evaluate()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"earned": self._earned}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._earned = state["earned"]

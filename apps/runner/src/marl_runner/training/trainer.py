@@ -1,0 +1,208 @@
+"""The one trainer: three phases, and a schedule that calls them."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from marl_algos import Policy
+from marl_envs import InexactRestore, TeamEnv
+from marl_runner.collection.bridge import TianshouPolicy
+from marl_runner.collection.collector import TeamCollector, TeamStats
+from marl_runner.collection.evaluation import DURING_TRAINING, evaluation_seeds, play, summarise
+from marl_runner.settings.schema import Config
+from marl_runner.training.callbacks import Callback
+from marl_runner.training.replay import make_replay
+from marl_runner.training.schedule import ReplaySchedule, Schedule
+
+log = logging.getLogger("marl")
+
+WEIGHTS, EXPLORATION, SAMPLING = range(3)
+
+
+def stream_seed(seed: int, stream: int) -> int:
+    """Return the seed of one of a run's random streams. Episodes have longer keys, so none is shared."""
+    return int(
+        np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(1, np.uint64)[0] >> np.uint64(1)
+    )
+
+
+class Trainer:
+    """Trains `policy` in memory. Callbacks receive it; all saving and showing is done by callbacks.
+
+    Attributes:
+        config, policy, learner: What is being trained, and how.
+        updates: Updates made so far.
+        rows: The log, with one row for each evaluation.
+        seconds: Time spent in each phase.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        policy: Policy,
+        env: TeamEnv,
+        eval_env: TeamEnv,
+        schedule: Schedule | None = None,
+    ) -> None:
+        self.config, self.policy, self.spec = config, policy, env.spec
+        self.learner = config.algo.make_learner(policy)
+        self.updates = 0
+        self.rows: list[dict[str, Any]] = []
+        self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
+        self._schedule, self._eval_env = schedule or ReplaySchedule(), eval_env
+        self._replay, self._batch_size = make_replay(config, env, policy)
+        self._rng = np.random.default_rng(stream_seed(config.seed, SAMPLING))
+        self._collector = TeamCollector(
+            TianshouPolicy(policy, seed=stream_seed(config.seed, EXPLORATION)),
+            env,
+            self._replay,
+            seed=config.seed,
+            on_step=lambda step: self._call("on_step", step),
+        )
+        self._collector.reset()
+        self._since_row: dict[str, tuple[Any, int]] = {}
+        self._callbacks: Sequence[Callback] = ()
+        self._stopping = False
+
+    @property
+    def step(self) -> int:
+        """Environment steps collected so far."""
+        return self._collector.collect_step
+
+    @property
+    def replay_bytes(self) -> int:
+        """The memory that the full replay takes."""
+        return self._replay.nbytes
+
+    @property
+    def score(self) -> float | None:
+        """The last evaluation's mean return, weighted by `algo.weights` if there are any."""
+        if not self.rows:
+            return None
+        return float(
+            np.dot(np.atleast_1d(self.rows[-1]["eval/return_mean"]), self.config.algo.weights or [1])
+        )
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run has used its steps, reached `stop_at`, or been stopped."""
+        return self._stopping or self.step >= self.config.steps or self.reached(self.config.stop_at)
+
+    def reached(self, score: float | None) -> bool:
+        """Say whether the last evaluation scored at least `score`."""
+        return score is not None and self.score is not None and self.score >= score
+
+    def stop(self) -> None:
+        """End the run after the current iteration."""
+        self._stopping = True
+
+    def run(self, callbacks: Sequence[Callback] = ()) -> None:
+        """Iterate the schedule until the run is finished. The untrained and final policies are evaluated."""
+        self._callbacks = callbacks
+        self._call("on_start")
+        if not self.rows:
+            self.evaluate()
+        while not self.finished:
+            self._schedule.iterate(self)
+            self._call("on_iteration_end")
+        if self.rows[-1]["step"] != self.step:
+            self.evaluate()
+        self._call("on_end")
+
+    def collect(self, steps: int) -> TeamStats:
+        """Add at least `steps` exploring steps to the replay."""
+        with self._timing("collect"):
+            self._collector.policy.explore_at = self.step
+            stats = self._collector.collect(n_step=steps)
+        for episode in stats.episodes:
+            self._note({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
+            self._call("on_episode_end", episode)
+        return stats
+
+    def can_update(self) -> bool:
+        """Say whether the replay holds a batch."""
+        return self._replay.can_sample(self._batch_size)
+
+    def update(self, count: int) -> None:
+        """Learn from `count` batches of the replay."""
+        with self._timing("update"):
+            for _ in range(count):
+                batch = self._replay.sample(self._batch_size, self._rng)
+                self._note(*self._call("on_update_start", batch))
+                update = self.learner.update(batch)
+                self.updates += 1
+                self._note(update.metrics, *self._call("on_update_end", batch, update))
+        self._call("on_updates_end")
+
+    def evaluate(self) -> None:
+        """Play the evaluation episodes greedily, and add a row to the log."""
+        with self._timing("evaluate"):
+            seeds = evaluation_seeds(self.config.seed, DURING_TRAINING, self.config.eval.episodes)
+            episodes = play(self.policy, self._eval_env, seeds, lambda step: self._call("on_eval_step", step))
+        row = {
+            "step": self.step,
+            "episodes": self._collector.collect_episode,
+            "updates": self.updates,
+            "seconds": round(sum(self.seconds.values()), 3),
+            **{f"eval/{name}": value for name, value in summarise(episodes).items()},
+            **{f"train/{name}": np.divide(total, n).tolist() for name, (total, n) in self._since_row.items()},
+        }
+        self._since_row = {}
+        self.rows.append(row)
+        self._call("on_eval_end", row)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that the rest of the run depends on, as nested arrays, tensors and plain values."""
+        return {
+            "policy": self.policy.state_dict(),
+            "learner": self.learner.state_dict(),
+            "replay": self._replay.state_dict(),
+            "collector": self._collector.state_dict(),
+            "schedule": self._schedule.state_dict(),
+            "rng": self._rng.bit_generator.state,
+            "updates": self.updates,
+            "rows": self.rows,
+            "seconds": self.seconds,
+            "since_row": self._since_row,
+            "device": self.config.device,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`, and warn if that cannot be exact."""
+        self.policy.load_state_dict(state["policy"])
+        self.learner.load_state_dict(state["learner"])
+        self._replay.load_state_dict(state["replay"])
+        self._schedule.load_state_dict(state["schedule"])
+        self._rng.bit_generator.state = state["rng"]
+        self.updates, self.rows, self.seconds = state["updates"], state["rows"], state["seconds"]
+        self._since_row = state["since_row"]
+        if state["device"] != self.config.device:
+            log.warning(
+                f"The run continues inexactly: it moves from {state['device']} to {self.config.device}."
+            )
+        try:
+            self._collector.load_state_dict(state["collector"])
+        except InexactRestore as error:
+            log.warning(f"The run continues inexactly, from new episodes: {error}.")
+            self._collector.reset_env()
+
+    def _call(self, hook: str, *args: Any) -> list[Any]:
+        return [getattr(callback, hook)(self, *args) for callback in self._callbacks]
+
+    def _note(self, *results: Mapping[str, Any] | None) -> None:
+        """Add to the means of the next row."""
+        for metrics in filter(None, results):
+            for name, value in metrics.items():
+                total, count = self._since_row.get(name, (0.0, 0))
+                number = value if isinstance(value, np.ndarray) else np.float64(float(value))
+                self._since_row[name] = (total + number, count + 1)
+
+    @contextmanager
+    def _timing(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[phase] += time.perf_counter() - started
