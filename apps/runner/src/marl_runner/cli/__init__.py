@@ -1,11 +1,11 @@
 """The `marl` command."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from marl_runner.cli import commands
 from marl_runner.cli.running import run_command
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "resume": commands.resume,
     "eval": commands.evaluate,

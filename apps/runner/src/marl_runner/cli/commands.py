@@ -17,7 +17,7 @@ from marl_runner.collection.envs import builder
 from marl_runner.errors import UsageError
 from marl_runner.settings.layers import flatten
 from marl_runner.settings.loading import load_env_settings
-from marl_runner.settings.values import parse_text
+from marl_runner.settings.values import convert, parse_text
 
 Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE")]
 Folder = Annotated[str, tyro.conf.arg(metavar="DIR")]
@@ -57,7 +57,7 @@ def train(
         init_from: Start from the weights of this run folder or policy file.
     """
     flags = {"algo": algo, "env": env, "steps": steps, "stop_at": stop_at, "seed": seed, "threads": threads}
-    settings = _settings(env_arg, set, **flags, device=device, init_from=init_from)
+    settings = _settings(env_arg, set, flags | {"device": device, "init_from": init_from})
     resolved = marl_runner.load_config(config, settings)  # A typo is reported before Tianshou is imported.
     views.show_run(marl_runner.train(resolved, out=out))
 
@@ -71,7 +71,8 @@ def resume(folder: Folder, /, steps: Steps = None, env: Spec = None, device: str
         env: The same environment again, if its file has moved.
         device: Another device than before.
     """
-    views.show_run(marl_runner.resume(folder, steps=steps and parse_text(steps), env=env, device=device))
+    total = None if steps is None else convert("steps", steps, int)
+    views.show_run(marl_runner.resume(folder, steps=total, env=env, device=device))
 
 
 def evaluate(
@@ -99,7 +100,7 @@ def evaluate(
         device: Where the policy runs.
         json: Print one JSON object.
     """
-    settings = _settings(env_arg, set, only=("env.", "collect."))
+    settings = _settings(env_arg, set, {}, only=("env.", "collect."))
     with _output_to_standard_error():
         scores = marl_runner.evaluate(
             folder, episodes=episodes, env=env, settings=settings, seed=seed, best=best, device=device
@@ -131,7 +132,7 @@ def check_env(
     """
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
-    settings = load_env_settings(_settings(env_arg, set, only=("env.",), env=spec))
+    settings = load_env_settings(_settings(env_arg, set, {"env": spec}, only=("env.",)))
     with _output_to_standard_error(), builder(settings, None, state=True)(1) as env:
         report = marl_envs.check_env(env, episodes=episodes)
     if json:
@@ -141,7 +142,7 @@ def check_env(
 
 
 def _settings(
-    env_args: Sequence[str], pairs: Sequence[str], only: tuple[str, ...] = ("",), **flags: Any
+    env_args: Sequence[str], pairs: Sequence[str], flags: dict[str, Any], only: tuple[str, ...] = ("",)
 ) -> dict[str, Any]:
     """Return all the overrides of a command line by dotted key."""
     given = [(key, value) for key, value in flags.items() if value is not None]

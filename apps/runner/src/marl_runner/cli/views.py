@@ -28,7 +28,8 @@ def describe_scores(scores: Mapping[str, Any]) -> str:
     pairs = zip(np.atleast_1d(scores["return_mean"]), np.atleast_1d(scores["return_se"]), strict=True)
     returns = ", ".join(f"{mean:.2f} +/- {error:.2f}" for mean, error in pairs)
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
-    return f"Greedy return {returns} over {scores['episodes']} episodes of {scores['length_mean']:.1f} steps{wins}"
+    played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
+    return f"Greedy return {returns} over {played}{wins}"
 
 
 def show_run(run: "Run") -> None:
@@ -57,8 +58,8 @@ def show_report(settings: EnvSettings, report: EnvReport) -> None:
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in spec.obs_shapes.items())
     returns = ", ".join(f"{value:.2f}" for value in report.return_mean)
     facts = {
-        "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; present {report.present_share:.0%} of the time",
-        "Observations": f"{shapes} for each agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}",
+        "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; {report.present_share:.0%} present",
+        "Observations": f"{shapes} per agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}",
         "State": f"{spec.state_size} numbers, "
         + ("its own" if spec.has_state else "the joined observations"),
         "Actions": ", ".join(map(str, report.actions_per_agent)),

@@ -1,7 +1,7 @@
 """Our policies and environments in the forms that Tianshou's own collector takes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -10,13 +10,13 @@ from gymnasium import spaces
 from tianshou.algorithm.algorithm_base import Policy as BasePolicy
 from tianshou.data import Batch
 
-from marl_algos import Decision, Policy
-from marl_envs import EnvSpec, TeamEnv, episode_seed
+from marl_algos import Decision, Policy, Task
+from marl_envs import TeamEnv, episode_seed
 from marl_envs.interface import Frame
 from marl_runner.errors import UsageError
 
 
-def joint_action_space(task: EnvSpec | Any) -> spaces.MultiDiscrete:
+def joint_action_space(task: Task) -> spaces.MultiDiscrete:
     return spaces.MultiDiscrete([task.n_actions] * task.n_agents)
 
 
@@ -34,7 +34,7 @@ class TianshouPolicy(BasePolicy):
         self.generator = torch.Generator().manual_seed(seed)
 
     def decide(self, frame: Mapping[str, Any], memory: dict[str, torch.Tensor] | None) -> Decision:
-        """Act on plain arrays. `TeamCollector` calls this, since building a `Batch` costs more than a step."""
+        """Act on plain arrays. `TeamCollector` calls this, as building a `Batch` costs more than a step."""
         return self.team.act(frame, memory, explore_at=self.explore_at, generator=self.generator)
 
     def forward(self, batch: Batch, state: Batch | None = None, **kwargs: Any) -> Batch:
@@ -44,6 +44,11 @@ class TianshouPolicy(BasePolicy):
             frames = Batch(frames)
         decision = self.decide(dict(frames.items()), None if state is None else dict(state.items()))
         return Batch(act=decision.actions, state=Batch(decision.memory), policy=Batch(decision.stored))
+
+    def train(self, mode: bool = True) -> Self:
+        """Leave the team's modules alone: `explore_at` decides, and collectors call this twice a step."""
+        self.training = mode
+        return self
 
     @staticmethod
     def _compile() -> None:

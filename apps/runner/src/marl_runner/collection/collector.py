@@ -53,6 +53,9 @@ class TeamCollector(BaseCollector):
     Episode n of copy c is seeded by (`seed`, c, n). `on_step` is called with each `Step`.
     """
 
+    policy: TianshouPolicy
+    buffer: Sink  # type: ignore[assignment]
+
     def __init__(
         self,
         policy: TianshouPolicy,
@@ -62,7 +65,7 @@ class TeamCollector(BaseCollector):
         seed: int = 0,
         on_step: Callable[[Step], object] | None = None,
     ) -> None:
-        super().__init__(policy, _AsVectorEnv(env), buffer, raise_on_nan_in_buffer=False)
+        super().__init__(policy, _AsVectorEnv(env), buffer, raise_on_nan_in_buffer=False)  # type: ignore[arg-type]
         self._team_env, self._seed, self._on_step = env, seed, on_step
         self._copies = np.arange(env.num_envs)
         self._started = np.zeros(env.num_envs, np.int64)
@@ -70,7 +73,7 @@ class TeamCollector(BaseCollector):
         self._frame: Frame = {}
         self._memory: dict[str, torch.Tensor] | None = None
 
-    def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[Frame, dict]:
+    def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[Any, Any]:
         """Abandon the running episodes, and start each copy's next one."""
         if gym_reset_kwargs:
             raise ValueError("Episodes are seeded by the collector. Pass seed= when you build it.")

@@ -53,5 +53,5 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "length_mean": float(np.mean([episode.length for episode in episodes])),
     }
     if episodes[0].won is not None:
-        scores["win_rate"] = float(np.mean([episode.won for episode in episodes]))
+        scores["win_rate"] = sum(bool(episode.won) for episode in episodes) / len(episodes)
     return scores

@@ -37,6 +37,7 @@ class WorkerEnv(TeamEnv):
     def __init__(self, build: Callable[..., TeamEnv], num_envs: int, workers: int, timeout: float) -> None:
         self._groups = np.array_split(np.arange(num_envs), max(min(workers, num_envs), 1))
         builders = [functools.partial(build, len(group), first_copy=int(group[0])) for group in self._groups]
+        self._vector: Any
         if workers == 0:
             self._vector = DummyVectorEnv([lambda: _Group(builders[0])])
         else:

@@ -51,7 +51,7 @@ def combine(source: Source, overrides: Layer) -> Layer:
 def check_format(version: Any, what: str) -> None:
     if type(version) is not int or not 1 <= version <= FORMAT:
         raise UsageError(
-            f"{what}: format {version!r} is unknown to this release, which reads up to {FORMAT}. Upgrade marl."
+            f"{what}: format {version!r} is unknown; this release reads up to {FORMAT}. Upgrade marl."
         )
 
 
@@ -63,7 +63,8 @@ def _read(source: Source) -> Mapping[str, Any]:
     path = Path(source).expanduser()
     if path.is_dir():
         raise UsageError(
-            f"{path} is a folder. Repeat its run with {path / 'config.toml'}, or continue it with `marl resume`."
+            f"{path} is a folder. Repeat its run with {path / 'config.toml'}, "
+            "or continue it with `marl resume`."
         )
     if not path.suffix and not path.exists():
         raise UsageError(f"Unknown preset {str(source)!r}. {suggest(str(source), list_presets())}")

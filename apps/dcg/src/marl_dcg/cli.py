@@ -1,0 +1,77 @@
+"""The `marl-dcg` command."""
+
+import dataclasses
+import statistics
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from marl_dcg.drawing import draw
+from marl_dcg.figures import FIGURES, Curve
+from marl_dcg.training import Job, run_folder, run_jobs
+from marl_runner import UsageError
+
+Name = Literal["methods", "punishment", "graphs", "ranks", "ghost"]
+
+QUICK_STEPS = 4000
+QUICK_SETTINGS = {"eval.every": 2000, "eval.episodes": 4}
+
+
+def redraw(
+    figures: Annotated[tuple[Name, ...], tyro.conf.arg(metavar="FIGURE")] = (),
+    /,
+    seeds: tuple[int, ...] = (1, 2, 3),
+    jobs: int = 1,
+    out: Path = Path("runs/dcg"),
+    quick: bool = False,
+) -> None:
+    """Redraw the DCG paper's comparisons with the fast settings. Finished runs are not trained again.
+
+    Args:
+        figures: Any of methods, punishment, graphs, ranks and ghost. By default, all.
+        seeds: Each curve has a run for each.
+        jobs: Runs to train at a time, one core each.
+        out: The folder for the runs and the figures.
+        quick: Only check that it all works: the first seed, for 4,000 steps, in OUT/quick.
+    """
+    if jobs < 1 or not seeds:
+        raise UsageError("Give --jobs at least 1, and --seeds at least one seed.")
+    chosen = {name: figure for name, figure in FIGURES.items() if name in figures or not figures}
+    seeds = tuple(dict.fromkeys(seeds))
+    if quick:
+        chosen = {name: dataclasses.replace(figure, steps=QUICK_STEPS) for name, figure in chosen.items()}
+        seeds, out = seeds[:1], out / "quick"
+
+    lengths: dict[Curve, int] = {}
+    for figure in chosen.values():
+        for curve in (curve for curves in figure.panels.values() for curve in curves.values()):
+            lengths[curve] = max(figure.steps, lengths.get(curve, 0))
+    todo = [
+        Job(curve, seed, steps, run_folder(out, curve, seed), QUICK_SETTINGS if quick else {})
+        for seed in seeds
+        for curve, steps in lengths.items()
+    ]
+    print(f"{len(todo)} runs, {sum(job.steps for job in todo):,} steps in all, in {out}", flush=True)
+    for number, job in enumerate(run_jobs(todo, jobs), 1):
+        print(f"[{number}/{len(todo)}] {job.folder.name}", flush=True)
+
+    for name, figure in chosen.items():
+        print(f"\n{out / name}.png: median return at {figure.steps:,} steps (and each seed's)")
+        for label, returns in draw(figure, out, seeds, out / f"{name}.png").items():
+            print(f"  {label}: {statistics.median(returns):.1f} ({', '.join(f'{r:.1f}' for r in returns)})")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    try:
+        tyro.cli(redraw, prog="marl-dcg", args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The same command continues from here.", file=sys.stderr)
+        return 130
+    return 0
