@@ -37,7 +37,8 @@ def append_row(folder: RunFolder, row: Row) -> None:
 
 
 def _line(row: Row) -> bytes:
-    return f"{json.dumps(row)}\n".encode()
+    # A callback may have added numpy's or torch's numbers.
+    return f"{json.dumps(row, default=lambda number: number.tolist())}\n".encode()
 
 
 def _event(row: Row) -> Event:
