@@ -218,3 +218,14 @@ def test_malformed_batches_are_refused(field, spoil, message, task, make_batch):
     batch[field] = spoil(batch[field])
     with pytest.raises(ValueError, match=message):
         start(VDN(hidden=(8,)), task)[1].update(batch)
+
+
+def test_the_learning_rate_falls_linearly_to_its_end(task, make_batch):
+    policy, learner = start(VDN(lr=1e-5, lr_end=0.0, lr_updates=4), task)
+    batch, bias, moves = make_batch(task, [3]), policy.value.head[-1].bias, []
+    for _ in range(6):
+        before = bias.detach().clone()
+        learner.update(batch)
+        moves.append((bias.detach() - before).abs().max().item() / 1e-5)
+    # While the gradient barely changes, Adam moves each weight by the rate itself.
+    assert moves == pytest.approx([1, 0.75, 0.5, 0.25, 0, 0], abs=0.01)

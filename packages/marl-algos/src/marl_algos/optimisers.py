@@ -19,6 +19,9 @@ class Optimiser:
         self._inner = OPTIMISERS[kind](self._parameters, lr)
         self._max_grad_norm = max_grad_norm or math.inf
 
+    def set_lr(self, lr: float) -> None:
+        self._inner.param_groups[0]["lr"] = lr
+
     def step(self, loss: Tensor) -> float:
         """Descend on `loss` and return the gradient's norm before clipping.
 

@@ -51,6 +51,10 @@ class QLearning(Algorithm):
     """RMSprop has alpha 0.99 and eps 1e-5."""
     lr: float = 1e-3
     """Learning rate."""
+    lr_end: float | None = None
+    """The rate moves linearly to this, which steadies the final policy; none keeps it constant."""
+    lr_updates: int = 10_000
+    """Updates over which it does so."""
     max_grad_norm: float | None = 10.0
     """Larger gradients are scaled down to this norm."""
     epsilon_start: float = 1.0
@@ -65,7 +69,7 @@ class QLearning(Algorithm):
         self._check_range(["lam", "epsilon_start", "epsilon_end"], 0, 1)
         self._check_range(["hidden", "head_hidden"], 1, MAX_WIDTH)
         self._check_range(["target_every"], 1)
-        self._check_range(["epsilon_steps"], 0)
+        self._check_range(["epsilon_steps", "lr_end", "lr_updates"], 0)
         self._check_range(["lr", "max_grad_norm"], 1e-12)
         if not self.hidden:
             raise ValueError("hidden=[] must have at least one width, such as [64].")

@@ -13,7 +13,7 @@ from marl_algos.interfaces import Arrays, Learner, Update
 from marl_algos.optimisers import Optimiser
 from marl_algos.q.policy import QPolicy
 from marl_algos.q.values import Rows
-from marl_ops import td_lambda_return
+from marl_ops import linear_schedule, td_lambda_return
 
 
 class QLearner(Learner):
@@ -39,6 +39,9 @@ class QLearner(Learner):
         prediction = self.policy.value(features, rows.select(rows.steps["action"]).long(), rows.before)
         target = self._target(rows, reward, next_features)
         loss = torch.nn.functional.mse_loss(prediction, target)
+        if (end := self.settings.lr_end) is not None:
+            start, duration = self.settings.lr, self.settings.lr_updates
+            self.optimiser.set_lr(linear_schedule(self.n_updates, start=start, end=end, duration=duration))
         try:
             grad_norm = self.optimiser.step(loss)
         except FloatingPointError as error:
