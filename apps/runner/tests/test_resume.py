@@ -15,7 +15,7 @@ from toys import HERE, SMALL_HUNT, At, Relay, logged, short_run, weights
 
 EVERYTHING = {"algo.normalise_obs": True, "algo.normalise_reward": True, "replay.capacity": 160}
 CASES = {
-    "built-in": ("predator-prey", {**SMALL_HUNT, **EVERYTHING, "update.every": 12}),
+    "built-in": ("predator-prey", {**SMALL_HUNT, **EVERYTHING, "update.every": 12, "algo.lr_end": 0}),
     "third-party, memory": (
         f"{HERE}:Relay",
         {**EVERYTHING, "algo.encoder": "lstm", "update.per_episode": 0.7},

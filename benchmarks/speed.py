@@ -1,0 +1,126 @@
+"""Speed ratios. Both sides of each are timed in turn in this process, on one thread."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from mpe2 import simple_spread_v4
+from tianshou.data import Collector, VectorReplayBuffer
+from tianshou.env import DummyVectorEnv
+
+import marl_runner
+from marl_algos import VDN, Decision, Policy
+from marl_algos.interfaces import Arrays
+from marl_buffers import TransitionReplay
+from marl_envs import make_env
+from marl_runner import TeamCollector, TianshouEnv, TianshouPolicy, Trainer
+
+ROUNDS = 5
+STAY = 4
+
+
+class StandStill(Policy):
+    """A trivial policy, so that only collection is timed."""
+
+    def act(self, frame: Arrays, memory: Any = None, **options: Any) -> Decision:
+        return Decision(torch.full(frame["alive"].shape, STAY), {}, {})
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def collectors(copies: int = 64, steps: int = 64 * 200) -> None:
+    """Both store the observations, state, masks and flags of every step."""
+    env = make_env("predator-prey", copies)
+    policy = TianshouPolicy(StandStill(VDN(), env.spec))
+    frame = env.reset(range(copies))
+    outcome = env.step(actions := np.full((copies, env.spec.n_agents), STAY))
+    step = {
+        "action": actions,
+        **{name: getattr(outcome, name) for name in ("reward", "terminated", "truncated")},
+    }
+    ours = TeamCollector(policy, env, TransitionReplay(2 * steps, frame, step))
+    singles = [TianshouEnv(make_env("predator-prey"), copy=copy) for copy in range(copies)]
+    vector = DummyVectorEnv([lambda single=single: single for single in singles])
+    stock: Any = Collector(policy, vector, VectorReplayBuffer(2 * steps, copies))
+
+    def speed(collector: Any) -> float:
+        return steps / seconds(lambda: collector.collect(n_step=steps))
+
+    for collector in (ours, stock):
+        collector.collect(n_step=steps, reset_before_collect=True)
+    report("Our collector against the stock one", [(speed(ours), speed(stock)) for _ in range(ROUNDS)])
+
+
+def training_against_bare(steps: int = 10_000) -> None:
+    """Train the tuned preset past its warm-up, then time it, evaluations and checkpoints included."""
+    env, rng = simple_spread_v4.parallel_env(), np.random.default_rng(0)
+
+    def bare() -> None:
+        for _ in range(steps):
+            if not getattr(env, "agents", None):
+                env.reset()
+            env.step(dict(zip(env.agents, rng.integers(5, size=3).tolist(), strict=True)))
+
+    class Alternate(marl_runner.Callback):
+        def __init__(self) -> None:
+            self.pairs: list[tuple[float, float]] = []
+            self.mark: tuple[int, float] | None = None
+
+        def on_iteration_end(self, trainer: Trainer) -> None:
+            if self.mark and trainer.step >= self.mark[0] + steps:
+                speed = (trainer.step - self.mark[0]) / (time.perf_counter() - self.mark[1])
+                self.pairs.append((speed, steps / seconds(bare)))
+                self.mark = None
+            if self.mark is None and trainer.updates:
+                self.mark = trainer.step, time.perf_counter()
+            if len(self.pairs) == ROUNDS:
+                trainer.stop()
+
+    with tempfile.TemporaryDirectory() as folder:
+        marl_runner.train("spread", out=folder, callbacks=[timer := Alternate()], progress=False)
+    report("Training on simple_spread against the bare environment", timer.pairs)
+
+
+def team_sizes(steps: int = 1600) -> None:
+    """DCG on a line graph, with about the same density of animals."""
+
+    def trainer_for(agents: int, size: int) -> Trainer:
+        task = {"predators": agents, "prey": agents, "size": size}
+        config = marl_runner.load_config(
+            None, {"algo.graph": "line", "env.args": task, "replay.capacity": 2e4}
+        )
+        env = make_env("predator-prey", config.collect.envs, args=task)
+        return Trainer(config, config.algo.make_policy(env.spec, seed=0), env, env)
+
+    def speed(trainer: Trainer) -> float:
+        updates = steps // trainer.config.update.every
+        return steps / (seconds(lambda: trainer.collect(steps)) + seconds(lambda: trainer.update(updates)))
+
+    small, large = trainer_for(8, 10), trainer_for(80, 32)
+    pairs = [(speed(small), speed(large)) for _ in range(ROUNDS + 1)]
+    report("Training 8 agents against 80", pairs[1:])
+
+
+def report(what: str, pairs: list[tuple[float, float]]) -> None:
+    ratios = [first / second for first, second in pairs]
+    first, second = map(statistics.median, zip(*pairs, strict=True))
+    print(
+        f"{what}: {statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f}); "
+        f"{first:,.0f} and {second:,.0f} steps a second",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    collectors()
+    team_sizes()
+    training_against_bare()
