@@ -127,7 +127,7 @@ def test_an_empty_mask_is_accepted_after_the_end_and_refused_before_it(make_lear
     ],
 )
 def test_q_lambda_of_an_episode_shorter_than_its_batch(make_task, make_batch, lam, terminated, expected):
-    algorithm = VDN(gamma=0.9, lam=lam, hidden=(1,), agent_id=False, last_action=False)
+    algorithm = VDN(gamma=0.9, lam=lam, hidden=(1,), norm="none", agent_id=False, last_action=False)
     policy = algorithm.make_policy(make_task(1, 1, 1))
     for name, parameter in policy.named_parameters():  # The value is now the observation.
         parameter.data.fill_(name.endswith("weight"))

@@ -27,7 +27,7 @@ class QLearning(Algorithm):
     """Widths of ReLU layers inside the value, utility and payoff heads."""
     activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"
     """After each dense layer of the encoder."""
-    norm: Literal["none", "layer", "rms"] = "none"
+    norm: Literal["none", "layer", "rms"] = "layer"
     """Before each activation of the encoder."""
     init: Literal["default", "orthogonal", "xavier", "kaiming"] = "default"
     """How the weights of the encoder and the heads start."""

@@ -1,0 +1,52 @@
+import json
+from typing import get_args
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from marl_dcg import cli
+from marl_dcg.drawing import read_curve
+from marl_dcg.figures import FIGURES, Curve
+from marl_dcg.training import Job, run_folder, run_jobs
+from marl_runner import load_config, train
+
+
+@pytest.mark.parametrize("task", ["predator-prey", "ghost"])
+def test_the_paper_presets_follow_the_paper_and_train(task, tmp_path):
+    config = load_config(f"{task}-paper")
+    algo, replay = config.algo, config.replay
+    assert (algo.encoder, algo.optimiser, algo.lr, algo.rounds) == ("gru", "rmsprop", 5e-4, 8)
+    assert (config.collect.envs, replay.episodes, replay.batch_episodes) == (1, 500, 32)
+    assert replay.capacity >= replay.episodes * (config.env.args["max_steps"] + 1)
+    run = train(config, steps=4 * 34, settings={"env.args.max_steps": 4}, out=tmp_path, progress=False)
+    assert run.summary["updates"] == run.rows[-1]["episodes"] - 31 >= 3
+
+
+def test_every_curve_has_valid_settings_and_a_folder_of_its_own():
+    curves = {c for figure in FIGURES.values() for panel in figure.panels.values() for c in panel.values()}
+    configs = {repr(load_config({"algo": c.algo, "env": c.env}, dict(c.changes))) for c in curves}
+    assert len(configs) == len({curve.name for curve in curves}) == len(curves)
+    assert get_args(cli.Name) == tuple(FIGURES)
+
+
+def test_the_quick_form_draws_a_figure_and_trains_nothing_twice(tmp_path, capsys):
+    arguments = ["ghost", "--quick", "--out", str(tmp_path)]
+    assert cli.main(arguments) == 0
+    assert "Ghost task, VDN" in capsys.readouterr().out
+    assert imread(tmp_path / "quick" / "ghost.png").std() > 0
+    times = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("policy.safetensors")}
+    assert cli.main(arguments) == 0
+    assert len(times) == 2
+    assert times == {path: path.stat().st_mtime_ns for path in times}
+
+
+def test_a_run_that_is_too_short_is_extended(tmp_path):
+    curve = Curve("penalty", "vdn")
+    folder = run_folder(tmp_path, curve, 1)
+    for steps in (64, 128):
+        list(run_jobs([Job(curve, 1, steps, folder, {"eval.every": 32})], 1))
+    assert json.loads((folder / "summary.json").read_text())["steps"] == 128
+    steps, returns = read_curve(tmp_path, curve, [1], 128)
+    np.testing.assert_array_equal(steps, [0, 32, 64, 96, 128])
+    assert returns.shape == (1, 5)

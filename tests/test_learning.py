@@ -1,0 +1,76 @@
+"""Whole runs that reach a known optimum, which the untrained policy misses."""
+
+import pytest
+
+from marl_envs import make_env
+from marl_runner import evaluate, load_config, train
+from marl_runner.collection.evaluation import play
+from marl_runner.training.trainer import WEIGHTS, stream_seed
+from toys import BrightSide, OneState, TwoGoods
+
+
+@pytest.fixture
+def learn(tmp_path):
+    def run(algo, env, settings=None, **arguments):
+        return train(algo=algo, env=env, settings=settings, out=tmp_path, progress=False, **arguments)
+
+    return run
+
+
+def unlucky_seed(algo, game, score):
+    """Return a seed whose untrained team misses `score`. In games this small, others hit it by luck."""
+    algorithm, env = load_config({"algo": algo, "env": game}).algo, make_env(game)
+    policies = (algorithm.make_policy(env.spec, seed=stream_seed(seed, WEIGHTS)) for seed in range(100))
+    return next(seed for seed, policy in enumerate(policies) if play(policy, env, [0])[0].total[0] < score)
+
+
+def returns(run):
+    return run.rows[0]["eval/return_mean"], run.rows[-1]["eval/return_mean"]
+
+
+@pytest.mark.parametrize(("algo", "score"), [("qmix", 8), ("dcg", 8), ("dcg-s", 8), ("vdn", 7), ("iql", 7)])
+def test_two_step_needs_more_than_a_sum(algo, score, learn):
+    untrained, trained = returns(learn(algo, "two-step", seed=unlucky_seed(algo, "two-step", score)))
+    assert untrained < trained == score
+
+
+@pytest.mark.parametrize(("algo", "score"), [("dcg", 8), ("dcg-s", 8), ("vdn", 0)])
+def test_penalty_needs_pairwise_payoffs(algo, score, learn):
+    untrained, trained = returns(learn(algo, "penalty", seed=unlucky_seed(algo, "penalty", score)))
+    assert untrained < trained == score
+
+
+@pytest.mark.parametrize("encoder", ["gru", "lstm", "mlp"])
+def test_a_cue_four_steps_early_needs_a_memory(encoder, learn):
+    run = learn("vdn", "cue", {"algo.encoder": encoder})
+    score = evaluate(run, episodes=400)["return_mean"]
+    assert returns(run)[0] < 0.45
+    assert score == (pytest.approx(0.25, abs=0.06) if encoder == "mlp" else 1)
+
+
+def test_dcg_learns_a_small_punished_hunt(learn):
+    hunt = {"predators": 2, "prey": 1, "size": 4, "max_steps": 20}
+    settings = {"env.args": hunt, "algo.epsilon_steps": 8000, "update.every": 16}
+    untrained, trained = returns(learn("dcg", "predator-prey", settings, steps=16_000))
+    assert untrained < 3
+    assert trained >= 9  # One catch of 10 is all there is.
+
+
+@pytest.mark.parametrize(("terminated", "truncated", "value"), [(0, 1, 10), (1, 0, 1), (1, 1, 1)])
+def test_a_time_limit_bootstraps_through_the_whole_stack(terminated, truncated, value, learn):
+    # Reward 1 and discount 0.9 are worth 1 / (1 - 0.9) if the task goes on.
+    settings = {"algo.gamma": 0.9, "algo.target_every": 5, "algo.lr": 0.01, "replay.batch_size": 8}
+    settings["algo.last_action"] = False  # Or the frame after a step would differ from any before one.
+    run = learn("iql", lambda: OneState(terminated, truncated), settings, steps=4000)
+    assert run.rows[-1]["train/value_mean"] == pytest.approx(value, rel=0.02)
+
+
+def test_byte_images_are_learned_through_the_cnn(learn):
+    untrained, trained = returns(learn("iql", BrightSide, {"replay.batch_size": 16}, steps=1200))
+    assert untrained < 0.8
+    assert trained == 1
+
+
+@pytest.mark.parametrize(("weights", "vector"), [([0.8, 0.2], [1, 0]), ([0.2, 0.8], [0, 1])])
+def test_weights_choose_between_objectives(weights, vector, learn):
+    assert returns(learn("iql", TwoGoods, {"algo.weights": weights}, steps=1000))[1] == vector

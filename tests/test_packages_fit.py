@@ -1,0 +1,44 @@
+"""Packages that may not import each other still agree where they meet."""
+
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from marl_algos import QMIX, Task
+from marl_buffers import EpisodeReplay, SequenceReplay, TransitionReplay
+from marl_envs import list_tasks, make_env
+from marl_runner.collection.collector import Sink
+
+
+@pytest.mark.parametrize("name", list_tasks())
+def test_a_bare_loop_joins_an_environment_a_buffer_and_a_learner(name):
+    env = make_env(name, 4)
+    assert all(hasattr(env.spec, size) for size, kind in vars(Task).items() if isinstance(kind, property))
+    policy = QMIX().make_policy(env.spec, seed=0)
+    frame = env.reset(range(4))
+    actions, _, stored = policy.act(frame, explore_at=0)
+    outcome = env.step(actions.numpy())
+    step = {key: np.asarray(values) for key, values in {"action": actions, **stored}.items()}
+    step |= {key: getattr(outcome, key) for key in ("reward", "terminated", "truncated")}
+    replay = TransitionReplay(64, frame, step)
+    replay.add(frame, step, outcome.frame, outcome.done)
+    learner, batch = policy.algorithm.make_learner(policy), replay.sample(8, np.random.default_rng(0))
+    losses = [learner.update(batch).metrics["loss"] for _ in range(20)]
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("replay", [TransitionReplay, SequenceReplay, EpisodeReplay])
+@pytest.mark.parametrize("method", ["add", "cut_episodes"])
+def test_every_replay_is_a_sink_for_the_collector(replay, method):
+    ours, wanted = (list(inspect.signature(getattr(kind, method)).parameters) for kind in (replay, Sink))
+    assert ours == wanted
+
+
+def test_environments_and_buffers_load_without_torch():
+    script = (
+        "import sys, marl_envs, marl_buffers; marl_envs.make_env('cue'); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
