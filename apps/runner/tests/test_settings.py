@@ -67,6 +67,7 @@ def test_another_algorithm_or_environment_drops_only_what_belonged_to_the_old():
         FILE.encode("utf-16"),
         FILE.replace("\n", "\r\n"),
         FILE.replace("\n", "\r"),
+        FILE.replace(" ", "\xa0"),
         FILE.replace("\n", "  \n\t").replace(" = ", "\t=   ").rstrip(),
         FILE.replace("1000000", "1e6").replace("0.0001", "1e-4"),
         FILE.replace("1000000", "1_000_000.0").replace("16]", "16.0,]"),

@@ -1,6 +1,7 @@
 """Parse a command line, and turn whatever goes wrong into a message and an exit status."""
 
 import errno
+import io
 import logging
 import signal
 import sys
@@ -25,6 +26,8 @@ def run_command(
 ) -> int:
     """Call the command that `arguments` name. Only a fault of our own ends in a traceback."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A user's names need not fit the locale.
     try:
         if not arguments[0].startswith("-") and arguments[0] not in commands:
             raise UsageError(f"Unknown command {arguments[0]!r}. {suggest(arguments[0], commands)}")

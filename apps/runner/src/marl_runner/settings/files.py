@@ -29,8 +29,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    text = re.sub(r"\r\n?", "\n", text)
+    # Text pasted from a web page has no-break spaces. Those that may be inside a string stay.
+    text = re.sub(r"""(?m)^[^"'\n]+""", lambda match: match[0].replace("\xa0", " "), text)
     try:
-        values = parse_toml(re.sub(r"\r\n?", "\n", text))
+        values = parse_toml(text)
     except (ValueError, RecursionError) as error:
         problem = str(error).replace("Cannot overwrite a value", "A key is set twice")
         raise UsageError(

@@ -22,7 +22,7 @@ _KINDS = {
     int: "a whole number",
     float: "a finite number",
     bool: "true or false",
-    str: "text",
+    str: "text that is not empty",
     NoneType: "none",
 }
 
