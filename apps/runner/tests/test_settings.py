@@ -39,7 +39,7 @@ def test_every_preset_loads_and_survives_saving(name, load_text):
 
 def test_a_pair_without_a_preset_gets_schedules_scaled_to_its_steps():
     short, long = (load_config({"algo": "vdn", "env": "gym:Mine-v0", "steps": n}) for n in (10_000, 500_000))
-    assert (short.algo.epsilon_steps, short.eval.every, short.replay.warmup) == (4000, 500, 100)
+    assert (short.algo.epsilon_steps, short.eval.every, short.replay.warmup) == (4000, 2000, 100)
     assert (long.algo.epsilon_steps, long.eval.every, long.replay.warmup) == (200_000, 25_000, 5000)
     assert load_config({"steps": 2000, "algo.epsilon_steps": "12.5%"}).algo.epsilon_steps == 250
 

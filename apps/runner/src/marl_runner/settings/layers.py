@@ -12,6 +12,8 @@ from marl_runner.presets import list_presets
 from marl_runner.registry import find_algorithm
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
+from marl_runner.settings.values import convert
+from marl_runner.storage.folder import RunFolder
 
 DEFAULT_ALGORITHM = "dcg"
 
@@ -44,7 +46,7 @@ def combine(source: Source, overrides: Layer) -> Layer:
         return _stack([layer, overrides])
     layers = [layer, overrides]
     if start := _stack(layers).get("init_from"):
-        layers.insert(0, _inherited(Path(str(start))))
+        layers.insert(0, _inherited(Path(convert("init_from", start, str)).expanduser()))
     return _stack([_tuned(_stack(layers)), *layers])
 
 
@@ -102,12 +104,11 @@ def _tuned(chosen: Layer) -> Layer:
 
 def _inherited(start: Path) -> Layer:
     """Return the environment and the algorithm of the run that has the weights, less its schedules."""
-    folders = [start] if start.is_dir() else start.parents[:2]
-    for path in (folder / "config.toml" for folder in folders):
-        if path.is_file() and "format" in (saved := read_toml(path)):
-            layer = flatten((table, saved.get(table, {})) for table in ("algo", "env"))
-            for setting in dataclasses.fields(find_algorithm(layer.get("algo.name"))):
-                if "share_of_run" in setting.metadata:
-                    layer.pop(f"algo.{setting.name}", None)
-            return layer
-    return {}
+    run = RunFolder.holding(start)
+    if not run.config.is_file() or "format" not in (saved := read_toml(run.config)):
+        return {}
+    layer = flatten((table, saved.get(table, {})) for table in ("algo", "env"))
+    for setting in dataclasses.fields(find_algorithm(layer.get("algo.name"))):
+        if "share_of_run" in setting.metadata:
+            layer.pop(f"algo.{setting.name}", None)
+    return layer

@@ -2,8 +2,10 @@
 
 import dataclasses
 import difflib
+import math
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -71,14 +73,13 @@ def _build(kind: type[T], table: str, layer: Layer, steps: int, **given: Any) ->
     hints = get_type_hints(kind, localns={"Algorithm": Any})
     for key, setting in _settings(kind, table).items():
         share = setting.metadata.get("share_of_run")
-        if key in layer:
-            percent = re.fullmatch(r"\s*(\d+\.?\d*)\s*%\s*", str(layer[key]))
-            if percent is None or (share is None and key not in IN_STEPS):
-                given[setting.name] = convert(key, layer[key], hints[setting.name])
-                continue
-            share = float(percent[1]) / 100
-        if share is not None:
-            given[setting.name] = max(round(share * steps), int(share > 0))
+        percent = re.fullmatch(r"\s*(\d{1,9}\.?\d*)\s*%\s*", str(layer.get(key)))
+        if percent and (share or key in IN_STEPS):
+            given[setting.name] = math.ceil(Fraction(percent[1]) * steps / 100)
+        elif key in layer:
+            given[setting.name] = convert(key, layer[key], hints[setting.name])
+        elif share:
+            given[setting.name] = max(round(share * steps), setting.metadata.get("least_default", 0))
     try:
         return kind(**given)
     except ValueError as error:

@@ -85,8 +85,8 @@ class UpdateSettings(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(Table):
-    every: int = bounded(10_000, 1, share_of_run=0.05)
-    """Steps between greedy evaluations. Each makes a row of the log."""
+    every: int = bounded(10_000, 1, share_of_run=0.05, least_default=2000)
+    """Steps between greedy evaluations, each a row of the log. The default is never under 2,000."""
     episodes: int = bounded(32, 1, 1_000_000)
     """Episodes in each. They have the same seeds every time."""
 
