@@ -114,7 +114,7 @@ def test_init_from_starts_from_the_weights_and_settings_of_a_run(tmp_path):
     first = short_run(tmp_path / "first", {"algo.normalise_obs": True})
     second = train(steps=4, seed=9, settings={"init_from": first}, out=tmp_path / "second", progress=False)
     assert weights(second) == weights(first)  # Four steps make no update.
-    with pytest.raises(UsageError, match=r"do not fit this run.*\[16, \d+\] there and \[8, \d+\] here"):
+    with pytest.raises(UsageError, match=r"do not fit this run.*16\] there and .*8\] here"):
         short_run(tmp_path / "third", {"init_from": first, "algo.hidden": [8]})
     assert not (tmp_path / "third").exists()
 
