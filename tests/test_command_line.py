@@ -73,7 +73,12 @@ def test_several_objectives_are_scored_as_lists(marl):
         ("train --set algo.gamma=0.9 --set algo.gamma=0.8", "algo.gamma is set twice"),
         ("train --steps 5 --set steps=6", "steps is set twice"),
         ("train --steps many", "must be a whole number"),
-        ("train --step 5", "--steps"),
+        ("train --step 5", "Did you mean --steps?"),
+        ("train --lr 0.1", "--set algo.lr"),
+        ("train --set seed=1 algo.lr=0.1", "as in --set algo.lr=0.1"),
+        ("train qmix", "Use --algo qmix"),
+        ("train --env CartPole-v1", "Did you mean gym:CartPole-v1?"),
+        ("resume absent --set algo.lr=1", "edit the run's config.toml"),
         ("train ghots", "Did you mean 'ghost'"),
         ("train --env pettingzoo:no_such_family.task", "not installed"),
         ("train --env mo:deep-sea-treasure-v0", "weights"),
@@ -119,3 +124,18 @@ sys.exit("torch" in sys.modules or "tianshou" in sys.modules)
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     for name in (*ALGORITHMS, *list_presets(), "check-env", "--init-from"):
         assert name in result.stdout
+
+
+def test_a_moved_environment_file_and_a_lone_policy_file_can_be_used(marl, tmp_path):
+    (tmp_path / "old.py").write_bytes(HERE.read_bytes())
+    run = short_run(tmp_path / "my run", {"env.args.extra": 1}, env="old.py:Relay", steps=8)
+    assert "`marl resume 'my run'`" in marl("train --out", "my run")[2]
+    (tmp_path / "old.py").rename("new.py")
+    assert "Give its new place with --env" in marl("resume --steps 16", "my run")[2]
+    assert marl("resume --steps 16 --env new.py:Relay", "my run")[0] == 0
+
+    (run.folder / "policy.safetensors").rename("alone.safetensors")
+    assert "Give it with --env" in marl("eval alone.safetensors")[2]
+    task = "--env new.py:Relay --env-arg extra=1"
+    assert marl(f"eval alone.safetensors --episodes 2 {task}")[0] == 0
+    assert marl(f"train --init-from alone.safetensors --steps 8 {task}")[0] == 0

@@ -34,10 +34,15 @@ def test_a_loaded_team_plays_a_users_loop_as_it_played_in_training(relay_run):
 
 def test_a_team_from_a_built_in_task_plays_its_pettingzoo_form(tmp_path):
     team = load_policy(short_run(tmp_path, {**SMALL_HUNT, **MEMORY}, algo="dcg", env="ghost"))
-    args, seeds = SMALL_HUNT["env.args"], list(range(12))
-    expected = [episode.total[0] for episode in play(team.policy, make_env("ghost", args=args), seeds)]
-    assert [own_loop(team, parallel_env("ghost", **args), seed) for seed in seeds] == expected
-    assert any(expected)
+    steps, env = [], parallel_env("ghost", **SMALL_HUNT["env.args"])
+    play(team.policy, make_env("ghost", args=SMALL_HUNT["env.args"]), [7], steps.append)
+    observations, _ = env.reset(seed=7)
+    for step in steps:
+        actions = team.act(observations, agents=env.agents)
+        assert list(actions.values()) == step.actions[step.frame["alive"]].tolist()
+        observations, *_ = env.step(actions)
+    assert not env.agents
+    assert len({tuple(step.actions[0]) for step in steps}) > 1
 
 
 def test_a_lone_agent_plays_a_gymnasium_loop(tmp_path):

@@ -114,7 +114,7 @@ def test_init_from_starts_from_the_weights_and_settings_of_a_run(tmp_path):
     first = short_run(tmp_path / "first", {"algo.normalise_obs": True})
     second = train(steps=4, seed=9, settings={"init_from": first}, out=tmp_path / "second", progress=False)
     assert weights(second) == weights(first)  # Four steps make no update.
-    with pytest.raises(UsageError, match=r"do not fit this run.*16\] there and .*8\] here"):
+    with pytest.raises(UsageError, match=r"do not fit this run.*algo.hidden was \(16,\)"):
         short_run(tmp_path / "third", {"init_from": first, "algo.hidden": [8]})
     assert not (tmp_path / "third").exists()
 
@@ -143,6 +143,7 @@ def test_a_run_is_never_overwritten(tmp_path, monkeypatch):
         ({"algo": "dcg"}, {"algo.graph": [[0, 5]]}, "two agent indices from 0 to 2"),
         ({}, {"device": "cuda:99"}, "not available.*--device cpu"),
         ({}, {"device": "gpu"}, "not a device"),
+        ({"callbacks": [Callback]}, {}, "list of Callback objects"),
         ({"env": Relay()}, {}, "Pass a function"),
         ({"env": "gym:Pendulum-v1"}, {}, "discrete"),
         ({"env": f"{HERE}:Relay"}, {"env.args.extar": 1}, "Did you mean 'extra'"),

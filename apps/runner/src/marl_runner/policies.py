@@ -1,5 +1,6 @@
 """Saved policies: finding them, fitting them to an environment, and acting in a user's own loop."""
 
+import dataclasses
 from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def read_policy(path: PathLike, *, best: bool = False, device: str = "cpu") -> P
     file = Path(path).expanduser()
     if file.is_dir():
         file = RunFolder(file).best if best else RunFolder(file).policy
-    if not file.is_file():
+    if not file.is_file() or file.suffix != ".safetensors":
         raise UsageError(f"There is no policy at {file}. Give the folder that `marl train` wrote.")
     try:
         return marl_algos.load_policy(file, device=device)
@@ -79,7 +80,7 @@ def check_device(name: str) -> None:
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise UsageError(f"device={name!r} is not a device. Use cpu, cuda, cuda:1 or mps.") from None
+        raise UsageError(f"device={name!r} is not a device. Use cpu, cuda or cuda:1.") from None
     if device.type == "cpu":
         return
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -104,18 +105,18 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     if differences:
         raise UsageError(
             f"The policy does not fit {env_name}: {'; '.join(differences)}. "
-            "Use an environment with the sizes that it was trained on."
+            "Name an environment with the sizes that it was trained on, with --env."
         )
 
 
 def copy_weights(source: Policy, target: Policy) -> None:
     """Give `target` the weights and running statistics of `source`, which must have the same network."""
-    have, want = ({name: list(t.shape) for name, t in p.state_dict().items()} for p in (source, target))
-    for name in {**want, **have}:
-        if have.get(name) != want.get(name):
-            raise UsageError(
-                f"The weights of init_from ({source.algorithm.name}) do not fit this run "
-                f"({target.algorithm.name}): {name} is {have.get(name, 'absent')} there and "
-                f"{want.get(name, 'absent')} here. Use the same algorithm and network settings."
-            )
+    have, want = ({name: tensor.shape for name, tensor in p.state_dict().items()} for p in (source, target))
+    if have != want:
+        old, new = ({"name": p.algorithm.name, **dataclasses.asdict(p.algorithm)} for p in (source, target))
+        changed = [f"algo.{key} was {value}" for key, value in old.items() if new.get(key, value) != value]
+        raise UsageError(
+            "The weights of init_from do not fit this run's network. Keep the state's size, and the settings "
+            f"that shape the network: {'; '.join(changed) or 'none has changed'}."
+        )
     target.load_state_dict(source.state_dict())

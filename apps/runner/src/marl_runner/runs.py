@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from marl_envs import EnvCrash
+from marl_envs.adapters.loaders import is_file_name
 from marl_runner.collection.envs import Factory, is_same_task, name_of, open_env, open_eval_env
 from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play, summarise
 from marl_runner.errors import UsageError
@@ -66,6 +67,7 @@ def train(
         callbacks: Called, in order, before the run's own.
         progress: Show a progress bar on standard error.
     """
+    _check_callbacks(callbacks)
     resolved = load_config(config, _overrides(settings, env=env, algo=algo, steps=steps, seed=seed))
     if out is not None:
         RunFolder(out).check_unused()
@@ -95,12 +97,12 @@ def resume(
         device: Another device than before.
         callbacks, progress: As for `train`. Callbacks are not saved, so pass them again.
     """
+    _check_callbacks(callbacks)
     run = RunFolder(folder)
     run.check_is_run()
     with run.writing():
         saved = run.read_config()
-        if env is not None:
-            saved["env"] = {**saved.get("env", {}), "name": name_of(env)}  # Its other settings stay.
+        _replace_env(saved, env, keep_args=True)
         config = load_config(saved, _overrides(None, steps=steps, device=device))
         # The first checkpoint comes before the log, so a run with neither had not yet made a step.
         is_new = (
@@ -111,8 +113,6 @@ def resume(
                 _restore(trainer, run)
             if steps is not None:
                 _extend(trainer)
-            if trainer.finished:
-                log.info("The run has already finished. Extend it with --steps.")
             return _run(trainer, run, callbacks, progress)
 
 
@@ -129,7 +129,7 @@ def evaluate(
     """Play a saved policy greedily on episodes that training never saw, and return its scores.
 
     Args:
-        folder: A run's folder, or a .safetensors file inside one.
+        folder: A run's folder, or a .safetensors file from one.
         episodes: How many to play.
         env: Another environment of the same sizes. It keeps the run's rules, such as `env.team_reward`,
             but its arguments only if it is a function of the same name.
@@ -139,12 +139,13 @@ def evaluate(
         device: Where the policy runs.
     """
     policy = read_policy(folder, best=best, device=device)
-    saved = RunFolder.holding(folder).read_config()
-    if env is not None:
-        table = saved.setdefault("env", {})
-        if not is_same_task(table.get("name", ""), name_of(env)):
-            table.pop("args", None)
-        table["name"] = name_of(env)
+    run = RunFolder.holding(folder)
+    if env is None and not run.config.exists():
+        raise UsageError(
+            f"{run.path} has no config.toml to name the policy's environment. Give it with --env."
+        )
+    saved = run.read_config() if run.config.exists() else {}
+    _replace_env(saved, env, keep_args=False)
     config = load_config(saved, _overrides(settings, seed=seed, **{"eval.episodes": episodes}))
     factory = None if isinstance(env, str) else env
     with (
@@ -159,6 +160,25 @@ def _overrides(settings: Mapping[str, Any] | None, **named: Any) -> dict[str, An
     if named.get("env") is not None:
         named["env"] = name_of(named["env"])
     return flatten([*(settings or {}).items(), *((k, v) for k, v in named.items() if v is not None)])
+
+
+def _check_callbacks(callbacks: object) -> None:
+    if not isinstance(callbacks, Sequence) or not all(isinstance(item, Callback) for item in callbacks):
+        raise UsageError("callbacks must be a list of Callback objects, as in callbacks=[MyCallback()].")
+
+
+def _replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: bool) -> None:
+    """Put `env` in a saved config. The run's rules stay, and so do its arguments if the task is the same."""
+    table = saved.setdefault("env", {})
+    old = str(table.get("name", ""))
+    if env is not None:
+        table["name"] = name_of(env)
+        if not (keep_args or is_same_task(old, name_of(env))):
+            table.pop("args", None)
+    elif is_file_name(old) and not Path(file := old.rpartition(":")[0]).exists():
+        raise UsageError(
+            f"This run's environment was in {file}. Give its new place with --env PATH.py:FUNCTION."
+        )
 
 
 @contextmanager
@@ -186,7 +206,9 @@ def _open_trainer(config: Config, env: str | Factory | None, init_from: str | No
         try:
             policy = config.algo.make_policy(copies.spec, seed=stream_seed(config.seed, WEIGHTS))
         except ValueError as error:
-            raise UsageError(f"The algo settings do not fit {config.env.name}: {error}") from None
+            raise UsageError(
+                f"The algo settings do not fit {config.env.name}: {error} (Use --set algo.KEY=VALUE.)"
+            ) from None
         if init_from is not None:
             source = read_policy(init_from)
             check_fit(source, copies.spec, config.env.name)
@@ -205,7 +227,7 @@ def _restore(trainer: Trainer, run: RunFolder) -> None:
         raise
     except (KeyError, RuntimeError, ValueError) as error:
         raise UsageError(
-            f"The checkpoint in {run.checkpoints} does not fit {run.config} or its environment: {error} "
+            f"The checkpoint in {run.checkpoints} does not fit {run.config} or its environment. "
             "Undo the changes to them, or start a new run with --init-from."
         ) from error
 
@@ -223,20 +245,24 @@ def _extend(trainer: Trainer) -> None:
 def _run(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback], progress: bool) -> Run:
     config, recorder = trainer.config, Recorder(folder)
     log.info(
-        f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
+        "The run has already finished. Extend it with --steps."
+        if trainer.finished
+        else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
         f"replay {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
     )
     if reason := _why_no_update(config):
         log.warning(f"This run will end before its first update: {reason}.")
     with ExitStack() as stack:
         bar = [stack.enter_context(ProgressBar())] if progress else []
-        signals = SaveOnSignal(recorder.save, f"Continue with `marl resume {folder.path}`.")
+        signals = SaveOnSignal(recorder.save, f"Continue with {folder.resume_command}.")
         try:
             trainer.run([*callbacks, recorder, *bar, stack.enter_context(signals)])
         except Exception as error:
             if list_checkpoints(folder.checkpoints):
-                error.add_note(f"What was saved is unharmed. `marl resume {folder.path}` continues from it.")
+                error.add_note(f"What was saved is unharmed. {folder.resume_command} continues from it.")
             raise
+    if trainer.reached(config.stop_at):
+        log.info(f"It reached stop_at={config.stop_at:g} at step {trainer.step:,}.")
     if trainer.updates == 0 and trainer.step > 0 and not reason:
         log.warning("The run ended before its first update, as the replay never held a batch. Raise steps.")
     return Run(folder.path, summarise_run(trainer), trainer.rows)

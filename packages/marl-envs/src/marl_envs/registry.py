@@ -1,7 +1,9 @@
 """Environments by name."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from marl_envs.adapters.batch import AdaptedEnv
@@ -88,6 +90,11 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if is_file_name(name):
         return file_factory(name)
     forms = "Other forms are pettingzoo:MODULE, gym:ID, mo:ID and PATH.py:FUNCTION."
+    if Path(f"{family}.py").is_file():
+        raise EnvError(f"Unknown environment {name!r}. Did you mean {family}.py:{rest or 'FUNCTION'}?")
+    if version := re.search(r"([-_])v\d+$", family):
+        prefix = "gym" if version[1] == "-" else "pettingzoo"
+        raise EnvError(f"Unknown environment {name!r}. Did you mean {prefix}:{name}?")
     if colon:
         raise EnvError(
             f"Unknown kind of environment {family!r} in {name!r}. {suggest(family, LOADERS)} {forms}"

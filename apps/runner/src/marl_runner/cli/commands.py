@@ -90,7 +90,7 @@ def evaluate(
     """Score a saved policy, played greedily.
 
     Args:
-        folder: A run's folder, or a .safetensors file inside one.
+        folder: A run's folder, or a .safetensors file from one.
         episodes: How many to play.
         env: Another environment of the same sizes.
         env_arg: An argument of the environment.

@@ -1,13 +1,17 @@
 """Parse a command line, and turn whatever goes wrong into a message and an exit status."""
 
+import difflib
 import errno
+import inspect
 import io
 import logging
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import metadata
 
 import tyro
 
@@ -16,6 +20,11 @@ from marl_envs.errors import suggest
 from marl_runner.errors import Interrupted, UsageError
 
 FAILURE, MISTAKE = 1, 2
+OTHER_SETTINGS = {
+    "train": "Other settings go through --set, as in --set algo.lr=1e-4 or --set collect.workers=2.",
+    "resume": "To change another setting, edit the run's config.toml.",
+}
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def run_command(
@@ -29,8 +38,10 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A user's names need not fit the locale.
     try:
-        if not arguments[0].startswith("-") and arguments[0] not in commands:
-            raise UsageError(f"Unknown command {arguments[0]!r}. {suggest(arguments[0], commands)}")
+        if arguments == ["--version"]:
+            print(program, metadata.version("marl-runner"))
+            return 0
+        _check_names(program, commands, arguments)
         with _plain_messages():
             tyro.extras.subcommand_cli_from_dict(
                 dict(commands),
@@ -56,6 +67,23 @@ def run_command(
     return 0
 
 
+def _check_names(program: str, commands: Mapping[str, Callable[..., None]], arguments: list[str]) -> None:
+    """Refuse an unknown command or flag with the nearest match, which tyro does not always give."""
+    name, *rest = arguments
+    if name.startswith("-"):
+        return
+    if name not in commands:
+        raise UsageError(f"Unknown command {name!r}. {suggest(name, commands)}")
+    parameters = inspect.signature(commands[name]).parameters.values()
+    flags = ["--help", *(f"--{p.name}".replace("_", "-") for p in parameters if p.kind != p.POSITIONAL_ONLY)]
+    for flag in (word.partition("=")[0].replace("_", "-") for word in rest if word.startswith("--")):
+        if flag not in (*flags, "--"):
+            nearest = difflib.get_close_matches(flag, flags, n=1, cutoff=0.8)
+            advice = f"Did you mean {nearest[0]}?" if nearest else f"See `{program} {name} --help`."
+            others = OTHER_SETTINGS.get(name, "") if not nearest else ""
+            raise UsageError(f"`{program} {name}` has no flag {flag}. {advice} {others}".strip())
+
+
 def _report(message: str, error: BaseException, status: int) -> int:
     print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
     return status
@@ -78,7 +106,7 @@ def _plain_messages() -> Iterator[None]:
     log.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: log.warning(str(message))
+            warnings.showwarning = lambda message, *_, **__: log.warning(COLOUR_CODE.sub("", str(message)))
             yield
     finally:
         log.removeHandler(handler)

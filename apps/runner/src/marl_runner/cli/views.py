@@ -66,7 +66,7 @@ def show_report(settings: EnvSettings, report: EnvReport) -> None:
         "Masks": "none seen" if report.legal_share == 1 else f"{report.legal_share:.0%} of actions are legal",
         "Rewards": f"{spec.n_objectives} objective(s); the team's ({settings.team_reward}) runs from "
         f"{report.reward_range[0]:.3g} to {report.reward_range[1]:.3g}",
-        "Episodes": f"{report.length_mean:.1f} steps on average, cut at {spec.max_steps:,}; "
+        "Episodes": f"{report.length_mean:.1f} steps on average, at most {spec.max_steps:,}; "
         f"{report.terminated} of {report.episodes} terminated",
         "Random return": returns,
         "Speed": f"{report.steps_per_second:,.0f} steps a second, for one copy",

@@ -9,7 +9,7 @@ from typing import Any
 from marl_envs.errors import suggest
 from marl_runner.errors import UsageError
 from marl_runner.presets import list_presets
-from marl_runner.registry import find_algorithm
+from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert
@@ -68,6 +68,10 @@ def _read(source: Source) -> Mapping[str, Any]:
             f"{path} is a folder. Repeat its run with {path / 'config.toml'}, "
             "or continue it with `marl resume`."
         )
+    if "=" in path.name and not path.exists():
+        raise UsageError(f"Each setting needs its own flag, as in --set {source}.")
+    if source in ALGORITHMS and not path.exists():
+        raise UsageError(f"{source} is an algorithm, not a preset. Use --algo {source}.")
     if not path.suffix and not path.exists():
         raise UsageError(f"Unknown preset {str(source)!r}. {suggest(str(source), list_presets())}")
     return read_toml(path)
@@ -103,12 +107,13 @@ def _tuned(chosen: Layer) -> Layer:
 
 
 def _inherited(start: Path) -> Layer:
-    """Return the environment and the algorithm of the run that has the weights, less its schedules."""
-    run = RunFolder.holding(start)
-    if not run.config.is_file() or "format" not in (saved := read_toml(run.config)):
-        return {}
-    layer = flatten((table, saved.get(table, {})) for table in ("algo", "env"))
-    for setting in dataclasses.fields(find_algorithm(layer.get("algo.name"))):
-        if "share_of_run" in setting.metadata:
-            layer.pop(f"algo.{setting.name}", None)
-    return layer
+    """Return the environment and the algorithm of the saved weights, less the schedules that scale."""
+    from marl_runner.policies import read_policy  # It imports torch.
+
+    algorithm, run = read_policy(start).algorithm, RunFolder.holding(start)
+    kept = [
+        setting.name for setting in dataclasses.fields(algorithm) if "share_of_run" not in setting.metadata
+    ]
+    algo = {"name": algorithm.name, **{name: getattr(algorithm, name) for name in kept}}
+    saved = read_toml(run.config) if run.config.is_file() else {}
+    return flatten([("algo", algo), ("env", saved.get("env", {}) if "format" in saved else {})])

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -63,7 +64,7 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     )
     raise UsageError(
         f"{folder} has no usable checkpoint ({found}). Restore one from a backup, or start a new run from "
-        f"the saved weights with `marl train --init-from {folder.parent}`."
+        f"the saved weights with `marl train --init-from {shlex.quote(str(folder.parent))}`."
     )
 
 

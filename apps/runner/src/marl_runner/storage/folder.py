@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,13 +51,17 @@ class RunFolder:
             return cls(path)
         return cls(path.parent.parent if path.parent.name == "snapshots" else path.parent)
 
+    @property
+    def resume_command(self) -> str:
+        return f"`marl resume {shlex.quote(str(self.path))}`"
+
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. Choose a folder for --out.")
         if self.config.exists() and (self.checkpoints.exists() or self.policy.exists()):
             raise UsageError(
                 f"{self.path} already holds a run, and is never overwritten. "
-                f"Continue it with `marl resume {self.path}`, or choose another --out."
+                f"Continue it with {self.resume_command}, or choose another --out."
             )
         for path in vars(self).values():
             if path != self.path and path.exists():

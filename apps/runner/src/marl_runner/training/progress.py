@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.trainer import Trainer
@@ -18,8 +18,8 @@ class ProgressBar(Callback):
             BarColumn(),
             TextColumn("{task.completed:,.0f}/{task.total:,.0f} steps"),
             TextColumn("{task.description}", style="bold"),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
+            TimeRemainingColumn(compact=True),
+            TextColumn("left"),
             console=self._console,
             refresh_per_second=4,
         )
@@ -43,6 +43,9 @@ class ProgressBar(Callback):
         self._bar.update(self._task, description=_score(trainer))
         if not self._console.is_terminal:
             self._console.print(f"{row['step']:>11,} steps {row['seconds']:>7.1f} s   {_score(trainer)}")
+
+    def on_end(self, trainer: Trainer) -> None:
+        self._bar.update(self._task, total=trainer.step, completed=trainer.step)
 
 
 def _score(trainer: Trainer) -> str:

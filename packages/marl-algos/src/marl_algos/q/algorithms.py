@@ -156,7 +156,7 @@ class DCG(QLearning):
     name = "dcg"
 
     graph: Literal["full", "cycle", "line", "star", "empty"] | int | tuple[tuple[int, ...], ...] = "full"
-    """A named graph, a number of random edges, or pairs of agent indices."""
+    """full, cycle, line, star, empty, a number of random edges, or pairs of agent indices."""
     rank: int | None = None
     """Rank of the payoff head's tables; none is full rank."""
     rounds: int = 4

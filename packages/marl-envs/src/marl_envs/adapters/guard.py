@@ -35,5 +35,6 @@ def own_code(activity: str) -> Iterator[None]:
         raise _missing_package(error) from error
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)[2:]  # Skip this function and its caller.
+        frames = [frame for frame in frames if not frame.filename.startswith("<frozen importlib")]
         details = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
         raise EnvCrash(f"{activity} raised:\n{details.rstrip()}") from error

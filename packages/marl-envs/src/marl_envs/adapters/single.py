@@ -107,7 +107,7 @@ class AdaptedCopy:
         if self._present and self.rules.warn_at_limit:
             warnings.warn(
                 f"An episode was cut at the default limit of {self.rules.max_steps} steps. "
-                "Set max_steps (env.max_steps in a run) to choose the limit.",
+                "Set max_steps (env.max_steps in a run) to choose it: long episodes make evaluation slow.",
                 stacklevel=1,
             )
         # Whoever was only cut short still has a future, and its value must be bootstrapped.

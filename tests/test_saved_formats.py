@@ -1,0 +1,36 @@
+"""Runs saved by every released format still open. Add a folder for each new format; never remake one."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from marl_envs import parallel_env
+from marl_runner import evaluate, load_policy, resume
+from marl_runner.settings.schema import FORMAT
+from toys import logged
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    """DCG-S with a GRU, which had solved `cue` at step 3,200."""
+    return shutil.copytree(Path(__file__).parent / "saved" / f"format-{request.param}", tmp_path / "run")
+
+
+@pytest.mark.parametrize("best", [False, True])
+def test_its_policies_still_solve_their_task(folder, best):
+    assert evaluate(folder, best=best)["return_mean"] == 1
+    team, env = load_policy(folder, best=best), parallel_env("cue", delay=1, cues=3)
+    observations, _ = env.reset(seed=0)
+    while env.agents:
+        observations, rewards, *_ = env.step(team.act(observations))
+    assert set(rewards.values()) == {1}
+
+
+def test_it_resumes_with_its_log_and_replay(folder, caplog):
+    rows = logged(folder)
+    run = resume(folder, steps=3232, progress=False)
+    assert logged(folder)[:-1] == rows
+    assert run.summary["updates"] == rows[-1]["updates"] + 4  # 16 episodes, too few for a new batch.
+    assert run.summary["eval"]["return_mean"] == 1
+    assert "inexactly" not in caplog.text
