@@ -7,8 +7,9 @@ if TYPE_CHECKING:
     from marl_runner.collection.bridge import TianshouEnv, TianshouPolicy
     from marl_runner.collection.collector import TeamCollector
     from marl_runner.errors import UsageError
+    from marl_runner.launch import Run
     from marl_runner.policies import Actor, load_policy
-    from marl_runner.runs import Run, evaluate, resume, train
+    from marl_runner.runs import evaluate, resume, train
     from marl_runner.settings.loading import load_config
     from marl_runner.settings.schema import Config
     from marl_runner.training.callbacks import Callback
@@ -35,8 +36,9 @@ _HOMES = {
     "collection.bridge": ("TianshouEnv", "TianshouPolicy"),
     "collection.collector": ("TeamCollector",),
     "errors": ("UsageError",),
+    "launch": ("Run",),
     "policies": ("Actor", "load_policy"),
-    "runs": ("Run", "evaluate", "resume", "train"),
+    "runs": ("evaluate", "resume", "train"),
     "settings.loading": ("load_config",),
     "settings.schema": ("Config",),
     "training.callbacks": ("Callback",),
