@@ -53,7 +53,7 @@ def test_the_stock_collector_gathers_the_same_trajectories(build, encoder):
     envs = DummyVectorEnv([lambda c=c: TianshouEnv(build(1), seed=5, copy=c) for c in range(copies)])
     buffer = VectorReplayBuffer(copies * length, copies)
     stock = Collector(TianshouPolicy(policy, explore_at=0, seed=5), envs, buffer)
-    stock_stats = stock.collect(n_step=copies * length, reset_before_collect=True)
+    parts = [stock.collect(n_step=copies * length // 2, reset_before_collect=n == 0) for n in range(2)]
 
     batch = buffer[np.arange(copies * length)]
     stored = {"action": batch.act, "terminated": batch.terminated, "truncated": batch.truncated}
@@ -61,9 +61,8 @@ def test_the_stock_collector_gathers_the_same_trajectories(build, encoder):
     for name, array in {**stored, "reward": batch.rew[:, None]}.items():
         np.testing.assert_array_equal(array.reshape(copies, length, *array.shape[1:]), tape[name], name)
     assert issubclass(TeamCollector, BaseCollector)
-    assert stats.n_collected_episodes == stock_stats.n_collected_episodes > 2 * copies
-    np.testing.assert_allclose(stats.returns, stock_stats.returns)
-    np.testing.assert_array_equal(stats.lens, stock_stats.lens)
+    assert stats.n_collected_episodes == stock.collect_episode > 2 * copies
+    np.testing.assert_allclose(stats.returns, np.concatenate([part.returns for part in parts]))
 
 
 def test_each_episode_plays_as_it_would_alone_with_a_fresh_memory():

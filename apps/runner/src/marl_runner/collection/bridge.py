@@ -43,7 +43,8 @@ class TianshouPolicy(BasePolicy):
         if isinstance(frames, np.ndarray):
             frames = Batch(frames)
         decision = self.decide(dict(frames.items()), None if state is None else dict(state.items()))
-        return Batch(act=decision.actions, state=Batch(decision.memory), policy=Batch(decision.stored))
+        memory = Batch(decision.memory) if decision.memory else None  # Tianshou cannot slice an empty one.
+        return Batch(act=decision.actions, state=memory, policy=Batch(decision.stored))
 
     def train(self, mode: bool = True) -> Self:
         """Leave the team's modules alone: `explore_at` decides, and collectors call this twice a step."""
