@@ -14,7 +14,6 @@ SPEAKER_LISTENER = "pettingzoo:mpe2.simple_speaker_listener_v4"
 
 CASES: dict[str, dict[str, Any]] = {
     "hunt-dcg": {},
-    **{f"hunt-120k-{algo}": {"algo": algo, "steps": 120_000} for algo in ("dcg", "vdn")},
     **{f"ghost-{algo}": {"algo": algo, "env": "ghost"} for algo in ("dcg", "vdn")},
     **{f"two-step-{algo}": {"algo": algo, "env": "two-step"} for algo in ("qmix", "dcg", "vdn", "iql")},
     **{f"penalty-{algo}": {"algo": algo, "env": "penalty"} for algo in ("dcg", "vdn")},

@@ -73,6 +73,8 @@ def _store(value: Any, archive: zipfile.ZipFile) -> Any:
     if isinstance(value, np.ndarray | torch.Tensor):
         name = f"{len(archive.filelist)}.npy"
         array = value if isinstance(value, np.ndarray) else value.detach().cpu().numpy()
+        # Grids of bytes shrink tenfold, but floats barely do, and trying would take seconds.
+        archive.compression = zipfile.ZIP_STORED if array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
         with archive.open(name, "w", force_zip64=True) as member:
             np.save(member, array, allow_pickle=False)
         return {"$array" if array is value else "$tensor": name}
