@@ -41,8 +41,8 @@ _ghost = {algo.upper(): Curve("ghost", algo) for algo in ("dcg", "vdn")}
 
 FIGURES = {
     "methods": Figure(400_000, 40, {"Predator-prey, punishment -2": _methods(-2)}),
-    "punishment": Figure(100_000, 40, {f"Punishment {p}": _methods(p) for p in (0, -1, -1.25, -1.5, -2)}),
-    "graphs": Figure(100_000, 40, {"DCG's graph, punishment -2": _graphs}),
-    "ranks": Figure(100_000, 40, {"Rank of DCG's payoffs, punishment -2": _ranks}),
+    "punishment": Figure(60_000, 40, {f"Punishment {p}": _methods(p) for p in (0, -1, -1.25, -1.5, -2)}),
+    "graphs": Figure(60_000, 40, {"DCG's graph, punishment -2": _graphs}),
+    "ranks": Figure(60_000, 40, {"Rank of DCG's payoffs, punishment -2": _ranks}),
     "ghost": Figure(400_000, 8, {"Ghost task": _ghost}),
 }

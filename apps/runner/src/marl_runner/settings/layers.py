@@ -45,8 +45,8 @@ def combine(source: Source, overrides: Layer) -> Layer:
         check_format(layer.pop("format"), "These settings")
         return _stack([layer, overrides])
     layers = [layer, overrides]
-    if start := _stack(layers).get("init_from"):
-        layers.insert(0, _inherited(Path(convert("init_from", start, str)).expanduser()))
+    if start := convert("init_from", _stack(layers).get("init_from"), str | None):
+        layers.insert(0, _inherited(Path(start).expanduser()))
     return _stack([_tuned(_stack(layers)), *layers])
 
 
