@@ -44,7 +44,7 @@ def draw(figure: Figure, root: Path, seeds: Sequence[int], path: Path) -> dict[s
         axes.set(title=title, xlabel="environment steps", ylim=figure.best_return * np.array([-0.15, 1.06]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-    panels[0].set_ylabel(f"greedy return: median and range of {len(seeds)} seed{'s' * (len(seeds) > 1)}")
+    panels[0].set_ylabel("greedy return" + (f"\nmedian and range of {len(seeds)} seeds" if seeds[1:] else ""))
     canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     canvas.savefig(path, dpi=100)
     return last
