@@ -1,0 +1,1 @@
+"""The settings of the Envelope paper, one file for each task."""
