@@ -1,0 +1,151 @@
+"""Preferences: non-negative weights on K objectives that sum to one."""
+
+import math
+from bisect import bisect_right
+from itertools import chain, combinations
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+MAX_GRID_POINTS = 1_000_000
+
+
+def as_floats(values: ArrayLike, name: str) -> Floats:
+    """Return a float64 copy of values, or raise a ValueError that calls them `name`."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and None in array):
+            raise TypeError
+        array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(
+            f"{name} must be numbers, in rows of equal length, but got {values!r:.80}. "
+            "Pass a list or an array of floats."
+        ) from None
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
+        raise ValueError(
+            f"{name} must be finite, but entry {where.tolist()} is {np.atleast_1d(array)[tuple(where)]}. "
+            "Replace it with a finite number."
+        )
+    return array
+
+
+def check_count(value: int, name: str, minimum: int = 1) -> int:
+    """Return value as an int, or raise a ValueError unless it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+        raise ValueError(f"{name}={value!r} is not allowed. Pass an integer of at least {minimum}.")
+    return int(value)
+
+
+def check_preference(preference: ArrayLike, n_objectives: int) -> Floats:
+    """Refuse an invalid preference and divide a valid one by its sum.
+
+    Args:
+        preference: [K] non-negative weights, or [N, K] rows of them.
+        n_objectives: K.
+
+    Returns:
+        A new array of the same shape whose rows sum to one.
+    """
+    weights = as_floats(preference, "Preference weights")
+    if weights.ndim not in (1, 2):
+        raise ValueError(
+            f"Got a preference of shape {list(weights.shape)}. "
+            f"Pass a list of {n_objectives} weights, one per objective, or rows of such lists."
+        )
+    if weights.shape[-1] != n_objectives:
+        raise ValueError(
+            f"Got {weights.shape[-1]} preference weights for {n_objectives} objectives. "
+            "Pass one weight per objective, in the order the environment reports them."
+        )
+    rows = np.atleast_2d(weights)
+    if (rows < 0).any():
+        raise ValueError(
+            f"The preference {rows[(rows < 0).any(1)][0].tolist()} has a negative weight. "
+            "Every objective is maximised: use 0 to ignore one."
+        )
+    largest = weights.max(-1, keepdims=True, initial=0.0)
+    if (largest == 0).any():
+        raise ValueError("The preference weights sum to zero. Give at least one objective a positive weight.")
+    # Scaling by a power of two is exact, and keeps the sum of huge weights finite.
+    weights = np.ldexp(weights, -np.frexp(largest)[1])
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def _grid_size(n_objectives: int, divisions: int) -> int:
+    return math.comb(divisions + n_objectives - 1, n_objectives - 1)
+
+
+def preference_grid(n_objectives: int, divisions: int) -> Floats:
+    """Return every preference whose weights are multiples of 1 / divisions.
+
+    Returns:
+        [N, K] in ascending lexicographic order, with N = C(divisions + K - 1, K - 1) at most 1,000,000.
+    """
+    n_objectives, divisions = check_count(n_objectives, "n_objectives"), check_count(divisions, "divisions")
+    if n_objectives == 1:
+        return np.ones((1, 1))
+    size = _grid_size(n_objectives, divisions)
+    if size > MAX_GRID_POINTS:
+        raise ValueError(
+            f"A grid of {divisions} divisions over {n_objectives} objectives has more than "
+            f"{MAX_GRID_POINTS:,} points. Use fewer divisions, or sample preferences instead."
+        )
+    # Stars and bars: K - 1 bars among the slots leave K runs that add up to `divisions`.
+    slots = divisions + n_objectives - 1
+    bars = np.fromiter(chain.from_iterable(combinations(range(slots), n_objectives - 1)), np.int64)
+    return (np.diff(bars.reshape(size, -1), axis=1, prepend=-1, append=slots) - 1) / divisions
+
+
+def largest_grid(n_objectives: int, max_points: int) -> Floats:
+    """Return the finest `preference_grid` of at most max_points, or the K unit vectors if none fits."""
+    n_objectives = check_count(n_objectives, "n_objectives")
+    max_points = check_count(max_points, "max_points")
+    candidates = range(1, min(max_points, MAX_GRID_POINTS) + 1)
+    divisions = bisect_right(candidates, max_points, key=lambda each: _grid_size(n_objectives, each))
+    return preference_grid(n_objectives, max(divisions, 1))
+
+
+def sample_preferences(
+    count: int,
+    n_objectives: int,
+    rng: np.random.Generator,
+    kind: Literal["half_normal", "dirichlet"] | str = "half_normal",
+) -> Floats:
+    """Draw [count, K] preferences.
+
+    Args:
+        count: How many. The leading axis is kept when it is 1.
+        n_objectives: K.
+        rng: The source of the draws.
+        kind: "half_normal" is |z| / sum |z| for a standard normal z, as in Yang et al. (2019), and favours
+            the centre. "dirichlet" is uniform on the simplex.
+    """
+    shape = (check_count(count, "count", 0), check_count(n_objectives, "n_objectives"))
+    if kind == "half_normal":
+        draws = np.abs(rng.standard_normal(shape))
+    elif kind == "dirichlet":
+        draws = rng.standard_exponential(shape)
+    else:
+        raise ValueError(f"Unknown preference distribution {kind!r}. Use 'half_normal' or 'dirichlet'.")
+    return draws / draws.sum(1, keepdims=True)
+
+
+def project_to_simplex(points: ArrayLike) -> Floats:
+    """Return the preference nearest, in Euclidean distance, to each of [..., K] points.
+
+    It is max(x - t, 0), with the one threshold t that makes the sum 1.
+    """
+    array = as_floats(points, "Points")
+    if array.ndim == 0 or array.shape[-1] == 0:
+        raise ValueError(f"Got points of shape {list(array.shape)}. Pass [..., K] with K of at least 1.")
+    # A common shift changes nothing, and an entry more than 1 below the largest always ends at 0.
+    with np.errstate(over="ignore"):
+        array = np.maximum(array - array.max(-1, keepdims=True), -1.0)
+    descending = -np.sort(-array, axis=-1)
+    thresholds = (descending.cumsum(-1) - 1.0) / np.arange(1, array.shape[-1] + 1)
+    return np.maximum(array - thresholds.max(-1, keepdims=True), 0.0)
