@@ -6,6 +6,7 @@ dictionaries of arrays with one row per environment. A sample puts time first: f
 """
 
 from marl_buffers.episodes import EpisodeReplay
+from marl_buffers.prioritised import PrioritisedReplay
 from marl_buffers.sequences import SequenceReplay, TransitionReplay
 
-__all__ = ["EpisodeReplay", "SequenceReplay", "TransitionReplay"]
+__all__ = ["EpisodeReplay", "PrioritisedReplay", "SequenceReplay", "TransitionReplay"]

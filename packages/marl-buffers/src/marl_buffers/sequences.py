@@ -28,11 +28,16 @@ class SequenceReplay(Replay):
         if len(self) == 0:
             raise ValueError("The buffer is empty. Add steps until can_sample() is true.")
         used = min(int(self._position.max()), self._ring_size) * self.num_envs
+        # A third of the slots or more hold a step, unless `envs` filled the rings unevenly. Then draw more.
+        draws = 2 * batch_size * max(1, used // (2 * len(self)))
         starts = np.empty(0, np.int64)
-        while len(starts) < batch_size:  # About half the slots or more hold a step, so this is quick.
-            drawn = rng.integers(used, size=2 * batch_size)
+        while len(starts) < batch_size:
+            drawn = rng.integers(used, size=draws)
             starts = np.concatenate([starts, drawn[self._has_step[drawn]]])
-        return self._gather(starts[:batch_size], self.length)
+        return self._read(starts[:batch_size])
+
+    def _read(self, items: np.ndarray) -> dict[str, np.ndarray]:
+        return self._gather(items, self.length)
 
 
 class TransitionReplay(SequenceReplay):

@@ -1,12 +1,23 @@
 """The ring of slots that every replay buffer samples from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 Arrays = Mapping[str, np.ndarray]
+Indices = np.ndarray | Sequence[int]
+
+
+class Watcher(Protocol):
+    """Follows a replay's items: the things that `sample` draws, each known by the row of its first step."""
+
+    def created(self, rows: np.ndarray) -> None:
+        """Each of `rows` holds a new item, in place of whatever it held."""
+
+    def dropped(self, rows: np.ndarray) -> None:
+        """None of `rows` holds an item now."""
 
 
 class Replay(ABC):
@@ -50,12 +61,21 @@ class Replay(ABC):
         # Positions count up for ever; they wrap only when turned into rows.
         self._position = np.zeros(self.num_envs, np.int64)
         self._episode_start = np.zeros(self.num_envs, np.int64)
+        self._watchers: list[Watcher] = []
 
     def __len__(self) -> int:
         """Return the number of steps held."""
         return self._n_steps
 
-    def add(self, frame: Arrays, step: Arrays, next_frame: Arrays, done: np.ndarray) -> None:
+    def add(
+        self,
+        frame: Arrays,
+        step: Arrays,
+        next_frame: Arrays,
+        done: np.ndarray,
+        *,
+        envs: Indices | None = None,
+    ) -> None:
         """Copy in one step of every environment. Names that the examples lacked are ignored.
 
         Args:
@@ -63,14 +83,21 @@ class Replay(ABC):
             step: Actions, rewards and anything else that belongs to the step.
             next_frame: What was seen after it, before any reset.
             done: [E] bool. True where the episode ended, for whatever reason.
+            envs: Ascending indices, to add a step of those environments only. The other arguments then
+                have one row for each of them.
         """
+        if envs is None:
+            envs, position, episode_start = self._envs, self._position, self._episode_start
+        else:
+            envs = self._checked_envs(envs)
+            position, episode_start = self._position[envs], self._episode_start[envs]
         for fields, given in ((self._frames, frame), (self._steps, step), (self._frames, next_frame)):
-            self._check(fields, given)
-        if done.dtype != bool or done.shape != (self.num_envs,):
-            raise ValueError(f"done is {done.dtype} {done.shape}, but must be bool ({self.num_envs},).")
-        rows, next_rows = self._rows(self._envs, self._position), self._rows(self._envs, self._position + 1)
-        starting = np.flatnonzero(self._position == self._episode_start)
-        self._n_steps += self.num_envs - int(self._has_step[rows].sum() + self._has_step[next_rows].sum())
+            self._check(fields, given, len(envs))
+        if done.dtype != bool or done.shape != envs.shape:
+            raise ValueError(f"done is {done.dtype} {done.shape}, but must be bool {envs.shape}.")
+        rows, next_rows = self._rows(envs, position), self._rows(envs, position + 1)
+        starting = np.flatnonzero(position == episode_start)
+        self._n_steps += len(envs) - int(self._has_step[rows].sum() + self._has_step[next_rows].sum())
         self._has_step[rows], self._has_step[next_rows] = True, False
         for name, stored in self._frames.items():
             if len(starting):
@@ -78,9 +105,11 @@ class Replay(ABC):
             stored[next_rows] = next_frame[name]
         for name, stored in self._steps.items():
             stored[rows] = step[name]
-        self._position += 1
+        self._position[envs] = position + 1
+        for watcher in self._watchers:
+            self._report_write(watcher, rows, next_rows)
         if done.any():
-            self._end_episodes(np.flatnonzero(done))
+            self._end_episodes(envs[done])
 
     def cut_episodes(self) -> None:
         """End every running episode where it stands. Call this if you reset the environments early."""
@@ -117,15 +146,35 @@ class Replay(ABC):
         self._position[:], self._episode_start[:] = state["position"], state["episode_start"]
         self._n_steps = int(self._has_step.sum())
 
+    def _items(self) -> np.ndarray:
+        """Return the rows at which items start. Unless a subclass says otherwise, every step starts one."""
+        return np.flatnonzero(self._has_step)
+
+    def _report_write(self, watcher: Watcher, rows: np.ndarray, next_rows: np.ndarray) -> None:
+        """Tell `watcher` what became of the items when steps went to `rows` and frames to `next_rows`."""
+        watcher.dropped(next_rows)
+        watcher.created(rows)
+
     def _slots(self) -> dict[str, np.ndarray]:
         return {**self._frames, **self._steps, "valid": self._has_step}
 
     def _allocate(self, examples: Arrays) -> dict[str, np.ndarray]:
         return {name: np.zeros((self.capacity, *e.shape[1:]), e.dtype) for name, e in examples.items()}
 
-    def _check(self, stored: Arrays, given: Arrays) -> None:
+    def _checked_envs(self, envs: Indices) -> np.ndarray:
+        given = np.asarray(envs)
+        if given.ndim == 1 and (given.dtype.kind in "iu" or len(given) == 0):
+            given = given.astype(np.int64)
+            if (np.concatenate([[-1], given]) < np.concatenate([given, [self.num_envs]])).all():
+                return given
+        raise ValueError(
+            f"envs={given.tolist()} must list distinct integers from 0 to {self.num_envs - 1} in ascending "
+            "order. For a mask, pass np.flatnonzero(mask)."
+        )
+
+    def _check(self, stored: Arrays, given: Arrays, n_rows: int) -> None:
         for name, array in stored.items():
-            shape = (self.num_envs, *array.shape[1:])
+            shape = (n_rows, *array.shape[1:])
             value = given.get(name)
             if (
                 value is None
@@ -133,7 +182,8 @@ class Replay(ABC):
                 or not np.can_cast(value.dtype, array.dtype, "same_kind")
             ):
                 found = "missing" if value is None else f"{value.dtype} {value.shape}"
-                raise ValueError(f"{name!r} is {found}, but the buffer was built for {array.dtype} {shape}.")
+                source = "the buffer was built for" if n_rows == self.num_envs else "these envs need"
+                raise ValueError(f"{name!r} is {found}, but {source} {array.dtype} {shape}.")
 
     def _rows(self, envs: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return positions % self._ring_size * self.num_envs + envs
