@@ -43,26 +43,37 @@ class Reference:
         self.buffers.append(kind(self.capacity, *self.examples(), **args))
         return self.buffers[-1]
 
-    def add(self, done):
-        running = [episodes[-1] for episodes in self.history]
+    def add(self, done, envs=None):
+        chosen = np.arange(self.num_envs) if envs is None else np.array(envs)
+        running = [self.history[env][-1] for env in chosen]
         for episode in running:
             for _ in range(1 if episode.frames else 2):
                 self.n_frames += 1
                 episode.frames.append(self.n_frames)
         before, after = zip(*(episode.frames[-2:] for episode in running), strict=True)
         for buffer in self.buffers:
-            buffer.add(self.frame(before), self.step(before), self.frame(after), np.array(done, bool))
-        self._finish(np.flatnonzero(done))
+            buffer.add(
+                self.frame(before), self.step(before), self.frame(after), np.array(done, bool), envs=envs
+            )
+        self._finish(chosen[np.flatnonzero(done)])
 
     def cut(self):
         for buffer in self.buffers:
             buffer.cut_episodes()
         self._finish([env for env, episodes in enumerate(self.history) if episodes[-1].frames])
 
-    def wander(self, rng, longest):
-        """Add one step that ends some episodes, and now and then cut the rest."""
+    def wander(self, rng, longest, uneven=False):
+        """Add one step that ends some episodes, and now and then cut the rest.
+
+        If `uneven`, environment e takes part with probability 1 / (e + 1).
+        """
         lengths = np.array([len(episodes[-1].frames) or 1 for episodes in self.history])
-        self.add((rng.random(self.num_envs) < 0.25) | (lengths >= longest))
+        done = (rng.random(self.num_envs) < 0.25) | (lengths >= longest)
+        if uneven:
+            envs = np.flatnonzero(rng.random(self.num_envs) * np.arange(1, self.num_envs + 1) < 1)
+            self.add(done[envs], envs)
+        else:
+            self.add(done)
         if rng.random() < 0.08:
             self.cut()
 

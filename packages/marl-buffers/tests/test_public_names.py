@@ -10,9 +10,10 @@ import marl_buffers
 README = (Path(__file__).parents[1] / "README.md").read_text()
 
 
-def test_the_readme_example_runs():
-    [example] = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    exec(example, {})
+def test_the_readme_examples_run():
+    uniform, prioritised = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    exec(uniform, {})
+    exec(prioritised, {})
 
 
 @pytest.mark.parametrize("name", marl_buffers.__all__)
