@@ -3,7 +3,7 @@
 from marl_envs.adapters.layout import TeamLayout
 from marl_envs.checks import EnvReport, check_env
 from marl_envs.errors import EnvCrash, EnvError, InexactRestore
-from marl_envs.interface import EnvSpec, Outcome, TeamEnv, episode_seed
+from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv, episode_seed
 from marl_envs.parallel import parallel_env
 from marl_envs.registry import list_tasks, make_env
 
@@ -13,6 +13,7 @@ __all__ = [
     "EnvReport",
     "EnvSpec",
     "InexactRestore",
+    "KnownFront",
     "Outcome",
     "TeamEnv",
     "TeamLayout",

@@ -11,7 +11,7 @@ A *frame* is everything known at one moment, as a dictionary of fresh arrays:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -80,6 +80,27 @@ class Outcome:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class KnownFront:
+    """The best that can be done on a task with several objectives, and how to score against it."""
+
+    returns: np.ndarray
+    """[N, K] float64 optimal discounted returns: the Pareto front, or else the convex coverage set."""
+    reference: np.ndarray
+    """[K] float64, the point above which hypervolume is measured."""
+    tolerance: float | None
+    """The L1 distance within which a rollout matches a point. None on a stochastic task."""
+
+    def __post_init__(self) -> None:
+        for name in ("returns", "reference"):  # Copies, so that no caller can change a task's cached front.
+            object.__setattr__(self, name, np.array(getattr(self, name), np.float64))
+        if self.returns.ndim != 2 or self.reference.shape != self.returns.shape[1:]:
+            raise ValueError(
+                f"returns is {self.returns.shape} and reference {self.reference.shape}, "
+                "but they must be [points, objectives] and [objectives]."
+            )
+
+
 def join_arrays(parts: Sequence[Frame]) -> Frame:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -123,6 +144,21 @@ class TeamEnv(ABC):
         from marl_envs.parallel import layout_of
 
         return layout_of(self.spec)
+
+    def known_front(self, gamma: float) -> KnownFront | None:
+        """Return the optimal returns under the discount `gamma`, or None if they are not known."""
+        return None
+
+    def exact_returns(
+        self, act: Callable[[Frame, np.ndarray], np.ndarray], n_policies: int, gamma: float
+    ) -> np.ndarray | None:
+        """Return the expected discounted returns [n_policies, K] without sampling, or None if it cannot.
+
+        The policies must be deterministic and have no memory. `act(frame, policy_index)` gets a frame
+        of N rows and the policy [N] that is asked about each, and returns the actions [N, A]. Running
+        episodes are left alone.
+        """
+        return None
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

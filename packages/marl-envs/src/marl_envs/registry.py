@@ -35,6 +35,7 @@ def make_env(
     team_reward: str = "mean",
     own_state: bool = True,
     image_layout: str = "auto",
+    one_hot: bool = False,
     first_copy: int = 0,
 ) -> TeamEnv:
     """Build `num_envs` copies of a task in this process.
@@ -50,9 +51,11 @@ def make_env(
         own_state: With False, `state()` is never called, and the state joins the observations.
         image_layout: Where images keep their channels: "first", "last", or "auto", which says first
             if that axis is the smallest.
+        one_hot: Encode each coordinate of a bounded integer Box in the observations as a one-hot vector.
+            Images stay as they are, and so does a Box with over 256 values a coordinate or 4,096 in all.
         first_copy: Errors number the copies from here, for a batch that is part of a larger one.
 
-    The last four concern adapted environments only.
+    The last five concern adapted environments only.
     """
     args = dict(args or {})
     if isinstance(source, str) and source in TASKS:
@@ -65,6 +68,7 @@ def make_env(
         team_reward=team_reward,
         own_state=own_state,
         image_layout=image_layout,
+        one_hot=one_hot,
         first_copy=first_copy,
     )
 

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from marl_envs.adapters.declared_fronts import declared_front
 from marl_envs.adapters.dialects import Dialect, dialect_of
 from marl_envs.adapters.guard import own_code
 from marl_envs.adapters.layout import TeamLayout
 from marl_envs.adapters.observations import Part, infer_space, split_space
 from marl_envs.adapters.single import AdaptedCopy, Rules
 from marl_envs.errors import EnvCrash, EnvError, suggest
-from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv, join_arrays
+from marl_envs.fronts import check_gamma
+from marl_envs.interface import EnvSpec, Frame, KnownFront, Outcome, TeamEnv, join_arrays
 
 DEFAULT_MAX_STEPS = 1000
 
@@ -38,6 +40,7 @@ class AdaptedEnv(TeamEnv):
         own_state: bool,
         image_layout: str,
         first_copy: int,
+        one_hot: bool = False,
     ) -> None:
         if team_reward not in ("mean", "sum"):
             raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
@@ -46,7 +49,7 @@ class AdaptedEnv(TeamEnv):
         if max_steps is not None and max_steps < 1:
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
         with ExitStack() as opened:
-            dialects = [_open(factory, args, image_layout, opened) for _ in range(max(num_envs, 1))]
+            dialects = [_open(factory, args, image_layout, one_hot, opened) for _ in range(max(num_envs, 1))]
             self._layout = dialects[0].layout
             if any(dialect.layout != self._layout for dialect in dialects):
                 raise EnvError(
@@ -60,10 +63,18 @@ class AdaptedEnv(TeamEnv):
             super().__init__(spec, num_envs)
             self._copies = [AdaptedCopy(dialect, rules, first_copy + i) for i, dialect in enumerate(dialects)]
             self._opened = opened.pop_all()
+        self._fronts: dict[float, KnownFront | None] = {}
 
     @property
     def layout(self) -> TeamLayout:
         return self._layout
+
+    def known_front(self, gamma: float) -> KnownFront | None:
+        check_gamma(gamma)
+        if gamma not in self._fronts:
+            self._fronts[gamma] = declared_front(self._copies[0].dialect, gamma, self.spec.n_objectives)
+        front = self._fronts[gamma]
+        return None if front is None else dataclasses.replace(front)
 
     def state_dict(self) -> dict[str, Any]:
         return {"copies": [copy.state_dict() for copy in self._copies]}
@@ -87,7 +98,7 @@ class AdaptedEnv(TeamEnv):
 
 
 def _open(
-    factory: Callable[..., Any], args: Mapping[str, Any], image_layout: str, opened: ExitStack
+    factory: Callable[..., Any], args: Mapping[str, Any], image_layout: str, one_hot: bool, opened: ExitStack
 ) -> Dialect:
     """Build one environment, and leave its closing to `opened`."""
     if not callable(factory):
@@ -104,7 +115,7 @@ def _open(
     if callable(getattr(env, "close", None)):
         opened.callback(env.close)
     with own_code("Reading the environment's spaces"):
-        dialect = _in_use[identity] = dialect_of(env, image_layout)
+        dialect = _in_use[identity] = dialect_of(env, image_layout, one_hot)
     opened.callback(_in_use.pop, identity, None)
     return dialect
 

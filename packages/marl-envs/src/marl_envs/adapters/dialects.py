@@ -79,14 +79,14 @@ class Dialect(ABC):
 
 
 class PettingZooDialect(Dialect):
-    def __init__(self, env: Any, image_layout: str) -> None:
+    def __init__(self, env: Any, image_layout: str, one_hot: bool) -> None:
         agents = list(getattr(env, "possible_agents", ()))
         if not agents or len(set(agents)) != len(agents):
             raise EnvError(f"possible_agents is {agents}. List, once each, every agent that can ever appear.")
         observation_spaces = {agent: env.observation_space(agent) for agent in agents}
         action_spaces = {agent: env.action_space(agent) for agent in agents}
         layout = TeamLayout.from_spaces(
-            observation_spaces, action_spaces, form="pettingzoo", image_layout=image_layout
+            observation_spaces, action_spaces, form="pettingzoo", image_layout=image_layout, one_hot=one_hot
         )
         super().__init__(env, layout)
 
@@ -108,7 +108,7 @@ class PettingZooDialect(Dialect):
 class GymDialect(Dialect):
     """A lone agent, or a team if observations and actions are Tuple spaces of equal length."""
 
-    def __init__(self, env: gymnasium.Env, image_layout: str) -> None:
+    def __init__(self, env: gymnasium.Env, image_layout: str, one_hot: bool) -> None:
         seen, done = env.observation_space, env.action_space
         if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
             form, pairs = "gym-team", list(zip(seen.spaces, done.spaces, strict=True))
@@ -117,7 +117,7 @@ class GymDialect(Dialect):
         observation_spaces = {f"agent_{slot}": pair[0] for slot, pair in enumerate(pairs)}
         action_spaces = {f"agent_{slot}": pair[1] for slot, pair in enumerate(pairs)}
         layout = TeamLayout.from_spaces(
-            observation_spaces, action_spaces, form=form, image_layout=image_layout
+            observation_spaces, action_spaces, form=form, image_layout=image_layout, one_hot=one_hot
         )
         super().__init__(env, layout)
         self._objectives = self.declared_objectives()
@@ -144,7 +144,7 @@ class GymDialect(Dialect):
         return {agent: keyed[agent] for agent in acted}  # A list cannot leave out those who have gone.
 
 
-def dialect_of(env: Any, image_layout: str) -> Dialect:
+def dialect_of(env: Any, image_layout: str, one_hot: bool) -> Dialect:
     """Recognise `env`, or refuse it with the reason."""
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
@@ -158,9 +158,9 @@ def dialect_of(env: Any, image_layout: str) -> Dialect:
             "The function returned a vector environment. Return a single one; it is copied for you."
         )
     if isinstance(env, gymnasium.Env):
-        return GymDialect(env, image_layout)
+        return GymDialect(env, image_layout, one_hot)
     if isinstance(env, ParallelEnv) or hasattr(env, "possible_agents"):
-        return PettingZooDialect(env, image_layout)
+        return PettingZooDialect(env, image_layout, one_hot)
     raise EnvError(f"Expected a PettingZoo ParallelEnv or a gymnasium.Env, but got {type(env).__name__}.")
 
 

@@ -48,12 +48,14 @@ class TeamLayout:
         *,
         form: str,
         image_layout: str = "auto",
+        one_hot: bool = False,
     ) -> Self:
         """Build the layout of the agents that key the two mappings, or refuse a space by name."""
         agents = tuple(action_spaces)
         actions = [about("action space", a, ActionSet.from_space, action_spaces[a]) for a in agents]
         parts = [
-            about("observation space", a, split_space, observation_spaces[a], image_layout) for a in agents
+            about("observation space", a, split_space, observation_spaces[a], image_layout, one_hot)
+            for a in agents
         ]
         return cls(form, agents, tuple(parts), tuple(actions))
 

@@ -13,6 +13,8 @@ from marl_envs.errors import EnvError
 MAX_OBSERVATION_SIZE = 4_000_000
 SMALLEST_GREY_IMAGE = 16
 THUMBNAIL = 16
+MAX_ONE_HOT_VALUES = 256
+MAX_ONE_HOT_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Part:
             index = value.reshape(-1) - np.array(self.starts)
             if not ((index >= 0) & (index < self.counts) & (index == np.floor(index))).all():
                 last = [start + count - 1 for start, count in zip(self.starts, self.counts, strict=True)]
-                raise self._mismatch(f"whole numbers from {list(self.starts)} to {last}", value.tolist())
+                error = self._mismatch(f"whole numbers from {list(self.starts)} to {last}", value.tolist())
+                raise EnvError(f"{error} Widen the space or, if it is a Box, turn one_hot off.")
             one_hot = np.zeros(sum(self.counts), np.int8)
             one_hot[np.cumsum(self.counts) - self.counts + index.astype(np.int64)] = 1
             return one_hot
@@ -94,9 +97,12 @@ class Part:
         )
 
 
-def split_space(space: spaces.Space, image_layout: str) -> tuple[Part, ...]:
-    """Return the parts of `space`, with dictionary keys sorted and a top-level "action_mask" left out."""
-    parts = tuple(_leaves(space, (), image_layout))
+def split_space(space: spaces.Space, image_layout: str, one_hot: bool = False) -> tuple[Part, ...]:
+    """Return the parts of `space`, with dictionary keys sorted and a top-level "action_mask" left out.
+
+    With `one_hot`, an integer Box with few enough values is read like a MultiDiscrete.
+    """
+    parts = tuple(_leaves(space, (), image_layout, one_hot))
     size = sum(math.prod(part.output_shape) for part in parts)
     if size > MAX_OBSERVATION_SIZE:
         raise EnvError(
@@ -105,21 +111,26 @@ def split_space(space: spaces.Space, image_layout: str) -> tuple[Part, ...]:
     return parts
 
 
-def _leaves(space: spaces.Space, path: tuple[str | int, ...], image_layout: str) -> Iterator[Part]:
+def _leaves(
+    space: spaces.Space, path: tuple[str | int, ...], image_layout: str, one_hot: bool
+) -> Iterator[Part]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):
             if path or key != "action_mask":
-                yield from _leaves(space[key], (*path, key), image_layout)
+                yield from _leaves(space[key], (*path, key), image_layout, one_hot)
     elif isinstance(space, spaces.Tuple):
         for index, member in enumerate(space.spaces):
-            yield from _leaves(member, (*path, index), image_layout)
+            yield from _leaves(member, (*path, index), image_layout, one_hot)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         yield Part(path, "one-hot", np.shape(counts), flat_ints(counts), flat_ints(space.start))
     elif isinstance(space, spaces.MultiBinary):
         yield Part(path, "bytes", flat_ints(space.shape))
     elif isinstance(space, spaces.Box):
-        yield Part(path, _box_kind(space, image_layout), flat_ints(space.shape))
+        part = Part(path, _box_kind(space, image_layout), flat_ints(space.shape))
+        if one_hot and not part.is_image and (values := _value_counts(space)):
+            part = Part(path, "one-hot", part.shape, values, flat_ints(space.low))
+        yield part
     else:
         raise EnvError(
             f"holds a {type(space).__name__}, which is not supported: every part needs a fixed size. "
@@ -135,6 +146,14 @@ def _box_kind(box: spaces.Box, image_layout: str) -> str:
         return "image-first" if first else "image-last"
     fits_a_byte = box.dtype in (np.int8, np.bool_) or (box.dtype == np.uint8 and box.high.max() <= 127)
     return "bytes" if fits_a_byte else "numbers"
+
+
+def _value_counts(box: spaces.Box) -> tuple[int, ...]:
+    """Return how many values each entry of `box` has, or nothing if it is not fit to be made one-hot."""
+    if box.low.dtype.kind not in "iu" or not box.is_bounded() or box.low.size > MAX_ONE_HOT_SIZE:
+        return ()
+    counts = tuple(high - low + 1 for low, high in zip(flat_ints(box.low), flat_ints(box.high), strict=True))
+    return counts if max(counts, default=0) <= MAX_ONE_HOT_VALUES and sum(counts) <= MAX_ONE_HOT_SIZE else ()
 
 
 def flat_ints(values: Any) -> tuple[int, ...]:
