@@ -9,7 +9,10 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from marl_envs import EnvError, Outcome, episode_seed, list_tasks, make_env, parallel_env
 
-every_task = pytest.mark.parametrize("name", list_tasks())
+NATIVE = [name for name in list_tasks() if name != "item-gathering"]  # That one needs MOMAland.
+STRICT = ["dialogue", "crp", "crp-small"]  # An illegal action raises an error.
+
+every_task = pytest.mark.parametrize("name", NATIVE)
 
 
 @pytest.mark.parametrize(
@@ -61,9 +64,9 @@ def test_neighbouring_seeds_give_different_hunts(name):
 @every_task
 def test_a_batch_steps_as_its_copies_would_one_by_one(name):
     together, apart = make_env(name, 3), make_env(name, 3)
-    together.reset([5, 6, 7])
+    mask = together.reset([5, 6, 7])["action_mask"]
     apart.reset([5, 6, 7])
-    actions = np.random.default_rng(0).integers(together.spec.n_actions, size=(3, together.spec.n_agents))
+    actions = ((mask | (name not in STRICT)) * np.random.default_rng(0).random(mask.shape)).argmax(-1)
     joined = Outcome.join([apart.step(actions[[c]], np.array([c])) for c in range(3)])
     assert_equal(vars(together.step(actions)), vars(joined))
 
@@ -71,7 +74,9 @@ def test_a_batch_steps_as_its_copies_would_one_by_one(name):
 @every_task
 def test_a_saved_state_is_a_snapshot_from_which_another_instance_carries_on(name, wander):
     env, other = make_env(name), make_env(name)
-    frame = wander(env, env.reset([3]), 0 if name == "penalty" else 1)[-1]
+    frame = env.reset([3])
+    if env.spec.max_steps > 1:
+        frame = env.step(np.zeros((1, env.spec.n_agents), int)).frame
     saved = env.state_dict()
     expected = wander(env, frame, 250)
     other.load_state_dict(saved)
@@ -96,7 +101,8 @@ def test_later_steps_leave_earlier_frames_alone(name, wander):
 @pytest.mark.filterwarnings("error")
 def test_the_parallel_form_passes_pettingzoo_s_own_tests(name):
     parallel_api_test(parallel_env(name), num_cycles=250)
-    parallel_seed_test(lambda: parallel_env(name), num_cycles=50)
+    if name not in STRICT:  # This test ignores masks.
+        parallel_seed_test(lambda: parallel_env(name), num_cycles=50)
 
 
 @every_task

@@ -6,6 +6,7 @@ from marl_envs.errors import EnvCrash, EnvError, InexactRestore
 from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv, episode_seed
 from marl_envs.parallel import parallel_env
 from marl_envs.registry import list_tasks, make_env
+from marl_envs.tasks.dialogue_solver import solve_dialogue
 
 __all__ = [
     "EnvCrash",
@@ -22,4 +23,5 @@ __all__ = [
     "list_tasks",
     "make_env",
     "parallel_env",
+    "solve_dialogue",
 ]

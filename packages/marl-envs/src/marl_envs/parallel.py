@@ -9,13 +9,15 @@ from pettingzoo import ParallelEnv
 from marl_envs.adapters.layout import TeamLayout
 from marl_envs.interface import EnvSpec, Frame, TeamEnv
 from marl_envs.registry import make_env
+from marl_envs.tasks.base import ArrayTask
 
 
 def parallel_env(name: str, **args: Any) -> ParallelEnv:
     """Return a built-in task as a PettingZoo `ParallelEnv`.
 
     Observations are dictionaries of "observation" and "action_mask". Every agent that acts in a step
-    gets the whole team's reward.
+    gets the whole team's reward: a number, or with several objectives a vector in `reward_space(agent)`.
+    A task's step extras are in every agent's info.
     """
     return ParallelView(make_env(name, args=args), name)
 
@@ -25,9 +27,9 @@ def layout_of(spec: EnvSpec) -> TeamLayout:
     return TeamLayout.from_spaces(*_spaces(spec), form="pettingzoo")
 
 
-def _spaces(spec: EnvSpec) -> tuple[dict[str, spaces.Space], dict[str, spaces.Space]]:
+def _spaces(spec: EnvSpec, bound: float = 1) -> tuple[dict[str, spaces.Space], dict[str, spaces.Space]]:
     def observation_space() -> spaces.Space:
-        vector = spaces.Box(-1, 1, spec.obs_shapes["obs"], np.float32)
+        vector = spaces.Box(-bound, bound, spec.obs_shapes["obs"], np.float32)
         return spaces.Dict(observation=vector, action_mask=spaces.MultiBinary(spec.n_actions))
 
     return (
@@ -44,7 +46,12 @@ class ParallelView(ParallelEnv):
         self.render_mode = None
         self.possible_agents = list(env.spec.agents)
         self.agents: list[str] = []
-        self.observation_spaces, self.action_spaces = _spaces(env.spec)
+        bound = env.obs_bound if isinstance(env, ArrayTask) else 1
+        self.observation_spaces, self.action_spaces = _spaces(env.spec, bound)
+        self.reward_spaces = {
+            agent: spaces.Box(-np.inf, np.inf, (env.spec.n_objectives,), np.float32)
+            for agent in env.spec.agents
+        }
         self.state_space = spaces.Box(-np.inf, np.inf, (env.spec.state_size,), np.float32)
         self._env = env
         self._slots = {agent: slot for slot, agent in enumerate(self.possible_agents)}
@@ -55,6 +62,9 @@ class ParallelView(ParallelEnv):
 
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
+
+    def reward_space(self, agent: str) -> spaces.Space:
+        return self.reward_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is None:
@@ -76,8 +86,10 @@ class ParallelView(ParallelEnv):
         terminated = {agent: bool(gone[self._slots[agent]]) for agent in acted}
         truncated = {agent: bool(outcome.truncated[0]) and not terminated[agent] for agent in acted}
         self.agents = [agent for agent in acted if not (terminated[agent] or truncated[agent])]
-        rewards = dict.fromkeys(acted, outcome.reward.item())
-        return observations, rewards, terminated, truncated, {agent: {} for agent in acted}
+        reward = outcome.reward[0]
+        rewards = {agent: reward.item() if len(reward) == 1 else reward.copy() for agent in acted}
+        info = {name: values[0].tolist() for name, values in outcome.extras.items() if name != "agent_reward"}
+        return observations, rewards, terminated, truncated, {agent: dict(info) for agent in acted}
 
     def state(self) -> np.ndarray:
         return self._frame["state"][0].astype(np.float32)

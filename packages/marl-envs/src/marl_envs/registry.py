@@ -10,7 +10,7 @@ from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
 from marl_envs.errors import EnvError, suggest
 from marl_envs.interface import TeamEnv
-from marl_envs.tasks import cue, hunt, matrix
+from marl_envs.tasks import crp, cue, dialogue, hunt, item_gathering, matrix
 
 TASKS: dict[str, Callable[..., TeamEnv]] = {
     "predator-prey": hunt.predator_prey,
@@ -18,6 +18,11 @@ TASKS: dict[str, Callable[..., TeamEnv]] = {
     "two-step": matrix.two_step,
     "penalty": matrix.penalty,
     "cue": cue.Cue,
+    "mo-penalty": matrix.mo_penalty,
+    "dialogue": dialogue.Dialogue,
+    "crp": crp.crp,
+    "crp-small": crp.crp_small,
+    "item-gathering": item_gathering.item_gathering,
 }
 
 

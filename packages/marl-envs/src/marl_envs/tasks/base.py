@@ -12,6 +12,9 @@ from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv
 class ArrayTask(TeamEnv):
     """A task whose whole state is the `arrays`, each with a row per copy, so saving it is copying them."""
 
+    obs_bound: float = 1
+    """No observed number is larger in size."""
+
     def __init__(self, spec: EnvSpec, num_envs: int, **arrays: np.ndarray) -> None:
         super().__init__(spec, num_envs)
         self.arrays = arrays
@@ -38,9 +41,36 @@ def full_team_frame(obs: np.ndarray, state: np.ndarray, action_mask: np.ndarray,
     return {"obs": obs, "state": state, "action_mask": action_mask, "alive": alive, "first": alive & first}
 
 
-def untimed_outcome(frame: Frame, reward: np.ndarray, terminated: np.ndarray) -> Outcome:
-    """Return the outcome of a step with `reward` [E] in a task that is never truncated."""
-    return Outcome(frame, reward.astype(np.float32)[:, None], terminated, np.zeros_like(terminated))
+def untimed_outcome(
+    frame: Frame, reward: np.ndarray, terminated: np.ndarray, **extras: np.ndarray
+) -> Outcome:
+    """Return the outcome of a step with `reward` [E] or [E, K] in a task that is never truncated."""
+    reward = reward.astype(np.float32).reshape(len(reward), -1)
+    return Outcome(frame, reward, terminated, np.zeros_like(terminated), extras)
+
+
+def check_legal(mask: np.ndarray, actions: np.ndarray, kind: str, names: np.ndarray) -> None:
+    """Refuse `actions` [N] that `mask` [N, U] forbids. Row n is reported as `kind` number `names[n]`."""
+    legal = mask[np.arange(len(actions)), actions]
+    if not legal.all():
+        row = legal.argmin()
+        if not mask[row].any():
+            raise RuntimeError(f"{kind} {names[row]} has no episode running. Reset it first.")
+        raise ValueError(
+            f"{kind} {names[row]} chose action {actions[row]}, but only {np.flatnonzero(mask[row]).tolist()} "
+            "are legal. Obey the action mask."
+        )
+
+
+def uniform_draws(seeds: np.ndarray, count: int) -> np.ndarray:
+    """Return [E, count] numbers in [0, 1): the SplitMix64 stream of each of the uint64 `seeds` [E].
+
+    A numpy generator for each seed would cost more than the short episode that it serves.
+    """
+    x = seeds[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((x ^ (x >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
 def check_count(name: str, value: int, low: int, high: int) -> None:
