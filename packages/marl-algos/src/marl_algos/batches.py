@@ -37,6 +37,7 @@ class StepRows:
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
         self.before = {name: self.select(values[:-1]) for name, values in self.frames.items()}
         self.after = {name: self.select(values[1:]) for name, values in self.frames.items()}
+        self._importance = batch.get("importance")
 
     def select(self, values: Tensor) -> Tensor:
         """Map [T, B, ...] to [N, ...]."""
@@ -48,6 +49,21 @@ class StepRows:
         if self._index is not None:
             rows = rows.new_zeros(self.valid.numel(), *rows.shape[1:]).index_copy(0, self._index, rows)
         return rows.unflatten(0, self.valid.shape)
+
+    def weighted_mean(self, losses: Tensor) -> Tensor:
+        """Return the mean of `losses` [N, X], each times its sequence's "importance" if there is one."""
+        if self._importance is None:
+            return losses.mean()
+        importance = torch.as_tensor(self._importance, device=losses.device)
+        if importance.shape != self.valid.shape[1:]:
+            raise ValueError(
+                f"'importance' is {list(importance.shape)}, but must be [{self.valid.shape[1]}]."
+            )
+        return (losses * self.select(importance.expand(self.valid.shape)).unsqueeze(-1)).mean()
+
+    def sequence_means(self, errors: Tensor) -> Tensor:
+        """Map [N, X] to the mean [B] of each sequence."""
+        return self.spread(errors.mean(-1)).sum(0) / self.valid.sum(0).clamp(min=1)
 
     def frame_counts(self) -> Tensor:
         """Return [B], the number of frames up to and including the one after the last real step."""

@@ -3,7 +3,8 @@
 A frame has "obs" [E, A, D], any byte images "obs.NAME" [E, A, C, H, W], "action_mask" [E, A, U], "alive"
 and "first" [E, A], and for some learners "state" [E, S]. A batch has the frames as [T + 1, B, ...], and
 "action" [T, B, A], "reward" [T, B, K], "terminated", "truncated" and "valid" [T, B] with whatever the
-policy asked to have stored. Values may be numpy arrays or tensors.
+policy asked to have stored. If it has "importance" [B], that weights the loss. Values may be numpy arrays
+or tensors.
 """
 
 import math
@@ -121,9 +122,16 @@ class Policy(nn.Module, ABC):
 class Learner(ABC):
     """Improves a policy in place, and owns its optimisers and target networks."""
 
+    env_steps: int = 0
+    """Environment steps collected so far. The training loop sets it, to place the learner's schedules."""
+
     @abstractmethod
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
         """Learn from one batch. A non-finite loss raises `FloatingPointError` and changes no weight."""
+
+    def priorities(self, batch: Arrays) -> Tensor:
+        """Return the errors [B] of the online network alone on `batch`, and learn nothing."""
+        raise NotImplementedError(f"{type(self).__name__} cannot rate steps without learning from them.")
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -140,6 +148,8 @@ class Algorithm(ABC):
 
     name: ClassVar[str]
     named: ClassVar[dict[str, type["Algorithm"]]] = {}
+    multi_objective: ClassVar[bool] = False
+    """Whether its policy serves any preference between objectives, as those of marl-morl do."""
 
     gamma: float = 0.99
     """Discount per environment step."""

@@ -14,10 +14,18 @@ OPTIMISERS: dict[str, Callable[[list[nn.Parameter], float], torch.optim.Optimize
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, kind: str, lr: float, max_grad_norm: float | None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        kind: str,
+        lr: float,
+        max_grad_norm: float | None,
+        max_grad_value: float | None = None,
+    ) -> None:
         self._parameters = list(module.parameters())
         self._inner = OPTIMISERS[kind](self._parameters, lr)
         self._max_grad_norm = max_grad_norm or math.inf
+        self._max_grad_value = max_grad_value or math.inf
 
     def set_lr(self, lr: float) -> None:
         self._inner.param_groups[0]["lr"] = lr
@@ -36,6 +44,8 @@ class Optimiser:
             raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm.item()}")
         if norm > self._max_grad_norm:
             nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
+        if norm > self._max_grad_value:  # No element can exceed the norm.
+            nn.utils.clip_grad_value_(self._parameters, self._max_grad_value, foreach=True)
         self._inner.step()
         return norm.item()
 

@@ -17,7 +17,7 @@ class Encoder(nn.Module):
         input_size: Numbers per agent and step.
         n_agents: The team's size.
         kind: mlp, gru or lstm.
-        hidden: The widths of the dense layers.
+        hidden: The widths of the dense layers. With none, an "mlp" passes its inputs on, with a one-hot id.
         shared: One set of weights for the team, or one per agent.
         agent_id: Learn a first-layer bias per agent. It equals a one-hot id in the input, at a cost
             that does not grow with the team.
@@ -27,6 +27,9 @@ class Encoder(nn.Module):
         output_size: H, the features per agent.
         memory_size: M, the numbers that each agent carries between steps; 0 for "mlp".
     """
+
+    layers: MLP | None
+    cell: Cell | None
 
     def __init__(
         self,
@@ -44,6 +47,11 @@ class Encoder(nn.Module):
         super().__init__()
         cell = choose(CELLS, kind, "encoder")
         copies = 1 if shared else n_agents
+        if not hidden and cell is None:
+            self.layers, self.cell, self.memory_size = None, None, 0
+            self._n_ids = n_agents if agent_id else 0
+            self.output_size = input_size + self._n_ids
+            return
         self.layers = MLP([input_size, *hidden], copies=copies, activation=activation, norm=norm, init=init)
         self.layers.extend(nonlinearity(hidden[-1], activation, norm))
         bound = (input_size + n_agents) ** -0.5
@@ -86,6 +94,9 @@ class Encoder(nn.Module):
         return self._unroll(self.cell, inputs, first, memory, lengths)
 
     def _feed_forward(self, inputs: Tensor) -> Tensor:
+        if self.layers is None:
+            ids = torch.eye(inputs.shape[-2], self._n_ids, dtype=inputs.dtype, device=inputs.device)
+            return torch.cat([inputs, ids.expand(*inputs.shape[:-1], -1)], -1)
         first_layer, *later_layers = self.layers
         hidden = first_layer(inputs)
         if self.identity is not None:

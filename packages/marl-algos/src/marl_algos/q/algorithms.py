@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from torch import nn
+from torch import Tensor, nn
 
 from marl_algos.interfaces import Algorithm, Learner, Needs, Policy, Task
 from marl_algos.q.learner import QLearner
@@ -57,6 +57,8 @@ class QLearning(Algorithm):
     """Updates over which it does so."""
     max_grad_norm: float | None = 10.0
     """Larger gradients are scaled down to this norm."""
+    max_grad_value: float | None = None
+    """Each element of the gradient is then clamped to this size."""
     epsilon_start: float = 1.0
     """Each agent's chance of a random legal action, at first."""
     epsilon_end: float = 0.05
@@ -70,8 +72,8 @@ class QLearning(Algorithm):
         self._check_range(["hidden", "head_hidden"], 1, MAX_WIDTH)
         self._check_range(["target_every"], 1)
         self._check_range(["epsilon_steps", "lr_end", "lr_updates"], 0)
-        self._check_range(["lr", "max_grad_norm"], 1e-12)
-        if not self.hidden:
+        self._check_range(["lr", "max_grad_norm", "max_grad_value"], 1e-12)
+        if not self.hidden and (self._needs_hidden or self.encoder != "mlp"):
             raise ValueError("hidden=[] must have at least one width, such as [64].")
         for name, hint in get_type_hints(type(self)).items():
             value = getattr(self, name)
@@ -88,23 +90,27 @@ class QLearning(Algorithm):
         return Needs(data="sequences" if self.lam > 0 else "transitions", fields=fields)
 
     def make_learner(self, policy: Policy) -> Learner:
-        if not isinstance(policy, QPolicy) or policy.algorithm != self:
+        if policy.algorithm != self:
             raise ValueError(
                 "The policy was built with other settings. Use policy.algorithm.make_learner(policy)."
             )
-        return QLearner(policy)
+        return self._build_learner(policy)
 
     _reads_state = False
+    _needs_hidden = True
+
+    def _build_learner(self, policy: Any) -> Learner:
+        return QLearner(policy)
 
     def _build_policy(self, task: Task) -> Policy:
         return QPolicy(self, task)
 
     @abstractmethod
-    def _build_value(self, task: Task) -> TeamValue: ...
+    def _build_value(self, task: Task, feature_size: int) -> TeamValue: ...
 
-    def _mixed_value(self, task: Task, mixer: nn.Module | None) -> TeamValue:
+    def _mixed_value(self, task: Task, feature_size: int, mixer: nn.Module | None) -> TeamValue:
         copies = task.n_agents if self.sharing == "none" else 1
-        head = MLP([self.hidden[-1], *self.head_hidden, task.n_actions], copies=copies, init=self.init)
+        head = MLP([feature_size, *self.head_hidden, task.n_actions], copies=copies, init=self.init)
         return MixedValue(head, mixer)
 
 
@@ -114,8 +120,8 @@ class IQL(QLearning):
 
     name = "iql"
 
-    def _build_value(self, task: Task) -> TeamValue:
-        return self._mixed_value(task, None)
+    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
+        return self._mixed_value(task, feature_size, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,8 +130,8 @@ class VDN(QLearning):
 
     name = "vdn"
 
-    def _build_value(self, task: Task) -> TeamValue:
-        return self._mixed_value(task, VDNMixer())
+    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
+        return self._mixed_value(task, feature_size, VDNMixer())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,16 +150,14 @@ class QMIX(QLearning):
         super().__post_init__()
         self._check_range(["mixer_width", "hyper_width"], 1, MAX_WIDTH)
 
-    def _build_value(self, task: Task) -> TeamValue:
+    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
         mixer = QMixer(task.n_agents, task.state_size, width=self.mixer_width, hyper_width=self.hyper_width)
-        return self._mixed_value(task, mixer)
+        return self._mixed_value(task, feature_size, mixer)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DCG(QLearning):
-    """Deep coordination graph: utilities plus pairwise payoffs, maximised by message passing."""
-
-    name = "dcg"
+class GraphLearning(QLearning):
+    """What Q-learners on a coordination graph have in common."""
 
     graph: Literal["full", "cycle", "line", "star", "empty"] | int | tuple[tuple[int, ...], ...] = "full"
     """full, cycle, line, star, empty, a number of random edges, or pairs of agent indices."""
@@ -167,17 +171,29 @@ class DCG(QLearning):
         self._check_range(["rank"], 1, MAX_WIDTH)
         self._check_range(["rounds"], 0)
 
-    def _build_value(self, task: Task) -> TeamValue:
-        graph = CoordinationGraph(
-            self.hidden[-1],
+    def _build_graph(
+        self, task: Task, feature_size: int, edges: Tensor, hidden: tuple[int, ...] = ()
+    ) -> CoordinationGraph:
+        return CoordinationGraph(
+            feature_size,
             task.n_agents,
             task.n_actions,
-            make_edges(self.graph, task.n_agents),
+            edges,
             rank=self.rank,
-            hidden=self.head_hidden,
+            hidden=hidden,
             shared=self.sharing != "none",
             init=self.init,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DCG(GraphLearning):
+    """Deep coordination graph: utilities plus pairwise payoffs, maximised by message passing."""
+
+    name = "dcg"
+
+    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
+        graph = self._build_graph(task, feature_size, make_edges(self.graph, task.n_agents), self.head_hidden)
         return GraphValue(graph, self.rounds, StateBias(task.state_size) if self._reads_state else None)
 
 

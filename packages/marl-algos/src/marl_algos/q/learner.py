@@ -1,4 +1,4 @@
-"""The one Q-learning update behind IQL, VDN, QMIX and DCG."""
+"""The one Q-learning update, behind IQL, VDN, QMIX, DCG and the learners of marl-morl."""
 
 import copy
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from marl_algos.inputs import usable_mask
 from marl_algos.interfaces import Arrays, Learner, Update
 from marl_algos.optimisers import Optimiser
 from marl_algos.q.policy import QPolicy
-from marl_algos.q.values import Rows
+from marl_algos.q.values import Rows, TeamValue
 from marl_ops import linear_schedule, td_lambda_return
 
 
@@ -20,25 +20,23 @@ class QLearner(Learner):
     """Regresses the team's value on Peng's Q(lambda) target, with double Q and a target network."""
 
     def __init__(self, policy: QPolicy) -> None:
-        self.policy, self.settings = policy, policy.algorithm
+        self.policy = policy
+        self.settings = settings = policy.algorithm
         self.target = copy.deepcopy(policy).requires_grad_(False)
         self.target.inputs.norm = policy.inputs.norm  # Both networks must read the same inputs.
         self.optimiser = Optimiser(
-            policy, self.settings.optimiser, self.settings.lr, self.settings.max_grad_norm
+            policy, settings.optimiser, settings.lr, settings.max_grad_norm, settings.max_grad_value
         )
         self.n_updates = 0
         self._frame_fields = (*policy.frame_fields, *self.settings.needs.fields)
         self._weights = torch.tensor(self.settings.weights or [1], device=policy.device).float().unsqueeze(-1)
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
-        rows = StepRows(batch, self._frame_fields, self.policy.device)
-        self._check_shapes(rows)
-        reward = self._prepare(rows)
-
-        features, next_features = self._encode(rows)
-        prediction = self.policy.value(features, rows.select(rows.steps["action"]).long(), rows.before)
-        target = self._target(rows, reward, next_features)
-        loss = torch.nn.functional.mse_loss(prediction, target)
+        rows = self._read(batch)
+        self._update_statistics(rows)
+        prediction, target = self._predict(rows, self.target)
+        losses, errors = self._compare(prediction, target, rows)
+        loss = rows.weighted_mean(losses)
         if (end := self.settings.lr_end) is not None:
             start, duration = self.settings.lr, self.settings.lr_updates
             self.optimiser.set_lr(linear_schedule(self.n_updates, start=start, end=end, duration=duration))
@@ -52,11 +50,15 @@ class QLearner(Learner):
         if self.n_updates % self.settings.target_every == 0:
             self.target.load_state_dict(self.policy.state_dict())
         prediction = prediction.detach()
-        errors = None
-        if priorities:
-            errors = rows.spread((prediction - target).abs().mean(-1)).sum(0) / rows.valid.sum(0).clamp(min=1)
         metrics = {"loss": loss.item(), "value_mean": prediction.mean().item(), "grad_norm": grad_norm}
-        return Update(metrics, errors, {"prediction": prediction, "target": target})
+        details = {"prediction": prediction, "target": target}
+        return Update(metrics, rows.sequence_means(errors) if priorities else None, details)
+
+    @torch.no_grad()
+    def priorities(self, batch: Arrays) -> Tensor:
+        rows = self._read(batch, learning=False)
+        _refuse_non_finite(rows)
+        return rows.sequence_means(self._compare(*self._predict(rows, self.policy), rows)[1])
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -70,31 +72,46 @@ class QLearner(Learner):
         self.optimiser.load_state_dict(state["optimiser"])
         self.n_updates = state["n_updates"]
 
-    def _check_shapes(self, rows: StepRows) -> None:
-        task = self.policy.task
+    def _read(self, batch: Arrays, *, learning: bool = True) -> StepRows:
+        rows, task = StepRows(batch, self._frame_fields, self.policy.device), self.policy.task
         self.policy.check_shapes(rows.before)
         for name, size in {"action": task.n_agents, "reward": task.n_objectives}.items():
             if list(rows.steps[name].shape) != (expected := [*rows.valid.shape, size]):
                 raise ValueError(f"{name!r} is {list(rows.steps[name].shape)}, but must be {expected}.")
+        return rows
 
-    def _prepare(self, rows: StepRows) -> Tensor:
-        """Feed and apply the running statistics, and return the scalar reward [N, 1]."""
+    def _reward(self, rows: StepRows) -> Tensor:
+        """Return the reward that is learned: here the weighted sum [N, 1]."""
+        return rows.select(rows.steps["reward"]).float() @ self._weights
+
+    def _update_statistics(self, rows: StepRows) -> None:
         policy = self.policy
-        reward = rows.select(rows.steps["reward"]).float() @ self._weights
         if self.settings.normalise_obs or self.settings.normalise_reward:
             _refuse_non_finite(rows)  # One NaN would stay in the statistics for good.
         if policy.inputs.norm is not None:
             policy.inputs.norm.update(rows.before["obs"][rows.before["alive"]])
         if policy.state_norm is not None:
             policy.state_norm.update(rows.before["state"])
+        if policy.reward_norm is not None:
+            policy.reward_norm.update(self._reward(rows).reshape(-1, 1))
+
+    def _predict(self, rows: StepRows, valuer: QPolicy) -> tuple[Tensor, Tensor]:
+        """Return the value of each step's actions, and its target under the network `valuer`."""
+        policy, reward = self.policy, self._reward(rows)
+        if policy.reward_norm is not None:
+            reward = policy.reward_norm(reward)
         if "state" in self._frame_fields:
             for frame in (rows.before, rows.after):
                 state = frame["state"].float()
                 frame["state"] = state if policy.state_norm is None else policy.state_norm(state)
-        if policy.reward_norm is None:
-            return reward
-        policy.reward_norm.update(reward)
-        return policy.reward_norm(reward)
+        features, next_features = self._encode(rows)
+        prediction = policy.value(features, rows.select(rows.steps["action"]).long(), rows.before)
+        return prediction, self._target(rows, reward, next_features, valuer)
+
+    def _compare(self, prediction: Tensor, target: Tensor, rows: StepRows) -> tuple[Tensor, Tensor]:
+        """Return the losses [N, X], and the absolute errors [N, X] that become priorities."""
+        losses = torch.nn.functional.mse_loss(prediction, target, reduction="none")
+        return losses, (prediction.detach() - target).abs()
 
     def _encode(self, rows: StepRows) -> tuple[Tensor, Tensor | None]:
         """Return the features [N, A, H] before each step and, if a memory gives them for free, after it."""
@@ -104,17 +121,17 @@ class QLearner(Learner):
         return rows.select(features[:-1]), rows.select(features[1:].detach())
 
     @torch.no_grad()
-    def _target(self, rows: StepRows, reward: Tensor, next_features: Tensor | None) -> Tensor:
+    def _target(
+        self, rows: StepRows, reward: Tensor, next_features: Tensor | None, valuer: QPolicy
+    ) -> Tensor:
         goes_on = ~rows.select(rows.steps["terminated"] | rows.steps["truncated"]).unsqueeze(-1)
         rows.after["action_mask"] = usable_mask(rows.after["action_mask"], rows.after["alive"] & goes_on)
-        target_features = _encode_after(self.target, rows)
-        if not self.settings.double_q:
-            best = self.target.value.greedy(target_features, rows.after)
-        elif next_features is None:
-            best = self.policy.value.greedy(_encode_after(self.policy, rows), rows.after)
-        else:
-            best = self.policy.value.greedy(next_features, rows.after)
-        next_value = self.target.value(target_features, best, rows.after)
+        valued = valuer.value, _encode_after(valuer, rows)
+        chosen = valued
+        if self.settings.double_q:
+            features = _encode_after(self.policy, rows) if next_features is None else next_features
+            chosen = self.policy.value, features
+        next_value = self._next_value(*chosen, *valued, rows.after)
         returns = td_lambda_return(
             rows.spread(reward.expand_as(next_value)),
             rows.spread(next_value),
@@ -125,6 +142,12 @@ class QLearner(Learner):
             valid=rows.valid,
         )
         return rows.select(returns)
+
+    def _next_value(
+        self, chooser: TeamValue, seen: Tensor, valuer: TeamValue, features: Tensor, after: Rows
+    ) -> Tensor:
+        """Return what `valuer` makes of the actions that `chooser` picks from the features it has `seen`."""
+        return valuer(features, chooser.greedy(seen, after), after)
 
 
 def _encode_alone(network: QPolicy, frames: Rows) -> Tensor:

@@ -35,7 +35,7 @@ class QPolicy(Policy):
             norm=algorithm.norm,
             init=algorithm.init,
         )
-        self.value = algorithm._build_value(task)
+        self.value = algorithm._build_value(task, self.encoder.output_size)
         normalise_state = algorithm.normalise_obs and "state" in algorithm.needs.fields
         self.state_norm = RunningNorm(task.state_size) if normalise_state else None
         self.reward_norm = RunningNorm(1, centre=False) if algorithm.normalise_reward else None
@@ -61,6 +61,11 @@ class QPolicy(Policy):
         explore_at: int | None = None,
         generator: torch.Generator | None = None,
     ) -> Decision:
+        rows, features, hidden = self._observe(frame, memory)
+        return self._decide(self.value.greedy(features, rows), rows, hidden, explore_at, generator)
+
+    def _observe(self, frame: Arrays, memory: Memory | None) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Return the frame as tensors, its features [E, A, H], and the encoder's next memory."""
         rows = as_tensors(frame, self.frame_fields, self.device)
         self.check_shapes(rows)
         rows["action_mask"] = usable_mask(rows["action_mask"], rows["alive"])
@@ -71,13 +76,23 @@ class QPolicy(Policy):
             hidden = memory["hidden"]
         rows["last_action"] = last_action
         features, hidden = self.features({name: values.unsqueeze(0) for name, values in rows.items()}, hidden)
-        actions = self.value.greedy(features[0], rows)
+        return rows, features[0], hidden
+
+    def _decide(
+        self,
+        actions: Tensor,
+        rows: Rows,
+        hidden: Tensor,
+        explore_at: int | None,
+        generator: torch.Generator | None,
+    ) -> Decision:
+        """Add exploration to the greedy `actions`."""
         if explore_at is not None:
             actions = epsilon_greedy(
                 actions, rows["action_mask"], self.epsilon(explore_at), generator=generator
             )
         memory = {"hidden": hidden, "last_action": actions.to(torch.int16)}
-        return Decision(actions, memory, {"last_action": last_action})
+        return Decision(actions, memory, {"last_action": rows["last_action"]})
 
     def check_shapes(self, rows: Rows) -> None:
         """Refuse frames [N, ...] of another task."""
