@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from marl_runner.errors import UsageError
     from marl_runner.launch import Run
     from marl_runner.policies import Actor, load_policy
-    from marl_runner.runs import evaluate, resume, train
+    from marl_runner.runs import resume, train
+    from marl_runner.scoring import evaluate, infer
     from marl_runner.settings.loading import load_config
     from marl_runner.settings.schema import Config
     from marl_runner.training.callbacks import Callback
@@ -26,6 +27,7 @@ __all__ = [
     "Trainer",
     "UsageError",
     "evaluate",
+    "infer",
     "load_config",
     "load_policy",
     "resume",
@@ -38,7 +40,8 @@ _HOMES = {
     "errors": ("UsageError",),
     "launch": ("Run",),
     "policies": ("Actor", "load_policy"),
-    "runs": ("evaluate", "resume", "train"),
+    "runs": ("resume", "train"),
+    "scoring": ("evaluate", "infer"),
     "settings.loading": ("load_config",),
     "settings.schema": ("Config",),
     "training.callbacks": ("Callback",),

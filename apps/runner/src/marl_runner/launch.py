@@ -56,9 +56,7 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
     with (
         torch_threads(config.threads),
         open_env(config.env, config.collect, factory, state=state) as copies,
-        open_eval_env(
-            config.env, config.collect, factory, state=False, episodes=config.eval.episodes
-        ) as others,
+        open_eval_env(config, factory) as others,
     ):
         try:
             policy = config.algo.make_policy(copies.spec, seed=stream_seed(config.seed, WEIGHTS))
@@ -84,6 +82,8 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
         else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
         f"replay {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
     )
+    if config.algo.multi_objective and trainer.front and trainer.front.reference is None:
+        log.info("For a hypervolume, set front.reference to a point below every return that matters.")
     if reason := _why_no_update(config):
         log.warning(f"This run will end before its first update: {reason}.")
     with ExitStack() as stack:
@@ -97,6 +97,8 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
             raise
     if trainer.reached(config.stop_at):
         log.info(f"It reached stop_at={config.stop_at:g} at step {trainer.step:,}.")
+    if getattr(trainer.learner, "converged", False):
+        log.info(f"No corner weight promised any more at step {trainer.step:,}, so the run has ended.")
     if trainer.updates == 0 and trainer.step > 0 and not reason:
         log.warning("The run ended before its first update, as the replay never held a batch. Raise steps.")
     return Run(folder.path, summarise_run(trainer), trainer.rows)

@@ -1,7 +1,7 @@
 """Saved policies: finding them, fitting them to an environment, and acting in a user's own loop."""
 
 import dataclasses
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 import marl_algos
 from marl_algos import Policy
 from marl_envs import EnvSpec, TeamLayout
+from marl_runner.collection.fronts import read_preference
 from marl_runner.errors import UsageError
 from marl_runner.storage.folder import PathLike, RunFolder
 
@@ -20,15 +21,22 @@ class Actor:
 
     Attributes:
         policy: The torch policy behind it, which acts on batches of frames.
+        preference: [K] the trade-off that a multi-objective policy was last given; None is its default.
     """
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._layout = TeamLayout.from_dict(policy.notes["layout"])
+        self.preference: np.ndarray | None = None
         self.reset()
 
-    def reset(self) -> None:
-        """Clear the agents' memories. Call it whenever the environment is reset."""
+    def reset(self, preference: Sequence[float] | np.ndarray | None = None) -> None:
+        """Clear the agents' memories. Call it whenever the environment is reset.
+
+        A multi-objective policy plays for `preference` from now on.
+        """
+        if preference is not None:
+            self.preference = read_preference(self.policy, preference)
         self._memory: dict[str, torch.Tensor] | None = None
         self._was_alive = np.zeros((1, len(self._layout.agents)), bool)
 
@@ -44,7 +52,7 @@ class Actor:
         present = list(observations if agents is None else agents)
         frame = self._layout.encode(observations, infos, present)
         frame["first"] = frame["alive"] & ~self._was_alive if self._memory else np.ones_like(frame["alive"])
-        decision = self.policy.act(frame, self._memory)
+        decision = self.policy.act({**frame, "preference": self.preference}, self._memory)
         self._memory, self._was_alive = decision.memory, frame["alive"]
         return self._layout.decode(decision.actions[0].tolist(), present)
 
@@ -98,6 +106,11 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
         for what, ours, theirs in (
             ("agents", policy.task.n_agents, spec.n_agents),
             ("actions", policy.task.n_actions, spec.n_actions),
+            (
+                "objectives",
+                policy.task.n_objectives if policy.algorithm.multi_objective else spec.n_objectives,
+                spec.n_objectives,
+            ),
             ("observations", dict(policy.task.obs_shapes), dict(spec.obs_shapes)),
         )
         if ours != theirs
@@ -111,12 +124,12 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
 
 def copy_weights(source: Policy, target: Policy) -> None:
     """Give `target` the weights and running statistics of `source`, which must have the same network."""
-    have, want = ({name: tensor.shape for name, tensor in p.state_dict().items()} for p in (source, target))
-    if have != want:
+    try:
+        target.load_state_dict(source.state_dict())
+    except RuntimeError:
         old, new = ({"name": p.algorithm.name, **dataclasses.asdict(p.algorithm)} for p in (source, target))
         changed = [f"algo.{key} was {value}" for key, value in old.items() if new.get(key, value) != value]
         raise UsageError(
             "The weights of init_from do not fit this run's network. Keep the state's size, and the settings "
             f"that shape the network: {'; '.join(changed) or 'none has changed'}."
-        )
-    target.load_state_dict(source.state_dict())
+        ) from None

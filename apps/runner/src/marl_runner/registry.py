@@ -15,6 +15,15 @@ ALGORITHMS = {
     "qmix": ("marl_algos:QMIX", "A monotone mix of the agents' values, weighted by the state"),
     "dcg": ("marl_algos:DCG", "Utilities and pairwise payoffs on a graph, maximised by max-plus"),
     "dcg-s": ("marl_algos:DCGS", "DCG with a bias that reads the state in training"),
+    "envelope": (
+        "marl_morl:Envelope",
+        "One network of vector values, for every trade-off of several objectives",
+    ),
+    "scalarised": ("marl_morl:Scalarised", "One network of utilities, for every trade-off"),
+    "ols": ("marl_morl:OLS", "Optimistic linear support: a scalar policy for each corner weight"),
+    "gpi-ls": ("marl_morl:GPILS", "One network, trained on corner weights, that acts by policy improvement"),
+    "mo-vdn": ("marl_morl:MOVDN", "Envelope for a team, whose vector value is the sum of the agents'"),
+    "mo-dcg": ("marl_morl:MODCG", "Envelope for a team, with vector utilities and payoffs on a graph"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Start, continue and score runs. The command line is a thin layer over these functions."""
+"""Start and continue runs. The command line is a thin layer over these functions."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,9 @@ from typing import Any
 
 from marl_envs import EnvCrash
 from marl_envs.adapters.loaders import is_file_name
-from marl_runner.collection.envs import Factory, is_same_task, name_of, open_eval_env
-from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play, summarise
+from marl_runner.collection.envs import Factory, is_same_task, name_of
 from marl_runner.errors import UsageError
-from marl_runner.launch import Run, open_trainer, run_in_folder, torch_threads
-from marl_runner.policies import check_fit, read_policy
+from marl_runner.launch import Run, open_trainer, run_in_folder
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.loading import load_config
 from marl_runner.storage.checkpoints import list_checkpoints, load_checkpoint
@@ -44,7 +42,7 @@ def train(
         progress: Show a progress bar on standard error.
     """
     _check_callbacks(callbacks)
-    resolved = load_config(config, _overrides(settings, env=env, algo=algo, steps=steps, seed=seed))
+    resolved = load_config(config, overrides(settings, env=env, algo=algo, steps=steps, seed=seed))
     if out is not None:
         RunFolder(out).check_unused()
     with open_trainer(resolved, env, init_from=resolved.init_from) as trainer:
@@ -78,8 +76,8 @@ def resume(
     run.check_is_run()
     with run.writing():
         saved = run.read_config()
-        _replace_env(saved, env, keep_args=True)
-        config = load_config(saved, _overrides(None, steps=steps, device=device))
+        replace_env(saved, env, keep_args=True)
+        config = load_config(saved, overrides(None, steps=steps, device=device))
         # The first checkpoint comes before the log, so a run with neither had not yet made a step.
         is_new = (
             not list_checkpoints(run.checkpoints) and not run.metrics.exists() and not run.policy.exists()
@@ -92,47 +90,7 @@ def resume(
             return run_in_folder(trainer, run, callbacks, progress)
 
 
-def evaluate(
-    folder: PathLike,
-    *,
-    episodes: int = 100,
-    env: str | Factory | None = None,
-    settings: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    best: bool = False,
-    device: str = "cpu",
-) -> dict[str, Any]:
-    """Play a saved policy greedily on episodes that training never saw, and return its scores.
-
-    Args:
-        folder: A run's folder, or a .safetensors file from one.
-        episodes: How many to play.
-        env: Another environment of the same sizes. It keeps the run's rules, such as `env.team_reward`,
-            but its arguments only if it is a function of the same name.
-        settings: Overrides such as {"env.args.punishment": 0} or {"collect.workers": 2}.
-        seed: Chooses the episodes.
-        best: Play the run's best policy instead of its last.
-        device: Where the policy runs.
-    """
-    policy = read_policy(folder, best=best, device=device)
-    run = RunFolder.holding(folder)
-    if env is None and not run.config.exists():
-        raise UsageError(
-            f"{run.path} has no config.toml to name the policy's environment. Give it with --env."
-        )
-    saved = run.read_config() if run.config.exists() else {}
-    _replace_env(saved, env, keep_args=False)
-    config = load_config(saved, _overrides(settings, seed=seed, **{"eval.episodes": episodes}))
-    factory = None if isinstance(env, str) else env
-    with (
-        torch_threads(config.threads),
-        open_eval_env(config.env, config.collect, factory, state=False, episodes=episodes) as copies,
-    ):
-        check_fit(policy, copies.spec, config.env.name)
-        return summarise(play(policy, copies, evaluation_seeds(config.seed, AFTER_TRAINING, episodes)))
-
-
-def _overrides(settings: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
+def overrides(settings: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
     if named.get("env") is not None:
         named["env"] = name_of(named["env"])
     return flatten([*(settings or {}).items(), *((k, v) for k, v in named.items() if v is not None)])
@@ -143,7 +101,7 @@ def _check_callbacks(callbacks: object) -> None:
         raise UsageError("callbacks must be a list of Callback objects, as in callbacks=[MyCallback()].")
 
 
-def _replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: bool) -> None:
+def replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: bool) -> None:
     """Put `env` in a saved config. The run's rules stay, and so do its arguments if the task is the same."""
     table = saved.setdefault("env", {})
     old = str(table.get("name", ""))

@@ -99,6 +99,11 @@ class Policy(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def is_memoryless(self) -> bool:
+        """Whether its greedy actions are sure to depend on the current frame alone."""
+        return False
+
     @abstractmethod
     def act(
         self,
@@ -196,7 +201,7 @@ class Algorithm(ABC):
             example = [round(1 / n_objectives, 2)] * n_objectives
             raise ValueError(
                 f"weights is not set, but the task has {n_objectives} objectives and {self.name} learns one. "
-                f"Give a weight for each, such as {example}."
+                f"Give a weight for each, such as {example}, or choose a multi-objective algorithm."
             )
         if self.weights is not None and len(self.weights) != n_objectives:
             raise ValueError(

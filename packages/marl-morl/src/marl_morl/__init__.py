@@ -1,1 +1,58 @@
-"""Learners that serve every trade-off between several objectives, and the metrics of their fronts."""
+"""Learners that serve every trade-off between several objectives, and the metrics of their fronts.
+
+Every objective is maximised. A *preference* has a weight for each, and the *utility* of a vector of
+returns is its weighted sum. The algorithms work as those of marl-algos do; the rest is plain numpy.
+"""
+
+from marl_morl.driver import DialogueDriver, legal_from_additive
+from marl_morl.fronts import TooManyCorners, convex_coverage_set, corner_weights, pareto_front
+from marl_morl.inference import Inference, fit_preference, infer_preference
+from marl_morl.interfaces import PreferencePolicy, RoundLearner
+from marl_morl.metrics import (
+    adaptation_error,
+    coverage,
+    expected_utility,
+    hypervolume,
+    max_utility_loss,
+    mean_regret,
+    mean_utility,
+    sparsity,
+)
+from marl_morl.preferences import check_preference, preference_grid, sample_preferences
+from marl_morl.q.algorithms import MODCG, MOVDN, Envelope, Scalarised
+from marl_morl.q.gpi import GPILS
+from marl_morl.q.ols import OLS
+from marl_morl.support import LinearSupport, optimistic_linear_support
+
+__all__ = [
+    "GPILS",
+    "MODCG",
+    "MOVDN",
+    "OLS",
+    "DialogueDriver",
+    "Envelope",
+    "Inference",
+    "LinearSupport",
+    "PreferencePolicy",
+    "RoundLearner",
+    "Scalarised",
+    "TooManyCorners",
+    "adaptation_error",
+    "check_preference",
+    "convex_coverage_set",
+    "corner_weights",
+    "coverage",
+    "expected_utility",
+    "fit_preference",
+    "hypervolume",
+    "infer_preference",
+    "legal_from_additive",
+    "max_utility_loss",
+    "mean_regret",
+    "mean_utility",
+    "optimistic_linear_support",
+    "pareto_front",
+    "preference_grid",
+    "sample_preferences",
+    "sparsity",
+]

@@ -9,6 +9,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "resume": commands.resume,
     "eval": commands.evaluate,
+    "infer": commands.infer,
     "list": commands.list_names,
     "check-env": commands.check_env,
 }

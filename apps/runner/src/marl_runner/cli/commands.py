@@ -3,6 +3,7 @@
 import dataclasses
 import json as json_format
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -23,6 +24,7 @@ Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE")]
 Folder = Annotated[str, tyro.conf.arg(metavar="DIR")]
 Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]
 Steps = Annotated[str | None, tyro.conf.arg(metavar="N")]
+Weights = Annotated[str | None, tyro.conf.arg(metavar="W1,W2,...")]
 
 
 def train(
@@ -49,7 +51,7 @@ def train(
         env_arg: An argument of the environment.
         set: Any setting of config.toml, such as algo.gamma=0.95.
         steps: Environment steps, such as 250000 or 1e6.
-        stop_at: Stop once an evaluation's mean return reaches this.
+        stop_at: Stop once an evaluation's mean return, or mean utility, reaches this.
         seed: Determines the whole run.
         threads: Torch's threads.
         device: cpu, cuda, cuda:1 and so on.
@@ -85,6 +87,7 @@ def evaluate(
     seed: int = 0,
     best: bool = False,
     device: str = "cpu",
+    preference: Weights = None,
     json: bool = False,
 ) -> None:
     """Score a saved policy, played greedily.
@@ -94,18 +97,57 @@ def evaluate(
         episodes: How many to play.
         env: Another environment of the same sizes.
         env_arg: An argument of the environment.
-        set: An env or collect setting, such as collect.workers=2.
+        set: An env, collect or front setting, such as collect.workers=2.
         seed: Chooses the episodes.
         best: Play the run's best policy instead of its last.
         device: Where the policy runs.
+        preference: Play this one trade-off between the objectives, instead of scoring the whole front.
         json: Print one JSON object.
     """
-    settings = _settings(env_arg, set, {}, only=("env.", "collect."))
+    settings = _settings(env_arg, set, {}, only=("env.", "collect.", "front."))
     with _output_to_standard_error():
         scores = marl_runner.evaluate(
-            folder, episodes=episodes, env=env, settings=settings, seed=seed, best=best, device=device
+            folder,
+            episodes=episodes,
+            env=env,
+            settings=settings,
+            seed=seed,
+            best=best,
+            device=device,
+            preference=_weights(preference),
         )
     print(json_format.dumps(scores) if json else views.describe_scores(scores))
+
+
+def infer(
+    folder: Folder,
+    /,
+    hidden: Weights = None,
+    episodes: int = 15,
+    env: Spec = None,
+    env_arg: Pairs = (),
+    seed: int = 0,
+    best: bool = False,
+    json: bool = False,
+) -> None:
+    """Find your preference between the objectives, from the scores that you give a few episodes.
+
+    Args:
+        folder: The run of a multi-objective algorithm, or a .safetensors file from one.
+        hidden: Do not ask, but score each episode by its utility under these weights.
+        episodes: How many to score; a multiple of 3.
+        env: Another environment of the same sizes.
+        env_arg: An argument of the environment.
+        seed: Chooses the episodes and the preferences that are tried.
+        best: Play the run's best policy instead of its last.
+        json: Print one JSON object.
+    """
+    judge, settings = _weights(hidden) or views.ask_score, _settings(env_arg, (), {})
+    with _output_to_standard_error():
+        found = marl_runner.infer(
+            folder, judge, episodes=episodes, env=env, settings=settings, seed=seed, best=best
+        )
+    print(json_format.dumps(found) if json else views.describe_inference(found))
 
 
 def list_names() -> None:
@@ -139,6 +181,17 @@ def check_env(
         print(json_format.dumps(dataclasses.asdict(report)))
     else:
         views.show_report(settings, report)
+
+
+def _weights(text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        return [float(word) for word in re.split(r"\s*,\s*|\s+", text.strip("[]() "))]
+    except ValueError:
+        raise UsageError(
+            f"The preference {text!r} must be numbers with commas between, as in 0.8,0.2."
+        ) from None
 
 
 def _settings(

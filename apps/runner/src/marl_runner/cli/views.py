@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,19 +10,22 @@ from rich.table import Table
 from rich.text import Text
 
 from marl_envs import EnvReport, list_tasks
+from marl_runner.errors import UsageError
 from marl_runner.presets import list_presets
 from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.schema import EnvSettings
 
 if TYPE_CHECKING:
-    from marl_runner.runs import Run
+    from marl_runner.launch import Run
 
 OTHER_ENVIRONMENTS = {
     "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
-    "mo:ID": "A MO-Gymnasium task; give algo.weights",
+    "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
     "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment",
 }
+
+SHOWN = ("mean_utility", "mean_regret", "coverage", "hypervolume")
 
 
 def describe_scores(scores: Mapping[str, Any]) -> str:
@@ -29,7 +33,53 @@ def describe_scores(scores: Mapping[str, Any]) -> str:
     returns = ", ".join(f"{mean:.2f} +/- {error:.2f}" for mean, error in pairs)
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
     played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
-    return f"Greedy return {returns} over {played}{wins}"
+    text = f"Greedy return {returns} over {played}{wins}"
+    if "preference" not in scores:
+        return text
+    text += (
+        f"\nAt preference {_numbers(scores['preference'])}: "
+        f"utility {scores['utility']:.3f}, predicted {scores['predicted_utility']:.3f}"
+    )
+    if "front" not in scores:
+        return text + (f", regret {scores['mean_regret']:z.3f}" if "mean_regret" in scores else "")
+    figures = ", ".join(f"{name.replace('_', ' ')} {scores[name]:z.3f}" for name in SHOWN if name in scores)
+    return (
+        f"{text}\nOver {scores['preferences']:,} preferences: {len(scores['front'])} on the front, {figures}"
+    )
+
+
+def describe_inference(found: Mapping[str, Any]) -> str:
+    lines = [
+        f"Best of {found['episodes']} episodes: --preference {_numbers(found['preference'])}",
+        f"The search ended at {_numbers(found['mean'])}",
+        f"Least squares on the returns gives {_numbers(found['fitted'])}",
+    ]
+    if "utility" in found:
+        best = f" of a possible {found['best_utility']:.3f}" if "best_utility" in found else ""
+        lines.append(f"Under the hidden preference, the best is worth {found['utility']:.3f}{best}")
+    return "\n".join(lines)
+
+
+def ask_score(returns: np.ndarray) -> float:
+    """Show an episode's return, and read a number from standard input."""
+    while True:
+        try:
+            score = float(
+                input(f"Return {', '.join(f'{r:.2f}' for r in returns)}. Your score, higher is better: ")
+            )
+        except EOFError:
+            raise UsageError(
+                "The input ended early. Give a score for each episode, or use --hidden."
+            ) from None
+        except ValueError:
+            score = math.nan
+        if math.isfinite(score):
+            return score
+        print("That is not a finite number.")
+
+
+def _numbers(weights: Iterable[float]) -> str:
+    return ",".join(f"{round(weight, 4):g}" for weight in weights)
 
 
 def show_run(run: "Run") -> None:
@@ -37,6 +87,8 @@ def show_run(run: "Run") -> None:
     print(f"{describe_scores(summary['eval'])}.")
     print(f"Trained for {summary['steps']:,} steps in {summary['train_seconds']:.0f} s.")
     print(f"Curve: {run.folder / 'curve.png'}")
+    if (run.folder / "front.png").exists():
+        print(f"Front: {run.folder / 'front.png'}")
 
 
 def show_names() -> None:
@@ -73,7 +125,7 @@ def show_report(settings: EnvSettings, report: EnvReport) -> None:
         "Seeding": "a seed repeats its episode" if report.repeats_from_seed else "NOT determined by the seed",
         "Refused": "nothing"
         if spec.n_objectives == 1
-        else "training without algo.weights, one per objective",
+        else "a scalar algorithm without algo.weights, one per objective",
     }
     _show_table(settings.name, facts.items())
     for warning in report.warnings:

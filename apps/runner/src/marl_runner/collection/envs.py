@@ -6,7 +6,7 @@ from typing import Any
 
 from marl_envs import TeamEnv, list_tasks, make_env
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import CollectSettings, EnvSettings
+from marl_runner.settings.schema import CollectSettings, Config, EnvSettings
 from marl_runner.settings.values import live_argument
 
 Factory = Callable[..., Any]
@@ -44,6 +44,7 @@ def builder(settings: EnvSettings, factory: Factory | None, *, state: bool) -> C
         team_reward=settings.team_reward,
         own_state=settings.own_state and state,
         image_layout=settings.image_layout,
+        one_hot=settings.one_hot,
     )
 
 
@@ -54,12 +55,13 @@ def open_env(
     return _open(builder(settings, factory, state=state), settings, collect, collect.envs)
 
 
-def open_eval_env(
-    settings: EnvSettings, collect: CollectSettings, factory: Factory | None, *, state: bool, episodes: int
-) -> TeamEnv:
-    """Return separate copies to play `episodes` on. Those of a built-in task cost next to nothing."""
-    most = 256 if settings.name in list_tasks() else collect.envs
-    return _open(builder(settings, factory, state=state), settings, collect, min(episodes, most))
+def open_eval_env(config: Config, factory: Factory | None) -> TeamEnv:
+    """Return separate copies to evaluate on. Those of a built-in task cost next to nothing."""
+    episodes, front = config.eval.episodes, config.front
+    if config.algo.multi_objective:
+        episodes = max(episodes, front.preferences * front.episodes)
+    most = 256 if config.env.name in list_tasks() else config.collect.envs
+    return _open(builder(config.env, factory, state=False), config.env, config.collect, min(episodes, most))
 
 
 def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSettings, copies: int) -> TeamEnv:

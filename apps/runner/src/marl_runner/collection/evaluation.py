@@ -10,7 +10,7 @@ from marl_envs import TeamEnv, episode_seed
 from marl_runner.collection.episodes import Episode, Step, Tally, with_rows
 
 # Copy numbers that no run has, so that these episodes are neither trained on nor shared with each other.
-DURING_TRAINING, AFTER_TRAINING = 2**31, 2**31 + 1
+DURING_TRAINING, AFTER_TRAINING, BETWEEN_ROUNDS = range(2**31, 2**31 + 3)
 
 
 def evaluation_seeds(seed: int, stream: int, episodes: int) -> list[int]:
@@ -18,27 +18,36 @@ def evaluation_seeds(seed: int, stream: int, episodes: int) -> list[int]:
 
 
 def play(
-    policy: Policy, env: TeamEnv, seeds: Sequence[int], on_step: Callable[[Step], object] | None = None
+    policy: Policy,
+    env: TeamEnv,
+    seeds: Sequence[int],
+    on_step: Callable[[Step], object] | None = None,
+    *,
+    preferences: np.ndarray | None = None,
+    gamma: float | None = None,
 ) -> list[Episode]:
-    """Play one whole episode from each of the `seeds`, and no other, so that short ones count no more."""
-    episodes = []
+    """Play one whole episode from each of the `seeds`, and no other, so that short ones count no more.
+
+    `preferences` has a row for each seed. `gamma` replaces the policy's own in the discounted returns.
+    """
+    episodes: dict[int, Episode] = {}
     for start in range(0, len(seeds), env.num_envs):
         batch = seeds[start : start + env.num_envs]
-        playing, tally = (
-            np.arange(len(batch)),
-            Tally(len(batch), env.spec.n_objectives, policy.algorithm.gamma),
-        )
+        given = {} if preferences is None else {"preference": preferences[start : start + len(batch)]}
+        tally = Tally(len(batch), env.spec.n_objectives, policy.algorithm.gamma if gamma is None else gamma)
+        playing = np.arange(len(batch))
         frame, memory = env.reset(batch, playing), None
         while len(playing):
             # Finished copies keep their row, as only the policy knows how its memory is laid out.
-            decision = policy.act(frame, memory)
+            decision = policy.act(frame | given, memory)
             actions, memory = decision.actions.cpu().numpy()[playing], decision.memory
             outcome = env.step(actions, playing)
-            episodes += tally.add(outcome, playing)
+            episodes.update(zip(start + playing[outcome.done], tally.add(outcome, playing), strict=True))
             if on_step is not None:
                 on_step(Step({name: array[playing] for name, array in frame.items()}, actions, outcome))
-            frame, playing = with_rows(frame, playing, outcome.frame), playing[~outcome.done]
-    return episodes
+            frame = with_rows(frame, playing, outcome.frame)
+            playing = playing[~outcome.done]
+    return [episodes[index] for index in range(len(seeds))]
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:

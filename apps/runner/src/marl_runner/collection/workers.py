@@ -22,7 +22,7 @@ import psutil
 from tianshou.env import BaseVectorEnv, DummyVectorEnv
 from tianshou.env.worker import SubprocEnvWorker
 
-from marl_envs import EnvCrash, EnvError, InexactRestore, Outcome, TeamEnv, TeamLayout
+from marl_envs import EnvCrash, EnvError, InexactRestore, KnownFront, Outcome, TeamEnv, TeamLayout
 from marl_envs.interface import Frame, join_arrays
 
 GRACE_SECONDS = 2.0
@@ -59,6 +59,9 @@ class WorkerEnv(TeamEnv):
     @property
     def layout(self) -> TeamLayout:
         return self._layout
+
+    def known_front(self, gamma: float) -> KnownFront | None:
+        return self._call({0: ("known_front", gamma)})[0]
 
     def state_dict(self) -> dict[str, Any]:
         return {"groups": self._call_all("state_dict")}

@@ -101,7 +101,11 @@ def _tuned(chosen: Layer) -> Layer:
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
     for preset in list_presets().values():
         layer = flatten(preset.settings.items())
-        if layer.get("env.name") == env and (algorithm or layer.get("algo.name")) in preset.tuned_for:
+        name = algorithm or layer.get("algo.name", "")
+        if layer.get("env.name") != env or name not in preset.tuned_for:
+            continue
+        # Weights without an algorithm ask for one fixed trade-off.
+        if algorithm or "algo.weights" not in chosen or not find_algorithm(name).multi_objective:
             return layer
     return {"algo.name": algorithm or DEFAULT_ALGORITHM}
 

@@ -34,6 +34,8 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
     """
     layer = combine(source, flatten((settings or {}).items()))
     algorithm = find_algorithm(layer.pop("algo.name", DEFAULT_ALGORITHM))
+    if algorithm.multi_objective:
+        layer = _multi_objective_defaults(layer) | layer
     _check_keys(layer, {"": Config, "algo": algorithm, **TABLES})
     steps = convert("steps", layer.get("steps", Config.steps), int)
     tables = {name: _build(kind, name, layer, steps) for name, kind in TABLES.items() if name != "env"}
@@ -61,6 +63,11 @@ def load_env_settings(layer: Layer) -> EnvSettings:
         file, _, function = env.name.rpartition(":")
         return dataclasses.replace(env, name=f"{Path(file).expanduser().resolve()}:{function}")
     return env
+
+
+def _multi_objective_defaults(layer: Layer) -> Layer:
+    # MO-Gymnasium gives places and categories as raw integers.
+    return {"replay.priority": "error", "env.one_hot": str(layer.get("env.name")).strip().startswith("mo:")}
 
 
 def _settings(kind: Any, table: str) -> dict[str, dataclasses.Field]:

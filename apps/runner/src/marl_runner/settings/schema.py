@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 """Of config.toml, summary.json and checkpoints."""
+MOST_EPISODES = 1_000_000
 
 
 def bounded(default: float | None, low: float, high: float = math.inf, **metadata: float) -> Any:
@@ -42,6 +43,8 @@ class EnvSettings(Table):
     """With false, `state()` is never called and the joined observations stand in for it."""
     image_layout: Literal["auto", "first", "last"] = "auto"
     """Where images keep their channels."""
+    one_hot: bool = False
+    """Encode bounded integer observations one-hot. Multi-objective algorithms do so on mo: tasks."""
 
     @property
     def short_name(self) -> str:
@@ -73,6 +76,14 @@ class ReplaySettings(Table):
     """Episodes in a batch, for an encoder with a memory."""
     episodes: int | None = bounded(None, 1)
     """Keep only this many of the newest episodes, for an encoder with a memory."""
+    priority: Literal["uniform", "error", "insertion"] = "uniform"
+    """Draw evenly, by each item's latest error, or by its error when it was stored."""
+    alpha: float = bounded(0.6, 0, 1)
+    """Items are drawn in proportion to their latest error to this power."""
+    correction: float = bounded(0.4, 0, 1)
+    """The first exponent of the importance weights that undo that bias."""
+    correction_steps: int = bounded(200_000, 1, share_of_run=1.0)
+    """Steps over which it rises to 1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +98,30 @@ class UpdateSettings(Table):
 class EvalSettings(Table):
     every: int = bounded(10_000, 1, share_of_run=0.05, least_default=2000)
     """Steps between greedy evaluations, each a row of the log. The default is never under 2,000."""
-    episodes: int = bounded(32, 1, 1_000_000)
+    episodes: int = bounded(32, 1, MOST_EPISODES)
     """Episodes in each. They have the same seeds every time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrontSettings(Table):
+    preferences: int = bounded(101, 1, 100_000)
+    """The most preferences at which a multi-objective policy is evaluated."""
+    sampling: Literal["grid", "half_normal", "dirichlet"] = "grid"
+    """The finest even grid of no more points, or that many draws, the same in every run."""
+    episodes: int = bounded(4, 1, 10_000)
+    """Episodes at each preference, here and in the rounds of ols and gpi-ls. A deterministic task needs 1."""
+    gamma: float | None = bounded(None, 0, 1)
+    """The discount of the front's returns; none is `algo.gamma`."""
+    reference: tuple[float, ...] | None = None
+    """The hypervolume's reference point; none is the task's own, if it has one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.preferences * self.episodes > MOST_EPISODES:
+            raise ValueError(
+                f"preferences={self.preferences:,} times front.episodes={self.episodes:,} is above the limit "
+                f"of {MOST_EPISODES:,} episodes. Lower one."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +139,7 @@ class Config(Table):
     steps: int = bounded(200_000, 1, 10**12)
     """Environment steps, whatever the team's size. The last batch of copies may pass it."""
     stop_at: float | None = None
-    """Stop at the first evaluation whose mean return is at least this."""
+    """Stop at the first evaluation whose mean return, or mean utility, is at least this."""
     seed: int = bounded(0, 0, 2**63 - 1)
     """Every random stream derives from it."""
     threads: int = bounded(1, 1, 1024)
@@ -121,6 +154,7 @@ class Config(Table):
     replay: ReplaySettings = ReplaySettings()
     update: UpdateSettings = UpdateSettings()
     eval: EvalSettings = EvalSettings()
+    front: FrontSettings = FrontSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
 
     def __post_init__(self) -> None:

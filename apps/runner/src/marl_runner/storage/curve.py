@@ -1,23 +1,35 @@
 """A run's learning curve."""
 
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from marl_runner.storage.atomic import replacing
+Rows = list[dict[str, Any]]
 
 
-def draw_curve(path: Path, rows: list[dict[str, Any]], title: str, best_return: float | None) -> None:
+def curve_figure(rows: Rows, title: str, best_score: float | None) -> Figure:
+    """Draw the returns against the steps, or the utilities if the policy serves many preferences."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    (_draw_utilities if "eval/mean_utility" in rows[0] else _draw_returns)(axes, rows)
+    if best_score is not None:
+        axes.axhline(best_score, color="grey", linestyle="--", linewidth=1, label="best possible")
+    axes.set_title(title, parse_math=False, wrap=True)
+    axes.set_xlabel("environment steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    return figure
+
+
+def _draw_returns(axes: Axes, rows: Rows) -> None:
     """Draw the greedy return with its standard error, and the exploring return, for each objective."""
     steps = [row["step"] for row in rows]
     means, errors = (_table(rows, f"eval/return_{name}") for name in ("mean", "se"))
     trained = [row for row in rows if "train/return_mean" in row]
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
     for objective, (mean, error) in enumerate(zip(means.T, errors.T, strict=True)):
         colour, suffix = f"C{objective}", f", objective {objective}" if means.shape[1] > 1 else ""
         axes.plot(steps, mean, color=colour, marker=".", label=f"greedy ± standard error{suffix}")
@@ -26,18 +38,20 @@ def draw_curve(path: Path, rows: list[dict[str, Any]], title: str, best_return: 
             exploring = _table(trained, "train/return_mean")[:, objective]
             trained_steps = [row["step"] for row in trained]
             axes.plot(trained_steps, exploring, ":", color=colour, alpha=0.7, label=f"exploring{suffix}")
-    if best_return is not None:
-        axes.axhline(best_return, color="grey", linestyle="--", linewidth=1, label="best possible")
-    axes.set_title(title, parse_math=False, wrap=True)
-    axes.set(xlabel="environment steps", ylabel="mean return")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
-    with replacing(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The font need not cover every environment's name.
-        figure.savefig(file, format="png", dpi=110)
+    axes.set_ylabel("mean return")
 
 
-def _table(rows: list[dict[str, Any]], name: str) -> np.ndarray:
+def _draw_utilities(axes: Axes, rows: Rows) -> None:
+    steps = [row["step"] for row in rows]
+    for name, style, label in (
+        ("mean_utility", "C0.-", f"mean over {rows[-1]['eval/preferences']:,} preferences"),
+        ("utility", "C1-", "real, at the probe preference"),
+        ("predicted_utility", "C1:", "predicted there"),
+    ):
+        axes.plot(steps, _table(rows, f"eval/{name}"), style, label=label)
+    axes.set_ylabel("greedy utility")
+
+
+def _table(rows: Rows, name: str) -> np.ndarray:
     """Return a column of the log as [rows, K]."""
     return np.array([row[name] for row in rows]).reshape(len(rows), -1)

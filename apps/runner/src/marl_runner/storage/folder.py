@@ -27,6 +27,7 @@ class RunFolder:
         self.policy = self.path / "policy.safetensors"
         self.best = self.path / "best.safetensors"
         self.curve = self.path / "curve.png"
+        self.front = self.path / "front.png"
         self.events = self.path / "events.out.tfevents.marl"
         self.checkpoints = self.path / "checkpoint"
         self.snapshots = self.path / "snapshots"

@@ -5,16 +5,22 @@ import json
 import math
 import platform
 import time
+import warnings
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from matplotlib.figure import Figure
+
 from marl_algos import load_policy, save_policy
+from marl_runner.collection.fronts import FrontScorer
 from marl_runner.settings.schema import FORMAT
-from marl_runner.storage.atomic import replace_text
+from marl_runner.storage.atomic import replace_text, replacing
 from marl_runner.storage.checkpoints import list_checkpoints, save_checkpoint
-from marl_runner.storage.curve import draw_curve
+from marl_runner.storage.curve import curve_figure
 from marl_runner.storage.folder import RunFolder
+from marl_runner.storage.front import front_figure
 from marl_runner.storage.logs import append_row, rewrite_logs
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.schedule import passed
@@ -59,13 +65,15 @@ class Recorder(Callback):
         self.save(trainer)
 
     def save(self, trainer: Trainer) -> None:
-        """Write a checkpoint, and bring the policy, the summary and the curve up to it."""
+        """Write a checkpoint, and bring the policy, the summary and the figures up to it."""
         folder, config = self._folder, trainer.config
         save_checkpoint(folder.checkpoints, trainer.step, trainer.state_dict())
         self._save_policy(trainer, folder.policy)
         replace_text(folder.summary, json.dumps(summarise_run(trainer), indent=2) + "\n")
         title = f"{config.algo.name} on {config.env.short_name}, seed {config.seed}"
-        draw_curve(folder.curve, trainer.rows, title, trainer.spec.best_return)
+        _save_figure(curve_figure(trainer.rows, title, trainer.best_score), folder.curve)
+        if trainer.front is not None:
+            _save_figure(_front_of(trainer.rows[-1], trainer.front, title), folder.front)
         self._saved_at = time.monotonic()
 
     def _save_policy(self, trainer: Trainer, path: Path) -> dict[str, Any]:
@@ -73,6 +81,18 @@ class Recorder(Callback):
         notes = {**trainer.policy.notes, "step": trainer.step, "score": trainer.score if is_scored else None}
         save_policy(trainer.policy, path, notes=notes)
         return notes
+
+
+def _front_of(row: dict[str, Any], scorer: FrontScorer, title: str) -> Figure:
+    found = row.get("eval/front", [row["eval/discounted_return_mean"]])  # A scalar policy has one point.
+    true = None if scorer.known is None else scorer.known.returns
+    return front_figure(np.array(found), true, title, scorer.gamma)
+
+
+def _save_figure(figure: Figure, path: Path) -> None:
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The font need not cover every environment's name.
+        figure.savefig(file, format="png", dpi=110)
 
 
 def summarise_run(trainer: Trainer) -> dict[str, Any]:

@@ -49,5 +49,7 @@ class ProgressBar(Callback):
 
 
 def _score(trainer: Trainer) -> str:
-    best = trainer.spec.best_return
-    return "" if trainer.score is None else f"return {trainer.score:.2f}" + (f" of {best:g}" if best else "")
+    if trainer.score is None:
+        return ""
+    name, best = "mean utility" if trainer.config.algo.multi_objective else "return", trainer.best_score
+    return f"{name} {trainer.score:.2f}" + (f" of {round(best, 2):g}" if best else "")

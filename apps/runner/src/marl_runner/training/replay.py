@@ -9,20 +9,25 @@ import numpy as np
 import psutil
 
 from marl_algos import Policy
-from marl_buffers import EpisodeReplay, SequenceReplay, TransitionReplay
+from marl_buffers import EpisodeReplay, PrioritisedReplay, SequenceReplay, TransitionReplay
 from marl_buffers.storage import Replay
 from marl_envs import Outcome, TeamEnv
 from marl_runner.collection.collector import step_fields
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import Config
+from marl_runner.settings.schema import Config, ReplaySettings
 
 SHARE_OF_MEMORY = 0.8
 FRAME_FIELDS = ("action_mask", "alive", "first")
 
 
-def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay, int]:
+def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | PrioritisedReplay, int]:
     """Return a buffer for the fields that the algorithm reads, and the size of a batch drawn from it."""
     needs, settings = config.algo.needs, config.replay
+    if settings.priority == "insertion" and needs.data != "transitions":
+        raise UsageError(
+            f"replay.priority=insertion rates single steps, but this algorithm learns from {needs.data}. "
+            "Use replay.priority=error."
+        )
     frame, step = _examples(env, policy, needs.fields)
     build: Any
     if needs.data == "episodes":
@@ -36,7 +41,21 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay, i
         replay = build(settings.capacity, frame, step, max_bytes=int(SHARE_OF_MEMORY * available_memory()))
     except MemoryError as error:
         raise UsageError(f"{error} Lower replay.capacity.") from None
-    return replay, settings.batch_episodes if needs.data == "episodes" else settings.batch_size
+    batch_size = settings.batch_episodes if needs.data == "episodes" else settings.batch_size
+    return _with_priorities(replay, settings), batch_size
+
+
+def _with_priorities(replay: Replay, settings: ReplaySettings) -> Replay | PrioritisedReplay:
+    if settings.priority == "insertion":
+        return PrioritisedReplay(replay, alpha=1, correction=None, replace=False)
+    if settings.priority == "error":
+        return PrioritisedReplay(
+            replay,
+            alpha=settings.alpha,
+            correction=settings.correction,
+            correction_steps=settings.correction_steps,
+        )
+    return replay
 
 
 def available_memory() -> int:

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from marl_algos import Learner
+from marl_morl import RoundLearner
+
 if TYPE_CHECKING:
     from marl_runner.training.trainer import Trainer
 
@@ -37,6 +40,7 @@ class ReplaySchedule:
             if count := int(self._earned + 1e-9):  # Thirds must add up to one.
                 self._earned -= count
                 trainer.update(count)
+        self._after_updates(trainer, before)
         if passed(config.eval.every, before, trainer.step):
             trainer.evaluate()
 
@@ -45,3 +49,28 @@ class ReplaySchedule:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._earned = state["earned"]
+
+    def _after_updates(self, trainer: "Trainer", before: int) -> None:
+        """Do what must come before the evaluation. `before` is the step at which the iteration began."""
+
+
+class RoundSchedule(ReplaySchedule):
+    """The same, in the rounds of a learner's outer loop. The run ends if that has converged."""
+
+    def __init__(self, learner: RoundLearner) -> None:
+        super().__init__()
+        self._learner = learner
+
+    def iterate(self, trainer: "Trainer") -> None:
+        if not self._learner.converged:
+            super().iterate(trainer)
+        if self._learner.converged:
+            trainer.stop()
+
+    def _after_updates(self, trainer: "Trainer", before: int) -> None:
+        if trainer.updates and passed(self._learner.round_steps, before, trainer.step):
+            self._learner.end_round(trainer.returns_at)
+
+
+def schedule_for(learner: Learner) -> Schedule:
+    return RoundSchedule(learner) if isinstance(learner, RoundLearner) else ReplaySchedule()

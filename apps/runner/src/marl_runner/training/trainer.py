@@ -1,5 +1,6 @@
 """The one trainer: three phases, and a schedule that calls them."""
 
+import functools
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +11,22 @@ import numpy as np
 
 from marl_algos import Policy
 from marl_envs import InexactRestore, TeamEnv
+from marl_morl import PreferencePolicy
 from marl_runner.collection.bridge import TianshouPolicy
 from marl_runner.collection.collector import TeamCollector, TeamStats
-from marl_runner.collection.evaluation import DURING_TRAINING, evaluation_seeds, play, summarise
+from marl_runner.collection.episodes import Step
+from marl_runner.collection.evaluation import (
+    BETWEEN_ROUNDS,
+    DURING_TRAINING,
+    evaluation_seeds,
+    play,
+    summarise,
+)
+from marl_runner.collection.fronts import FrontScorer, returns_at, score_preference
 from marl_runner.settings.schema import Config
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.replay import make_replay
-from marl_runner.training.schedule import ReplaySchedule, Schedule
+from marl_runner.training.schedule import Schedule, schedule_for
 
 log = logging.getLogger("marl")
 
@@ -38,6 +48,7 @@ class Trainer:
         updates: Updates made so far.
         rows: The log, with one row for each evaluation.
         seconds: Time spent in each phase.
+        front: What scores a policy's front, if the task has several objectives.
     """
 
     def __init__(
@@ -53,7 +64,11 @@ class Trainer:
         self.updates = 0
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
-        self._schedule, self._eval_env = schedule or ReplaySchedule(), eval_env
+        self._schedule, self._eval_env = schedule or schedule_for(self.learner), eval_env
+        self.front = (
+            FrontScorer(config.front, eval_env, config.algo.gamma) if env.spec.n_objectives > 1 else None
+        )
+        self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
         self._rng = np.random.default_rng(stream_seed(config.seed, SAMPLING))
         self._collector = TeamCollector(
@@ -61,7 +76,7 @@ class Trainer:
             env,
             self._replay,
             seed=config.seed,
-            on_step=lambda step: self._call("on_step", step),
+            on_step=self._after_step,
         )
         self._collector.reset()
         self._since_row: dict[str, tuple[Any, int]] = {}
@@ -80,12 +95,21 @@ class Trainer:
 
     @property
     def score(self) -> float | None:
-        """The last evaluation's mean return, weighted by `algo.weights` if there are any."""
+        """The last evaluation's mean utility, or else its mean return, weighted by any `algo.weights`."""
         if not self.rows:
             return None
+        if self.config.algo.multi_objective:
+            return self.rows[-1]["eval/mean_utility"]
         return float(
             np.dot(np.atleast_1d(self.rows[-1]["eval/return_mean"]), self.config.algo.weights or [1])
         )
+
+    @property
+    def best_score(self) -> float | None:
+        """The highest possible `score`, if it is known."""
+        if self.front is not None and self.config.algo.multi_objective:
+            return self.front.best_utility
+        return self.spec.best_return
 
     @property
     def finished(self) -> bool:
@@ -130,10 +154,13 @@ class Trainer:
     def update(self, count: int) -> None:
         """Learn from `count` batches of the replay."""
         with self._timing("update"):
+            self.learner.env_steps, by_error = self.step, self.config.replay.priority == "error"
             for _ in range(count):
                 batch = self._replay.sample(self._batch_size, self._rng)
                 self._note(*self._call("on_update_start", batch))
-                update = self.learner.update(batch)
+                update = self.learner.update(batch, priorities=by_error)
+                if by_error:
+                    self._set_priorities(batch, update.priorities)
                 self.updates += 1
                 self._note(update.metrics, *self._call("on_update_end", batch, update))
         self._call("on_updates_end")
@@ -141,19 +168,25 @@ class Trainer:
     def evaluate(self) -> None:
         """Play the evaluation episodes greedily, and add a row to the log."""
         with self._timing("evaluate"):
-            seeds = evaluation_seeds(self.config.seed, DURING_TRAINING, self.config.eval.episodes)
-            episodes = play(self.policy, self._eval_env, seeds, lambda step: self._call("on_eval_step", step))
+            scores = self._scores()
         row = {
             "step": self.step,
             "episodes": self._collector.collect_episode,
             "updates": self.updates,
             "seconds": round(sum(self.seconds.values()), 3),
-            **{f"eval/{name}": value for name, value in summarise(episodes).items()},
+            **{f"eval/{name}": value for name, value in scores.items()},
             **{f"train/{name}": np.divide(total, n).tolist() for name, (total, n) in self._since_row.items()},
         }
         self._since_row = {}
         self.rows.append(row)
         self._call("on_eval_end", row)
+
+    def returns_at(self, policy: Policy, preferences: np.ndarray) -> np.ndarray:
+        """Return the mean discounted returns [N, K] of greedy play at N preferences, for an outer loop."""
+        config = self.config
+        seeds = evaluation_seeds(config.seed, BETWEEN_ROUNDS, config.front.episodes)
+        with self._timing("evaluate"):
+            return returns_at(policy, self._eval_env, preferences, seeds, config.algo.gamma).mean(1)
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that the rest of the run depends on, as nested arrays, tensors and plain values."""
@@ -189,6 +222,26 @@ class Trainer:
         except InexactRestore as error:
             log.warning(f"The run continues inexactly, from new episodes: {error}.")
             self._collector.reset_env()
+
+    def _scores(self) -> dict[str, Any]:
+        config, policy, env = self.config, self.policy, self._eval_env
+        seeds = evaluation_seeds(config.seed, DURING_TRAINING, config.eval.episodes)
+        on_step = functools.partial(self._call, "on_eval_step")
+        if self.front is None or not isinstance(policy, PreferencePolicy):
+            return summarise(play(policy, env, seeds, on_step))
+        probe = score_preference(policy, env, policy.default_preference, seeds, on_step)
+        return probe | self.front(
+            policy, evaluation_seeds(config.seed, DURING_TRAINING, config.front.episodes)
+        )
+
+    def _after_step(self, step: Step) -> None:
+        if self.config.replay.priority == "insertion":
+            batch = self._replay.newest()
+            self._set_priorities(batch, self.learner.priorities(batch))
+        self._call("on_step", step)
+
+    def _set_priorities(self, batch: Mapping[str, Any], errors: Any) -> None:
+        self._replay.update_priorities(batch["index"], errors.cpu().numpy())
 
     def _call(self, hook: str, *args: Any) -> list[Any]:
         return [getattr(callback, hook)(self, *args) for callback in self._callbacks]

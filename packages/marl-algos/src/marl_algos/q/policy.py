@@ -40,6 +40,10 @@ class QPolicy(Policy):
         self.state_norm = RunningNorm(task.state_size) if normalise_state else None
         self.reward_norm = RunningNorm(1, centre=False) if algorithm.normalise_reward else None
 
+    @property
+    def is_memoryless(self) -> bool:
+        return not (self.encoder.memory_size or self.algorithm.last_action)
+
     def epsilon(self, step: int) -> float:
         settings = self.algorithm
         return linear_schedule(

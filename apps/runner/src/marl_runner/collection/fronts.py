@@ -1,0 +1,131 @@
+"""Greedy play of a multi-objective policy: at one preference, and at many to find its front."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import marl_morl
+from marl_algos import Policy
+from marl_envs import KnownFront, TeamEnv
+from marl_envs.interface import Frame
+from marl_morl import PreferencePolicy
+from marl_morl.preferences import largest_grid
+from marl_runner.collection.episodes import Step
+from marl_runner.collection.evaluation import play, summarise
+from marl_runner.errors import UsageError
+from marl_runner.settings.schema import FrontSettings
+
+
+def read_preference(policy: Policy, preference: Any, name: str = "preference") -> np.ndarray:
+    """Return a user's `preference` as [K] weights that sum to 1, or the policy's default if it is None."""
+    if not isinstance(policy, PreferencePolicy):
+        raise UsageError(
+            f"A {policy.algorithm.name} policy has one fixed trade-off, so it takes no {name}. "
+            "Train a multi-objective algorithm, such as envelope."
+        )
+    if preference is None:
+        return policy.default_preference
+    try:
+        weights = marl_morl.check_preference(preference, policy.task.n_objectives)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if weights.ndim != 1:
+        raise UsageError(f"Give one {name}, not {len(weights)}.")
+    return weights
+
+
+def score_preference(
+    policy: PreferencePolicy,
+    env: TeamEnv,
+    preference: np.ndarray,
+    seeds: Sequence[int],
+    on_step: Callable[[Step], object] | None = None,
+) -> dict[str, Any]:
+    """Return the scores of an episode from each seed, with what the policy expected of them."""
+    predictions = []
+
+    def note(step: Step) -> None:
+        if step.frame["first"].all():
+            predictions.append(policy.predict({**step.frame, "preference": preference}).cpu().numpy())
+        if on_step is not None:
+            on_step(step)
+
+    scores = summarise(play(policy, env, seeds, note, preferences=np.tile(preference, (len(seeds), 1))))
+    predicted = np.concatenate(predictions).mean(0, np.float64)
+    scores |= {"preference": preference.tolist(), "utility": preference @ scores["discounted_return_mean"]}
+    if len(predicted) == 1:
+        return scores | {"predicted_utility": predicted.item()}
+    return scores | {"predicted_utility": preference @ predicted, "predicted_return": predicted.tolist()}
+
+
+def returns_at(
+    policy: Policy, env: TeamEnv, preferences: np.ndarray, seeds: Sequence[int], gamma: float
+) -> np.ndarray:
+    """Return the discounted returns [N, episodes, K] at N preferences, which all get the same seeds.
+
+    Where the task can compute the expected return of this policy, that is the one "episode".
+    """
+
+    def act(frame: Frame, index: np.ndarray) -> np.ndarray:
+        return policy.act({**frame, "preference": preferences[index]}).actions.cpu().numpy()
+
+    if policy.is_memoryless and (exact := env.exact_returns(act, len(preferences), gamma)) is not None:
+        return exact[:, None]
+    repeated = preferences.repeat(len(seeds), 0)
+    episodes = play(policy, env, list(seeds) * len(preferences), preferences=repeated, gamma=gamma)
+    return np.array([episode.discounted for episode in episodes]).reshape(len(preferences), len(seeds), -1)
+
+
+class FrontScorer:
+    """Scores policies on `env`, always at the same preferences and against the same reference.
+
+    Attributes:
+        gamma: The discount of the returns.
+        known: The true front, if the task knows it.
+    """
+
+    def __init__(self, settings: FrontSettings, env: TeamEnv, gamma: float) -> None:
+        n_objectives = env.spec.n_objectives
+        if settings.reference is not None and len(settings.reference) != n_objectives:
+            raise UsageError(
+                f"front.reference={list(settings.reference)} needs one value per objective: {n_objectives}."
+            )
+        self._env, self.gamma = env, gamma if settings.gamma is None else settings.gamma
+        self.known: KnownFront | None = env.known_front(self.gamma)
+        self.reference = settings.reference or (self.known and tuple(self.known.reference.tolist()))
+        if settings.sampling == "grid":
+            self.preferences = largest_grid(n_objectives, settings.preferences)
+        else:  # No run's seed enters, so that all runs are compared at the same preferences.
+            rng = np.random.default_rng(0)
+            self.preferences = marl_morl.sample_preferences(
+                settings.preferences, n_objectives, rng, settings.sampling
+            )
+
+    @property
+    def best_utility(self) -> float | None:
+        """The highest possible mean utility, if it is known."""
+        return self.known and marl_morl.expected_utility(self.known.returns, self.preferences)
+
+    def __call__(self, policy: Policy, seeds: Sequence[int]) -> dict[str, Any]:
+        """Play an episode from each of the `seeds` at every preference, and return the front's scores."""
+        preferences, known = self.preferences, self.known
+        played = returns_at(policy, self._env, preferences, seeds, self.gamma)
+        returns = played.mean(1)
+        front = marl_morl.pareto_front(returns)
+        scores: dict[str, Any] = {
+            "preferences": len(preferences),
+            "mean_utility": marl_morl.mean_utility(returns, preferences),
+            "expected_utility": marl_morl.expected_utility(front, preferences),
+        }
+        if known is not None:
+            scores["mean_regret"] = marl_morl.mean_regret(returns, preferences, known.returns)
+            scores["adaptation_error"] = marl_morl.adaptation_error(returns, preferences, known.returns)
+            scores["max_utility_loss"] = marl_morl.max_utility_loss(front, known.returns, preferences)
+            if known.tolerance is not None and np.allclose(played, played[:, :1]):  # Else it is stochastic.
+                scores["coverage"] = marl_morl.coverage(returns, known.returns, tolerance=known.tolerance)
+        if self.reference is not None:
+            scores["hypervolume"] = marl_morl.hypervolume(front, self.reference)
+            scores["sparsity"] = marl_morl.sparsity(front)
+            scores["reference"] = list(self.reference)
+        return scores | {"front_gamma": self.gamma, "front": front.tolist()}

@@ -1,0 +1,142 @@
+"""Put a saved policy to use: score it, or search for the preference that suits someone."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from marl_algos import Policy
+from marl_envs import TeamEnv
+from marl_morl import PreferencePolicy, fit_preference, infer_preference
+from marl_runner.collection.envs import Factory, open_eval_env
+from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play, summarise
+from marl_runner.collection.fronts import FrontScorer, read_preference, returns_at, score_preference
+from marl_runner.errors import UsageError
+from marl_runner.launch import torch_threads
+from marl_runner.policies import check_fit, read_policy
+from marl_runner.runs import overrides, replace_env
+from marl_runner.settings.loading import load_config
+from marl_runner.settings.schema import Config
+from marl_runner.storage.folder import PathLike, RunFolder
+
+ROUND = 3
+"""Episodes that a search compares with each other."""
+
+
+def evaluate(
+    folder: PathLike,
+    *,
+    episodes: int = 100,
+    env: str | Factory | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    best: bool = False,
+    device: str = "cpu",
+    preference: Sequence[float] | np.ndarray | None = None,
+) -> dict[str, Any]:
+    """Play a saved policy greedily on episodes that training never saw, and return its scores.
+
+    Args:
+        folder: A run's folder, or a .safetensors file from one.
+        episodes: How many to play.
+        env: Another environment of the same sizes. It keeps the run's rules, such as `env.team_reward`,
+            but its arguments only if it is a function of the same name.
+        settings: Overrides such as {"env.args.punishment": 0} or {"collect.workers": 2}.
+        seed: Chooses the episodes.
+        best: Play the run's best policy instead of its last.
+        device: Where the policy runs.
+        preference: The one trade-off that a multi-objective policy is to play. Without it, the episodes
+            are at its probe preference, and its whole front is scored as the `front` settings say.
+    """
+    policy = read_policy(folder, best=best, device=device)
+    chosen = None if preference is None else read_preference(policy, preference)
+    changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
+    with _open_task(policy, folder, env, changes) as (config, copies):
+        seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
+        if not isinstance(policy, PreferencePolicy):
+            return summarise(play(policy, copies, seeds))
+        if chosen is None:
+            scorer = FrontScorer(config.front, copies, policy.algorithm.gamma)
+            front = scorer(policy, evaluation_seeds(config.seed, AFTER_TRAINING, config.front.episodes))
+            return score_preference(policy, copies, policy.default_preference, seeds) | front
+        scores = score_preference(policy, copies, chosen, seeds)
+        scores["mean_utility"] = scores["utility"]
+        if known := copies.known_front(policy.algorithm.gamma):
+            scores["mean_regret"] = float((known.returns @ chosen).max() - scores["utility"])
+        return scores
+
+
+def infer(
+    folder: PathLike,
+    judge: Callable[[np.ndarray], float] | Sequence[float] | np.ndarray,
+    *,
+    episodes: int = 15,
+    env: str | Factory | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    best: bool = False,
+) -> dict[str, Any]:
+    """Find the preference at which a saved multi-objective policy pleases a `judge` most.
+
+    Args:
+        folder, env, settings, seed, best: As for `evaluate`.
+        judge: A function that scores an episode's discounted return [K], higher being better. Or a hidden
+            preference, which then scores by its utility.
+        episodes: How many the judge is asked about; a multiple of 3.
+
+    Returns:
+        "preference": the best that was tried, which is the one to act with. "mean": where the search ended.
+        "fitted": the weights that explain the scores best, by least squares on the returns. For a hidden
+        preference also "utility" at "preference", and "best_utility" and "regret" if the front is known.
+    """
+    policy = read_policy(folder, best=best)
+    hidden = read_preference(policy, None if callable(judge) else judge, "hidden preference")
+    if episodes < ROUND or episodes % ROUND:
+        raise UsageError(f"episodes={episodes} must be a multiple of {ROUND}, such as 15.")
+    gamma, returns = policy.algorithm.gamma, []
+    with _open_task(policy, folder, env, overrides(settings, seed=seed)) as (config, copies):
+        seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes + config.eval.episodes)
+
+        def score(preference: np.ndarray) -> float:
+            (episode,) = play(policy, copies, [seeds.pop()], preferences=preference[None])
+            returns.append(episode.discounted)
+            return judge(episode.discounted.copy()) if callable(judge) else hidden @ episode.discounted
+
+        found = infer_preference(score, len(hidden), rounds=episodes // ROUND, episodes=ROUND, seed=seed)
+        result: dict[str, Any] = {
+            "episodes": episodes,
+            "preference": found.best.tolist(),
+            "mean": found.mean.tolist(),
+            "fitted": fit_preference(returns, found.scores).tolist(),
+        }
+        if not callable(judge):  # Fresh episodes, as the best of noisy scores is too high.
+            result["utility"] = hidden @ returns_at(policy, copies, found.best[None], seeds, gamma)[0].mean(0)
+            if known := copies.known_front(gamma):
+                result["best_utility"] = (known.returns @ hidden).max()
+                result["regret"] = result["best_utility"] - result["utility"]
+        return result
+
+
+@contextmanager
+def _open_task(
+    policy: Policy, folder: PathLike, env: str | Factory | None, changes: dict[str, Any]
+) -> Iterator[tuple[Config, TeamEnv]]:
+    """Open copies of the policy's environment, or of `env` under the same rules."""
+    run = RunFolder.holding(folder)
+    if run.config.exists():
+        saved = run.read_config()
+    elif env is None:
+        raise UsageError(
+            f"{run.path} has no config.toml to name the policy's environment. Give it with --env."
+        )
+    else:  # How an environment is read by default depends on the kind of algorithm.
+        saved = {"algo": {"name": policy.algorithm.name if policy.algorithm.multi_objective else "dcg"}}
+    replace_env(saved, env, keep_args=False)
+    config = load_config(saved, changes)
+    with (
+        torch_threads(config.threads),
+        open_eval_env(config, None if isinstance(env, str) else env) as copies,
+    ):
+        check_fit(policy, copies.spec, config.env.name)
+        yield config, copies

@@ -1,0 +1,62 @@
+"""What multi-objective algorithms add to the interfaces of marl-algos. K is objectives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marl_algos import Learner, Policy
+from marl_algos.interfaces import Arrays
+from marl_morl.preferences import check_preference
+
+
+class PreferencePolicy(Policy):
+    """A policy that serves any trade-off: the one in its frame's "preference", [E, K] or [K].
+
+    Without that field it acts greedily for `default_preference`, and explores with preferences of its own.
+    """
+
+    @property
+    def default_preference(self) -> np.ndarray:
+        """[K] the algorithm's `weights`, normalised; equal weights if it has none."""
+        n_objectives = self.task.n_objectives
+        return check_preference(self.algorithm.weights or np.ones(n_objectives), n_objectives)
+
+    @abstractmethod
+    def predict(self, frame: Arrays) -> Tensor:
+        """Return the discounted return [E, K] that it expects from an episode's first frame.
+
+        A policy that learns only the preference's utility returns that, as [E, 1].
+        """
+
+    def _preference(self, frame: Arrays) -> Tensor:
+        """Return the checked preference [E, K] of each row of `frame`."""
+        given, n_rows = frame.get("preference"), len(frame["alive"])
+        if given is None:
+            given = self.default_preference
+        checked = check_preference(
+            given.cpu() if isinstance(given, Tensor) else given, self.task.n_objectives
+        )
+        if checked.ndim == 2 and len(checked) != n_rows:
+            raise ValueError(
+                f"Got {len(checked)} preferences for {n_rows} environments. Give one, or one each."
+            )
+        return torch.as_tensor(checked, dtype=torch.float32, device=self.device).expand(n_rows, -1)
+
+
+Play = Callable[[Policy, np.ndarray], np.ndarray]
+"""Plays a policy greedily at each of N preferences [N, K], and gives the mean discounted returns [N, K]."""
+
+
+class RoundLearner(Learner, ABC):
+    """A learner with an outer loop. Call `end_round` every `round_steps` environment steps."""
+
+    round_steps: int
+    converged: bool = False
+    """Whether no further round is expected to help."""
+
+    @abstractmethod
+    def end_round(self, play: Play) -> None:
+        """Score what this round has learned, and choose the next round's preferences."""

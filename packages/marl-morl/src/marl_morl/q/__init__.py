@@ -1,0 +1,1 @@
+"""Q-learning of several objectives, on the policy and the learner of marl-algos."""

@@ -1,0 +1,164 @@
+"""Optimistic linear support (Roijers 2016), with scalar Q-learning as its solver."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from marl_algos import Decision, Learner, Policy, Task
+from marl_algos.interfaces import Arrays, Memory
+from marl_algos.q.learner import QLearner
+from marl_algos.q.policy import QPolicy
+from marl_algos.q.values import TeamValue
+from marl_morl.interfaces import Play, PreferencePolicy, RoundLearner
+from marl_morl.q.algorithms import MultiObjective
+from marl_morl.q.policy import draw_seed
+from marl_morl.support import LinearSupport
+from marl_nets import VDNMixer
+
+
+@dataclass(frozen=True, kw_only=True)
+class OLS(MultiObjective):
+    """A set of scalar policies, each trained for one round at the most promising corner weight."""
+
+    name = "ols"
+
+    round_steps: int = field(default=10_000, metadata={"share_of_run": 0.05, "least_default": 1000})
+    """Environment steps in each round."""
+    max_corners: int = 200
+    """Corner weights that a round may consider. Above that it takes a sample."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_range(["round_steps", "max_corners"], 1)
+
+    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
+        return self._mixed_value(task, feature_size, VDNMixer())
+
+    def _build_policy(self, task: Task) -> Policy:
+        return PolicySet(self, task)
+
+    def _build_learner(self, policy: Any) -> Learner:
+        return OLSLearner(policy)
+
+
+class PolicySet(PreferencePolicy):
+    """Plays the member whose return is best for the preference. It explores with the `solver`.
+
+    Attributes:
+        solver: The scalar policy in training. It also acts while there is no member.
+        members: S frozen copies of it, from earlier rounds.
+        returns, trained_for: [S, K] each member's discounted return, and its preference.
+    """
+
+    algorithm: OLS
+    returns: Tensor
+    trained_for: Tensor
+
+    def __init__(self, algorithm: OLS, task: Task) -> None:
+        super().__init__(algorithm, task)
+        self.solver, self.members = QPolicy(algorithm, task), nn.ModuleList()
+        self.seed = draw_seed()
+        self.register_buffer("returns", torch.zeros(0, task.n_objectives, dtype=torch.float64))
+        self.register_buffer("trained_for", self.returns.clone())
+
+    @property
+    def is_memoryless(self) -> bool:
+        return self.solver.is_memoryless
+
+    def act(
+        self,
+        frame: Arrays,
+        memory: Memory | None = None,
+        *,
+        explore_at: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        if explore_at is not None:
+            return self.solver.act(frame, memory, explore_at=explore_at, generator=generator)
+        preference = self._preference(frame)
+        if not self.members:
+            return self.solver.act(frame, memory)
+        playing, place = self.best_member(preference).unique(return_inverse=True)
+        decisions = [QPolicy.act(self.members[index], frame, memory) for index in playing.tolist()]  # type: ignore[arg-type]
+        own = place, torch.arange(len(place), device=self.device)
+        return Decision(
+            torch.stack([decision.actions for decision in decisions])[own],
+            {name: torch.stack([d.memory[name] for d in decisions])[own] for name in decisions[0].memory},
+            decisions[0].stored,
+        )
+
+    def predict(self, frame: Arrays) -> Tensor:
+        """Return the chosen member's recorded return; zeros while there is none."""
+        preference = self._preference(frame)
+        return self.returns[self.best_member(preference)] if self.members else torch.zeros_like(preference)
+
+    def best_member(self, preference: Tensor) -> Tensor:
+        return (preference.to(self.returns) @ self.returns.T).argmax(-1)
+
+    def frozen_solver(self) -> QPolicy:
+        return copy.deepcopy(self.solver).requires_grad_(False)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        count = len(state.get(f"{prefix}returns", self.returns))
+        if count and not any(name.startswith(f"{prefix}members.{count - 1}.") for name in state):
+            raise ValueError(f"It lists {count} returns, but holds fewer policies.")
+        self.members = nn.ModuleList(self.frozen_solver() for _ in range(count))
+        self.returns, self.trained_for = (self.returns.new_zeros(count, self.task.n_objectives) for _ in "ab")
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class OLSLearner(QLearner, RoundLearner):
+    """Rounds share the replay, as its rewards are vectors. Each starts from the member that suits it best."""
+
+    def __init__(self, policies: PolicySet) -> None:
+        super().__init__(policies.solver)
+        settings = policies.algorithm
+        self.policies, self.round_steps = policies, settings.round_steps
+        n_objectives = policies.task.n_objectives
+        self.found = LinearSupport(n_objectives, max_corners=settings.max_corners, seed=policies.seed)
+        self.weight = np.eye(n_objectives)[0]
+        members, policies.members = policies.members, nn.ModuleList()
+        for member, weight, value in zip(
+            members, policies.trained_for.cpu(), policies.returns.cpu(), strict=True
+        ):
+            self._offer(member, weight.numpy(), value.numpy())
+        self._start_round()
+
+    def end_round(self, play: Play) -> None:
+        self._offer(self.policies.frozen_solver(), self.weight, play(self.policy, self.weight[None])[0])
+        self._start_round()
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"found": self.found.state_dict(), "weight": self.weight, "converged": self.converged}
+        return {**super().state_dict(), **own}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.found.load_state_dict(state["found"])
+        self.converged = state["converged"]
+        self._aim_at(state["weight"])
+
+    def _offer(self, member: nn.Module, weight: np.ndarray, value: np.ndarray) -> None:
+        policies, kept = self.policies, self.found.add(weight, value)
+        if kept is not None:
+            policies.members = nn.ModuleList([*(policies.members[index] for index in kept), member])
+            policies.returns = policies.returns.new_tensor(self.found.returns)
+            policies.trained_for = policies.returns.new_tensor(self.found.weights)
+
+    def _start_round(self) -> None:
+        chosen = self.found.next_weight()
+        self.converged = chosen is None
+        self._aim_at(self.weight if chosen is None else chosen[0])
+        if self.policies.members:
+            start = self.policies.members[int(self.policies.best_member(self._weights.squeeze(-1)))]
+            for network in (self.policy, self.target):
+                network.load_state_dict(start.state_dict())
+
+    def _aim_at(self, weight: np.ndarray) -> None:
+        self.weight = np.array(weight)
+        self._weights = self._weights.new_tensor(self.weight).unsqueeze(-1)

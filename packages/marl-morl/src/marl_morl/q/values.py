@@ -1,0 +1,103 @@
+"""A team value that takes preferences as input. W and J count preferences, and K objectives."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.q.values import Rows, TeamValue
+from marl_morl.q.heads import GraphHead, SumHead
+from marl_nets import MLP
+from marl_nets.layers import nonlinearity
+from marl_ops import graph_value, max_plus
+
+
+class Conditioner(nn.Module):
+    """An MLP of features [N, A, H] joined with each of W preferences [N or 1, W, K], giving [N, W, A, F].
+
+    The first layer is linear in the two, so it runs on N + W rows instead of N * W.
+    """
+
+    def __init__(
+        self,
+        feature_size: int,
+        n_objectives: int,
+        widths: Sequence[int],
+        *,
+        copies: int,
+        activation: str,
+        norm: str,
+        init: str,
+    ) -> None:
+        super().__init__()
+        layers = MLP([feature_size, *widths], copies=copies, activation=activation, norm=norm, init=init)
+        self.from_features, *later_layers = layers
+        self.from_preference = MLP([n_objectives, widths[0]], init=init)
+        self.layers = nn.Sequential(*later_layers, *nonlinearity(widths[-1], activation, norm))
+
+    def forward(self, features: Tensor, preferences: Tensor) -> Tensor:
+        joined = self.from_features(features).unsqueeze(1) + self.from_preference(preferences).unsqueeze(2)
+        return self.layers(joined)
+
+
+class PreferenceValue(TeamValue):
+    """Q(s, a, w) at the "preferences" [N or 1, W, K] of its rows.
+
+    The value is a vector of K returns, or just its utility if the `head` has one output.
+    """
+
+    def __init__(self, conditioner: nn.Module, head: SumHead | GraphHead, rounds: int = 0) -> None:
+        super().__init__()
+        self.conditioner, self.head, self.rounds = conditioner, head, rounds
+
+    def forward(self, features: Tensor, actions: Tensor, rows: Rows) -> Tensor:
+        """Return the values [N, W, K] of `actions`: [N, A], or [N, W, A] with one for each preference."""
+        conditioned, alive = self._condition(features, rows["preferences"], rows["alive"])
+        actions = actions.view(len(features), -1, actions.shape[-1]).expand(
+            -1, rows["preferences"].shape[1], -1
+        )
+        return self.head(conditioned, actions.flatten(0, 1), alive).unflatten(0, (len(features), -1))
+
+    def weights(self, preferences: Tensor) -> Tensor:
+        """Return what turns a value into its utility at `preferences`."""
+        return preferences if self.head.n_outputs > 1 else torch.ones_like(preferences[..., :1])
+
+    @torch.no_grad()
+    def greedy(self, features: Tensor, rows: Rows) -> Tensor:
+        """Return for each preference w the legal joint action [N, W, A] that maximises w . Q(s, a, w)."""
+        preferences = rows["preferences"]
+        weights = self.weights(preferences)[:, :, None, None]
+        utilities, payoffs = self._factors(features, preferences, rows["alive"])
+        scalar = (utilities * weights).sum(-1), (payoffs * weights.unsqueeze(2)).sum(-1)
+        mask = rows["action_mask"].unsqueeze(1).expand_as(scalar[0])
+        return max_plus(*scalar, self.head.edges, mask, rounds=self.rounds)
+
+    @torch.no_grad()
+    def envelope(self, features: Tensor, rows: Rows, searched: Tensor) -> tuple[Tensor, Tensor]:
+        """For each preference w, maximise w . Q(s, a, v) over legal a and the `searched` v [N or 1, J, K].
+
+        The whole team shares one v, as its agents' values under different ones belong to joint policies
+        that need not fit together. Returns the actions [N, W, A] and their v [N, W, K].
+        """
+        n_rows, edges = len(features), self.head.edges
+        weights = rows["preferences"].expand(n_rows, -1, -1)
+        scalar = [
+            (weights @ terms.flatten(1, -2).mT).unflatten(-1, terms.shape[1:-1])  # [N, W, J, ...]
+            for terms in self._factors(features, searched, rows["alive"])
+        ]
+        utilities, payoffs = scalar
+        mask = rows["action_mask"][:, None, None].expand_as(utilities)
+        actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds)
+        best = graph_value(utilities, payoffs, edges, actions).argmax(-1, keepdim=True)
+        chosen = actions.take_along_dim(best.unsqueeze(-1), 2).squeeze(2)
+        return chosen, searched.take_along_dim(best, 1)
+
+    def _condition(self, features: Tensor, preferences: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the head's inputs, with N * W rows."""
+        conditioned = self.conditioner(features, preferences).flatten(0, 1)
+        return conditioned, alive.repeat_interleave(preferences.shape[1], 0)
+
+    def _factors(self, features: Tensor, preferences: Tensor, alive: Tensor) -> list[Tensor]:
+        """Return utilities [N, W, A, U, K] and payoffs [N, W, P, U, U, K]."""
+        terms = self.head.factors(*self._condition(features, preferences, alive))
+        return [term.unflatten(0, (len(features), preferences.shape[1])) for term in terms]
