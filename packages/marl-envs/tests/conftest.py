@@ -1,5 +1,6 @@
 """Environments that return whatever a test scripts, and ways to play and compare episodes."""
 
+import itertools
 from functools import partial
 
 import gymnasium
@@ -119,6 +120,37 @@ def _wander(env, frame, steps, copy=0):
         if outcome.done.item():
             break
     return record
+
+
+def _preference_grid(objectives, parts):
+    """Return every preference whose weights are multiples of 1 / `parts`, by ascending first weight."""
+    cuts = np.array(list(itertools.combinations_with_replacement(range(parts + 1), objectives - 1)))
+    return np.diff(cuts, prepend=0, append=parts) / parts
+
+
+def _mean_utilities(returns, parts):
+    """Return the mean utility on a grid of the best return for each preference, and of the best fixed one."""
+    utility = _preference_grid(returns.shape[1], parts) @ returns.T
+    return utility.max(1).mean(), utility.mean(0).max()
+
+
+def _hypervolume(returns, reference):
+    return pytest.importorskip("moocore").hypervolume(returns, ref=reference, maximise=True)
+
+
+@pytest.fixture
+def preference_grid():
+    return _preference_grid
+
+
+@pytest.fixture
+def mean_utilities():
+    return _mean_utilities
+
+
+@pytest.fixture
+def hypervolume():
+    return _hypervolume
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from marl_envs import make_env
+from marl_envs import make_env, parallel_env
 
 
 def joint_actions(n_actions):
@@ -33,6 +33,34 @@ def test_penalty_pays_its_matrix_and_ends_after_one_step():
     outcome = env.step(joint_actions(3))
     assert outcome.reward.reshape(3, 3).tolist() == [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]]
     assert outcome.terminated.all()
+
+
+def test_mo_penalty_pays_a_matrix_for_each_objective():
+    env = make_env("mo-penalty", 9)
+    env.reset(range(9))
+    outcome = env.step(joint_actions(3))
+    assert outcome.reward.T.reshape(2, 3, 3).tolist() == [
+        [[8, -12, -12], [-12, 0, 0], [-12, 0, 6]],
+        [[0, -12, -12], [-12, 8, 0], [-12, 0, 6]],
+    ]
+    assert outcome.terminated.all()
+
+
+def test_mo_penalty_s_front_is_its_diagonal_and_penalty_has_none():
+    front = make_env("mo-penalty").known_front(0.5)
+    assert front.returns.tolist() == [[0, 8], [6, 6], [8, 0]]
+    assert (front.reference.tolist(), front.tolerance) == ([-1, -1], 1e-3)
+    assert make_env("penalty").known_front(0.5) is None
+    assert make_env("penalty").exact_returns(lambda frame, policy: np.zeros((1, 2), int), 1, 0.5) is None
+
+
+def test_the_parallel_form_gives_each_agent_its_own_copy_of_a_vector_reward():
+    env = parallel_env("mo-penalty")
+    env.reset(seed=0)
+    _, rewards, *_ = env.step({"agent_0": 1, "agent_1": 1})
+    assert all(env.reward_space(agent).contains(reward) for agent, reward in rewards.items())
+    rewards["agent_0"] += 1
+    assert [reward.tolist() for reward in rewards.values()] == [[1, 9], [0, 8]]
 
 
 def test_the_cue_shows_once_and_cannot_be_carried_in_actions(play):

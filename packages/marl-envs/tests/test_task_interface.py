@@ -46,6 +46,49 @@ def test_the_spec_and_the_frames_have_the_documented_sizes(
     assert (outcome.reward.shape, outcome.reward.dtype) == ((7, 1), np.float32)
 
 
+@pytest.mark.parametrize(
+    ("name", "agents", "obs", "actions", "max_steps"),
+    [
+        ("mo-penalty", 2, 1, 3, 1),
+        ("dialogue", 1, 13, 8, 12),
+        ("crp", 1, 150, 8, 120),
+        ("crp-small", 1, 44, 4, 24),
+    ],
+)
+def test_a_task_with_two_objectives_has_the_documented_sizes(name, agents, obs, actions, max_steps, play):
+    env = make_env(name, 7)
+    frames, [outcome] = play(env, 1)
+    assert (env.spec.n_objectives, env.spec.max_steps, env.spec.best_return) == (2, max_steps, None)
+    for frame in frames:
+        assert frame["obs"].shape == (7, agents, *env.spec.obs_shapes["obs"]) == (7, agents, obs)
+        assert frame["state"].shape == (7, env.spec.state_size) == (7, obs)
+        assert frame["action_mask"].shape == (7, agents, env.spec.n_actions) == (7, agents, actions)
+    assert (outcome.reward.shape, outcome.reward.dtype) == ((7, 2), np.float32)
+    assert tuple(outcome.extras) == env.spec.extras
+
+
+@pytest.mark.parametrize("name", STRICT)
+def test_an_illegal_action_is_refused_before_any_copy_moves(name):
+    env = make_env(name, 2)
+    illegal = env.reset([0, 1])["action_mask"][1, 0].argmin()
+    saved = env.state_dict()
+    with pytest.raises(
+        ValueError, match=rf"Copy 1 chose action {illegal}, but only \[0, 1.*Obey the action mask"
+    ):
+        env.step(np.array([[0], [illegal]]))
+    assert_equal(env.state_dict(), saved)
+
+
+@pytest.mark.parametrize("name", STRICT)
+def test_a_strict_task_steps_only_while_an_episode_runs(name, wander):
+    env = make_env(name, 2)
+    last = wander(env, env.reset([0], np.array([0])), 200)[-1]
+    assert last["done"].item() and last["action_mask"].any()
+    for finished_or_new in range(2):
+        with pytest.raises(RuntimeError, match=f"Copy {finished_or_new} has no episode running"):
+            env.step(np.array([[0]]), np.array([finished_or_new]))
+
+
 @every_task
 def test_an_episode_depends_on_its_seed_alone(name, play, wander):
     fresh, used = make_env(name), make_env(name, 3)
@@ -167,6 +210,10 @@ def test_bad_seeds_copies_and_actions_never_reach_the_compiled_rules(call, messa
         ("ghost", {"prey": 2.5}, "prey=2.5"),
         ("ghost", {"max_steps": 0}, "max_steps=0"),
         ("cue", {"cues": 1}, "cues=1"),
+        ("crp", {"lanes": 0}, "lanes=0"),
+        ("crp", {"held_out": "no"}, "held_out='no' must be true or false"),
+        ("crp-small", {"cars": 10**6}, "cars=1000000"),
+        ("item-gathering", {"steps": 0}, "steps=0"),
         ("penalty", {"size": 3}, "no argument 'size'"),
     ],
 )
