@@ -1,0 +1,103 @@
+"""Finding a hidden preference from the scalar scores that it gives to episodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import nnls
+
+from marl_morl.fronts import check_returns
+from marl_morl.preferences import Floats, as_floats, check_count, project_to_simplex
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """What `infer_preference` found in N episodes."""
+
+    best: Floats
+    """[K] the first tried preference with the highest score. Act with this one."""
+    mean: Floats
+    """[K] the centre of the search after its last round."""
+    tried: Floats
+    """[N, K] every preference played, in order."""
+    scores: Floats
+    """[N] their scores."""
+
+
+def infer_preference(
+    score: Callable[[Floats], float],
+    n_objectives: int,
+    *,
+    rounds: int = 5,
+    episodes: int = 3,
+    sigma: float = 0.3,
+    rate: float = 0.3,
+    seed: int = 0,
+) -> Inference:
+    """Search for the preference under which a frozen policy scores best, from the uniform one.
+
+    Each round plays w_i = P(mean + sigma z_i) for standard normal z_i, standardises the scores into A_i, and
+    sets mean to P(mean + rate * average of A_i z_i), where P projects on the simplex. The score is constant
+    wherever the policy is, so this finds a region and not a point: judge it by regret.
+
+    Args:
+        score: Plays an episode with the given [K] preference and returns its hidden utility.
+        n_objectives: K.
+        rounds: Updates of the mean.
+        episodes: Calls of `score` per round. The mean moves only if there are at least two to compare.
+        sigma: The spread of the tried preferences.
+        rate: The step size.
+        seed: Seeds the draws.
+    """
+    n_objectives = check_count(n_objectives, "n_objectives")
+    shape = (check_count(rounds, "rounds"), check_count(episodes, "episodes"), n_objectives)
+    for name, setting in (("sigma", sigma), ("rate", rate)):
+        if not 0.0 < setting < np.inf:
+            raise ValueError(f"{name}={setting} must be positive and finite. Try 0.3.")
+    mean = np.full(n_objectives, 1.0 / n_objectives)
+    tried: list[Floats] = []
+    scores: list[float] = []
+    for noise in np.random.default_rng(seed).standard_normal(shape):
+        weights = project_to_simplex(mean + sigma * noise)
+        results = np.array([_play(score, weight) for weight in weights])
+        advantages = (results - results.mean()) / (results.std() + 1e-8)
+        mean = project_to_simplex(mean + rate * (advantages[:, None] * noise).mean(0))
+        tried.extend(weights)
+        scores.extend(results)
+    return Inference(tried[np.argmax(scores)], mean, np.array(tried), np.array(scores))
+
+
+def _play(score: Callable[[Floats], float], weight: Floats) -> float:
+    result = as_floats(score(weight.copy()), f"The score of preference {weight.round(4).tolist()}")
+    if result.size != 1:
+        raise ValueError(
+            f"score returned shape {list(result.shape)}. Return one number, the episode's hidden utility."
+        )
+    return result.item()
+
+
+def fit_preference(returns: ArrayLike, scores: ArrayLike) -> Floats:
+    """Return the [K] preference w that minimises the sum of (w . returns_i - scores_i)^2.
+
+    Noise-free scores give the hidden preference itself once the returns and the all-ones vector span K
+    dimensions. With fewer, many preferences fit equally well and this is one of them.
+
+    Args:
+        returns: [N, K] vector returns of the episodes.
+        scores: [N] their hidden utilities.
+    """
+    points, targets = check_returns(returns), as_floats(scores, "scores")
+    count, n_objectives = points.shape
+    if targets.shape != (count,):
+        raise ValueError(f"Got scores of shape {list(targets.shape)} for {count} returns. Pass one each.")
+    # As w sums to 1, the errors are gaps @ w. Over x = t w >= 0, |gaps @ x|^2 + (sum x - 1)^2 is least at
+    # the same w whatever t is, so non-negative least squares solves the constrained problem exactly.
+    gaps = points - targets[:, None]
+    sizes = np.abs(gaps).max(0)
+    if (sizes == 0).any():
+        return (sizes == 0) / (sizes == 0).sum()
+    system = np.vstack([gaps / sizes, sizes.min() / sizes])
+    solution, _ = nnls(system, np.append(np.zeros(count), 1.0), maxiter=100 * n_objectives)
+    weight = solution * (sizes.min() / sizes)
+    return weight / weight.sum()
