@@ -1,6 +1,5 @@
 """The scores in docs/results.md: train each case with its tuned preset, then play fresh episodes greedily."""
 
-import json
 import statistics
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import tyro
 
 import marl_runner
+from marl_runner.jobs import Job, run_jobs
 
 SPREAD = "pettingzoo:mpe2.simple_spread_v4"
 SPEAKER_LISTENER = "pettingzoo:mpe2.simple_speaker_listener_v4"
@@ -34,16 +34,9 @@ def main(
 ) -> None:
     """Print a table row for each case whose name starts with one of `prefixes`. Runs in `out` are reused."""
     for name in (name for name in CASES if name.startswith(prefixes)):
-        scores, summaries = [], []
-        for seed in seeds:
-            folder = out / f"{name}-seed{seed}"
-            summary = folder / "summary.json"
-            if not folder.exists():
-                marl_runner.train(CASES[name], seed=seed, out=folder, progress=False)
-            elif not (summary.exists() and json.loads(summary.read_text())["finished"]):
-                marl_runner.resume(folder, progress=False)
-            summaries.append(json.loads(summary.read_text()))
-            scores.append(marl_runner.evaluate(folder, episodes=episodes)["return_mean"])
+        jobs = [Job(out / f"{name}-seed{seed}", {**CASES[name], "seed": seed}) for seed in seeds]
+        summaries = [job.summary for job in run_jobs(jobs)]
+        scores = [marl_runner.evaluate(job.folder, episodes=episodes)["return_mean"] for job in jobs]
         each = ", ".join(f"{score:.2f}" for score in scores)
         seconds = statistics.median(summary["train_seconds"] for summary in summaries)
         steps = summaries[0]["steps"]

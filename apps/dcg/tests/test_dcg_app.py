@@ -8,8 +8,8 @@ from matplotlib.image import imread
 from marl_dcg import cli
 from marl_dcg.drawing import read_curve
 from marl_dcg.figures import FIGURES, Curve
-from marl_dcg.training import Job, run_folder, run_jobs
 from marl_runner import load_config, train
+from marl_runner.jobs import Job, run_jobs
 
 
 @pytest.mark.parametrize("task", ["predator-prey", "ghost"])
@@ -43,9 +43,9 @@ def test_the_quick_form_draws_a_figure_and_trains_nothing_twice(tmp_path, capsys
 
 def test_a_run_that_is_too_short_is_extended(tmp_path):
     curve = Curve("penalty", "vdn")
-    folder = run_folder(tmp_path, curve, 1)
+    folder = curve.folder(tmp_path, 1)
     for steps in (64, 128):
-        list(run_jobs([Job(curve, 1, steps, folder, {"eval.every": 32})], 1))
+        list(run_jobs([Job(folder, curve.settings(1, steps) | {"eval.every": 32})], 1))
     assert json.loads((folder / "summary.json").read_text())["steps"] == 128
     steps, returns = read_curve(tmp_path, curve, [1], 128)
     np.testing.assert_array_equal(steps, [0, 32, 64, 96, 128])

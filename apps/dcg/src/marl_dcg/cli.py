@@ -2,7 +2,6 @@
 
 import dataclasses
 import statistics
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,8 +10,9 @@ import tyro
 
 from marl_dcg.drawing import draw
 from marl_dcg.figures import FIGURES, Curve
-from marl_dcg.training import Job, run_folder, run_jobs
 from marl_runner import UsageError
+from marl_runner.cli.running import run_app
+from marl_runner.jobs import Job, run_jobs
 
 Name = Literal["methods", "punishment", "graphs", "ranks", "ghost"]
 
@@ -50,11 +50,11 @@ def redraw(
         for curve in (curve for curves in figure.panels.values() for curve in curves.values()):
             lengths[curve] = max(figure.steps, lengths.get(curve, 0))
     todo = [
-        Job(curve, seed, steps, run_folder(out, curve, seed), QUICK_SETTINGS if quick else {})
+        Job(curve.folder(out, seed), curve.settings(seed, steps) | (QUICK_SETTINGS if quick else {}))
         for seed in seeds
         for curve, steps in lengths.items()
     ]
-    print(f"{len(todo)} runs, {sum(job.steps for job in todo):,} steps in all, in {out}", flush=True)
+    print(f"{len(todo)} runs, {len(seeds) * sum(lengths.values()):,} steps in all, in {out}", flush=True)
     for number, job in enumerate(run_jobs(todo, jobs), 1):
         print(f"[{number}/{len(todo)}] {job.folder.name}", flush=True)
 
@@ -66,12 +66,4 @@ def redraw(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    try:
-        tyro.cli(redraw, prog="marl-dcg", args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
-    except UsageError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Stopped. The same command continues from here.", file=sys.stderr)
-        return 130
-    return 0
+    return run_app("marl-dcg", redraw, arguments)

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.ticker import EngFormatter
 
 from marl_dcg.figures import Curve, Figure
-from marl_dcg.training import run_folder
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
@@ -21,7 +20,7 @@ def read_curve(root: Path, curve: Curve, seeds: Sequence[int], steps: int) -> tu
     """Return the steps [T] up to `steps` at which every seed was evaluated, and the returns [seeds, T]."""
     logs = []
     for seed in seeds:
-        lines = (run_folder(root, curve, seed) / "metrics.jsonl").read_text().splitlines()
+        lines = (curve.folder(root, seed) / "metrics.jsonl").read_text().splitlines()
         logs.append({row["step"]: row["eval/return_mean"] for row in map(json.loads, lines)})
     shared = [step for step in logs[0] if step < steps + MARGIN and all(step in log for log in logs)]
     return np.array(shared), np.array([[log[step] for step in shared] for log in logs])

@@ -1,6 +1,7 @@
 """The paper's comparisons, as panels of curves. Each curve is the tuned preset with a few changes."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -14,6 +15,12 @@ class Curve:
     def name(self) -> str:
         """Names its run folders. Figures that show the same curve share them."""
         return "-".join([self.env, self.algo, *(f"{key.rpartition('.')[2]}={v}" for key, v in self.changes)])
+
+    def folder(self, root: Path, seed: int) -> Path:
+        return root / f"{self.name}-seed{seed}"
+
+    def settings(self, seed: int, steps: int) -> dict[str, Any]:
+        return {"algo": self.algo, "env": self.env, "seed": seed, "steps": steps, **dict(self.changes)}
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def evaluate(
         if not isinstance(policy, PreferencePolicy):
             return summarise(play(policy, copies, seeds))
         if chosen is None:
-            scorer = FrontScorer(config.front, copies, policy.algorithm.gamma)
+            scorer = FrontScorer(config, copies)
             front = scorer(policy, evaluation_seeds(config.seed, AFTER_TRAINING, config.front.episodes))
             return score_preference(policy, copies, policy.default_preference, seeds) | front
         scores = score_preference(policy, copies, chosen, seeds)
@@ -132,6 +132,7 @@ def _open_task(
         )
     else:  # How an environment is read by default depends on the kind of algorithm.
         saved = {"algo": {"name": policy.algorithm.name if policy.algorithm.multi_objective else "dcg"}}
+        saved["algo"]["gamma"] = policy.algorithm.gamma
     replace_env(saved, env, keep_args=False)
     config = load_config(saved, changes)
     with (

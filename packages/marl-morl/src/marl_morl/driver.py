@@ -31,7 +31,9 @@ def legal_from_additive(mask: ArrayLike) -> np.ndarray:
     """Turn a mask that is added to values, with 0 for legal and a negative number for illegal, into flags."""
     values = np.asarray(mask)
     if values.dtype.kind not in "iuf" or not (values <= 0).all():
-        raise ValueError(f"An additive mask holds 0 for legal and negative numbers for illegal, not {mask}.")
+        raise ValueError(
+            f"An additive mask holds 0 for legal and negative numbers for illegal, not {mask!r}."
+        )
     return values == 0
 
 
@@ -117,7 +119,7 @@ class DialogueDriver:
         """Add `reward` [K] to the pending turn. If the host overrode the choice, give the real `action`."""
         total, vector = self._total("record"), np.asarray(reward, np.float64)
         if vector.shape != total.shape or not np.isfinite(vector).all():
-            raise ValueError(f"reward={reward} must be {len(total)} finite numbers, one per objective.")
+            raise ValueError(f"reward={reward!r} must be {len(total)} finite numbers, one per objective.")
         if action is not None:
             self._take(action)
         total += vector

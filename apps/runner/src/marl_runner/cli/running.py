@@ -34,22 +34,43 @@ def run_command(
     arguments: Sequence[str] | None,
 ) -> int:
     """Call the command that `arguments` name. Only a fault of our own ends in a traceback."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A user's names need not fit the locale.
-    try:
-        if arguments == ["--version"]:
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+
+    def run() -> None:
+        if words == ["--version"]:
             print(program, metadata.version("marl-runner"))
-            return 0
-        _check_names(program, commands, arguments)
+            return
+        _check_names(program, commands, words)
         with _plain_messages():
             tyro.extras.subcommand_cli_from_dict(
                 dict(commands),
                 prog=program,
                 description=description,
-                args=arguments,
+                args=words,
                 config=(tyro.conf.UseAppendAction, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
             )
+
+    return _status_of(run)
+
+
+def run_app(program: str, command: Callable[..., None], arguments: Sequence[str] | None) -> int:
+    """Call an experiment's one command, which continues where it was when it is run again."""
+
+    def run() -> None:
+        try:
+            tyro.cli(command, prog=program, args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
+        except KeyboardInterrupt as stop:
+            stop.add_note("The same command continues from here.")
+            raise
+
+    return _status_of(run)
+
+
+def _status_of(run: Callable[[], None]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A user's names need not fit the locale.
+    try:
+        run()
     except (UsageError, EnvError) as error:
         return _report(f"Error: {error}", error, MISTAKE)
     except (EnvCrash, FloatingPointError) as error:

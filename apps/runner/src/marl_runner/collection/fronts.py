@@ -14,7 +14,10 @@ from marl_morl.preferences import largest_grid
 from marl_runner.collection.episodes import Step
 from marl_runner.collection.evaluation import play, summarise
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import FrontSettings
+from marl_runner.settings.schema import Config
+
+HYPERVOLUME_OBJECTIVES = 8
+"""With more, one hypervolume can take minutes."""
 
 
 def read_preference(policy: Policy, preference: Any, name: str = "preference") -> np.ndarray:
@@ -83,17 +86,21 @@ class FrontScorer:
     Attributes:
         gamma: The discount of the returns.
         known: The true front, if the task knows it.
+        reference: The hypervolume's reference point, if there is one.
+        preferences: [N, K].
     """
 
-    def __init__(self, settings: FrontSettings, env: TeamEnv, gamma: float) -> None:
-        n_objectives = env.spec.n_objectives
+    def __init__(self, config: Config, env: TeamEnv) -> None:
+        settings, n_objectives = config.front, env.spec.n_objectives
         if settings.reference is not None and len(settings.reference) != n_objectives:
             raise UsageError(
                 f"front.reference={list(settings.reference)} needs one value per objective: {n_objectives}."
             )
-        self._env, self.gamma = env, gamma if settings.gamma is None else settings.gamma
+        self._env, self.gamma = env, config.front_gamma
         self.known: KnownFront | None = env.known_front(self.gamma)
-        self.reference = settings.reference or (self.known and tuple(self.known.reference.tolist()))
+        self.reference = settings.reference
+        if self.reference is None and self.known is not None:
+            self.reference = tuple(self.known.reference.tolist())
         if settings.sampling == "grid":
             self.preferences = largest_grid(n_objectives, settings.preferences)
         else:  # No run's seed enters, so that all runs are compared at the same preferences.
@@ -105,7 +112,9 @@ class FrontScorer:
     @property
     def best_utility(self) -> float | None:
         """The highest possible mean utility, if it is known."""
-        return self.known and marl_morl.expected_utility(self.known.returns, self.preferences)
+        return (
+            None if self.known is None else marl_morl.expected_utility(self.known.returns, self.preferences)
+        )
 
     def __call__(self, policy: Policy, seeds: Sequence[int]) -> dict[str, Any]:
         """Play an episode from each of the `seeds` at every preference, and return the front's scores."""
@@ -124,7 +133,7 @@ class FrontScorer:
             scores["max_utility_loss"] = marl_morl.max_utility_loss(front, known.returns, preferences)
             if known.tolerance is not None and np.allclose(played, played[:, :1]):  # Else it is stochastic.
                 scores["coverage"] = marl_morl.coverage(returns, known.returns, tolerance=known.tolerance)
-        if self.reference is not None:
+        if self.reference is not None and len(self.reference) <= HYPERVOLUME_OBJECTIVES:
             scores["hypervolume"] = marl_morl.hypervolume(front, self.reference)
             scores["sparsity"] = marl_morl.sparsity(front)
             scores["reference"] = list(self.reference)

@@ -80,8 +80,8 @@ class ReplaySettings(Table):
     """Draw evenly, by each item's latest error, or by its error when it was stored."""
     alpha: float = bounded(0.6, 0, 1)
     """Items are drawn in proportion to their latest error to this power."""
-    correction: float = bounded(0.4, 0, 1)
-    """The first exponent of the importance weights that undo that bias."""
+    correction: float | None = bounded(0.4, 0, 1)
+    """The first exponent of the importance weights that undo that bias; none gives no weights."""
     correction_steps: int = bounded(200_000, 1, share_of_run=1.0)
     """Steps over which it rises to 1."""
 
@@ -164,6 +164,11 @@ class Config(Table):
                 f"collect.workers={self.collect.workers} is more than collect.envs={self.collect.envs}. "
                 "Give each worker at least one copy."
             )
+
+    @property
+    def front_gamma(self) -> float:
+        """The discount of the returns that fronts are made of."""
+        return self.algo.gamma if self.front.gamma is None else self.front.gamma
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as nested plain values, which `load_config` turns back into this."""

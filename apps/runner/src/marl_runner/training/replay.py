@@ -45,7 +45,9 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | 
     return _with_priorities(replay, settings), batch_size
 
 
-def _with_priorities(replay: Replay, settings: ReplaySettings) -> Replay | PrioritisedReplay:
+def _with_priorities(
+    replay: SequenceReplay | EpisodeReplay, settings: ReplaySettings
+) -> Replay | PrioritisedReplay:
     if settings.priority == "insertion":
         return PrioritisedReplay(replay, alpha=1, correction=None, replace=False)
     if settings.priority == "error":

@@ -66,7 +66,7 @@ class Trainer:
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
         self._schedule, self._eval_env = schedule or schedule_for(self.learner), eval_env
         self.front = (
-            FrontScorer(config.front, eval_env, config.algo.gamma) if env.spec.n_objectives > 1 else None
+            FrontScorer(config, eval_env) if env.spec.n_objectives > 1 else None
         )
         self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
@@ -186,7 +186,7 @@ class Trainer:
         config = self.config
         seeds = evaluation_seeds(config.seed, BETWEEN_ROUNDS, config.front.episodes)
         with self._timing("evaluate"):
-            return returns_at(policy, self._eval_env, preferences, seeds, config.algo.gamma).mean(1)
+            return returns_at(policy, self._eval_env, preferences, seeds, config.front_gamma).mean(1)
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that the rest of the run depends on, as nested arrays, tensors and plain values."""

@@ -5,6 +5,7 @@ utilities [N, A, U, K] and payoffs [N, P, U, U, K] on the `edges` [P, 2]. An abs
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -60,6 +61,6 @@ class GraphHead(nn.Module):
         return torch.stack([graph(features, actions, alive) for graph in self.graphs], -1)
 
     def factors(self, features: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
-        terms = [CoordinationGraph.factors(graph, features, alive) for graph in self.graphs]  # type: ignore[arg-type]
+        terms = [cast(CoordinationGraph, graph).factors(features, alive) for graph in self.graphs]
         utilities, payoffs = zip(*terms, strict=True)
         return torch.stack(utilities, -1), torch.stack(payoffs, -1)

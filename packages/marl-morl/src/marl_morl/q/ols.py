@@ -84,7 +84,7 @@ class PolicySet(PreferencePolicy):
         if not self.members:
             return self.solver.act(frame, memory)
         playing, place = self.best_member(preference).unique(return_inverse=True)
-        decisions = [QPolicy.act(self.members[index], frame, memory) for index in playing.tolist()]  # type: ignore[arg-type]
+        decisions = [self.members[index].act(frame, memory) for index in playing.tolist()]
         own = place, torch.arange(len(place), device=self.device)
         return Decision(
             torch.stack([decision.actions for decision in decisions])[own],

@@ -36,7 +36,9 @@ class Conditioner(nn.Module):
         self.layers = nn.Sequential(*later_layers, *nonlinearity(widths[-1], activation, norm))
 
     def forward(self, features: Tensor, preferences: Tensor) -> Tensor:
-        joined = self.from_features(features).unsqueeze(1) + self.from_preference(preferences).unsqueeze(2)
+        # Centred and of about unit spread, a preference is not drowned by the features at the start.
+        spread = preferences * preferences.shape[-1] - 1
+        joined = self.from_features(features).unsqueeze(1) + self.from_preference(spread).unsqueeze(2)
         return self.layers(joined)
 
 
