@@ -65,9 +65,7 @@ class Trainer:
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
         self._schedule, self._eval_env = schedule or schedule_for(self.learner), eval_env
-        self.front = (
-            FrontScorer(config, eval_env) if env.spec.n_objectives > 1 else None
-        )
+        self.front = FrontScorer(config, eval_env) if env.spec.n_objectives > 1 else None
         self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
         self._rng = np.random.default_rng(stream_seed(config.seed, SAMPLING))

@@ -127,11 +127,14 @@ class OLSLearner(QLearner, RoundLearner):
             members, policies.trained_for.cpu(), policies.returns.cpu(), strict=True
         ):
             self._offer(member, weight.numpy(), value.numpy())
-        self._start_round()
+        self._choose_weight()
 
     def end_round(self, play: Play) -> None:
         self._offer(self.policies.frozen_solver(), self.weight, play(self.policy, self.weight[None])[0])
-        self._start_round()
+        self._choose_weight()
+        start = self.policies.members[int(self.policies.best_member(self._weights.squeeze(-1)))]
+        for network in (self.policy, self.target):
+            network.load_state_dict(start.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         own = {"found": self.found.state_dict(), "weight": self.weight, "converged": self.converged}
@@ -150,14 +153,10 @@ class OLSLearner(QLearner, RoundLearner):
             policies.returns = policies.returns.new_tensor(self.found.returns)
             policies.trained_for = policies.returns.new_tensor(self.found.weights)
 
-    def _start_round(self) -> None:
+    def _choose_weight(self) -> None:
         chosen = self.found.next_weight()
         self.converged = chosen is None
         self._aim_at(self.weight if chosen is None else chosen[0])
-        if self.policies.members:
-            start = self.policies.members[int(self.policies.best_member(self._weights.squeeze(-1)))]
-            for network in (self.policy, self.target):
-                network.load_state_dict(start.state_dict())
 
     def _aim_at(self, weight: np.ndarray) -> None:
         self.weight = np.array(weight)
