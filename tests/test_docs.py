@@ -17,7 +17,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "apps/runner/README.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/multi-objective.md", "apps/runner/README.md"])
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), names := {})
@@ -30,15 +30,16 @@ def test_the_example_settings_load(tmp_path):
 
 
 def test_the_reference_lists_every_setting_with_its_default():
-    listed = dict(
-        re.findall(r"^\| `([a-z_.]+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text(), re.M)
-    )
+    page = (ROOT / "docs/settings.md").read_text()
+    listed = dict(re.findall(r"^\| `([a-z_.]+)` \| `(.*?)` \|", page, re.M))
+    exceptions = re.findall(r"^\| ([a-z, -]+) \| `([a-z_.]+)` \| `(.*?)` \|", page, re.M)
     keys = {"env.args"}
     for algo in ALGORITHMS:
         chosen = {"algo.name": algo, "env.name": "gym:Untuned-v0"}
+        defaults = listed | {key: value for names, key, value in exceptions if algo in names.split(", ")}
         config = marl_runner.load_config(chosen)
         own = flatten(config.to_dict().items()).keys() - {"format"}
-        assert marl_runner.load_config({key: listed[key] for key in own} | chosen) == config
+        assert marl_runner.load_config({key: defaults[key] for key in own} | chosen) == config
         keys |= own
     assert listed.keys() == keys
 

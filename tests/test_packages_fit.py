@@ -8,16 +8,18 @@ import numpy as np
 import pytest
 
 from marl_algos import QMIX, Task
-from marl_buffers import EpisodeReplay, SequenceReplay, TransitionReplay
+from marl_buffers import EpisodeReplay, PrioritisedReplay, SequenceReplay, TransitionReplay
 from marl_envs import list_tasks, make_env
 from marl_runner.collection.collector import Sink
 
 
 @pytest.mark.parametrize("name", list_tasks())
 def test_a_bare_loop_joins_an_environment_a_buffer_and_a_learner(name):
+    if name == "item-gathering":
+        pytest.importorskip("momaland")
     env = make_env(name, 4)
     assert all(hasattr(env.spec, size) for size, kind in vars(Task).items() if isinstance(kind, property))
-    policy = QMIX().make_policy(env.spec, seed=0)
+    policy = QMIX(weights=(1,) * env.spec.n_objectives).make_policy(env.spec, seed=0)
     frame = env.reset(range(4))
     actions, _, stored = policy.act(frame, explore_at=0)
     outcome = env.step(actions.numpy())
@@ -30,11 +32,11 @@ def test_a_bare_loop_joins_an_environment_a_buffer_and_a_learner(name):
     assert losses[-1] < losses[0]
 
 
-@pytest.mark.parametrize("replay", [TransitionReplay, SequenceReplay, EpisodeReplay])
+@pytest.mark.parametrize("replay", [TransitionReplay, SequenceReplay, EpisodeReplay, PrioritisedReplay])
 @pytest.mark.parametrize("method", ["add", "cut_episodes"])
 def test_every_replay_is_a_sink_for_the_collector(replay, method):
     ours, wanted = (list(inspect.signature(getattr(kind, method)).parameters) for kind in (replay, Sink))
-    assert ours == wanted
+    assert ours[: len(wanted)] == wanted
 
 
 def test_environments_and_buffers_load_without_torch():

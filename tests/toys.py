@@ -170,3 +170,24 @@ class TwoGoods(gymnasium.Env):
 
     def step(self, action):
         return 0, np.eye(2)[action], True, False, {}
+
+
+class Fork(gymnasium.Env):
+    """Two choices lead to one of four leaves, of which three are best for some preference."""
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+    reward_space = spaces.Box(0, 4, (2,))
+    leaves = np.array([[[4, 0], [1, 1]], [[3, 3], [0, 4]]])
+
+    def reset(self, seed=None, options=None):
+        self.branch = None
+        return 0, {}
+
+    def step(self, action):
+        if self.branch is None:
+            self.branch = action
+            return 1 + action, np.zeros(2), False, False, {}
+        return 0, self.leaves[self.branch, action], True, False, {}
+
+    def pareto_front(self, gamma):
+        return gamma * np.array([[4, 0], [3, 3], [0, 4]])

@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from marl_runner import UsageError, resume
-from marl_runner.registry import ALGORITHMS
+from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.storage.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from toys import HERE, SMALL_HUNT, At, Relay, logged, short_run, weights
 
@@ -18,13 +18,29 @@ CASES = {
     "built-in": ("predator-prey", {**SMALL_HUNT, **EVERYTHING, "update.every": 12, "algo.lr_end": 0}),
     "third-party, memory": (
         f"{HERE}:Relay",
-        {**EVERYTHING, "algo.encoder": "lstm", "update.per_episode": 0.7},
+        {**EVERYTHING, "algo.encoder": "lstm", "update.per_episode": 0.7, "replay.priority": "error"},
     ),
     "workers, traces": (
         f"{HERE}:Relay",
         {"collect.workers": 2, "algo.lam": 0.5, "algo.optimiser": "rmsprop"},
     ),
 }
+SMALL_FRONT = {"algo.head_hidden": [8], "front.preferences": 3, "front.episodes": 1}
+VECTOR_CASES = {
+    "built-in": ("dialogue", {**SMALL_FRONT, **EVERYTHING}),
+    "third-party, memory": (
+        "mo:fruit-tree-v0",
+        {**SMALL_FRONT, "algo.encoder": "gru", "replay.capacity": 20_000},
+    ),
+    "team, insertion": ("mo-penalty", {**SMALL_FRONT, "replay.priority": "insertion"}),
+}
+
+
+def cases(algo):
+    for name, (env, settings) in (VECTOR_CASES if find_algorithm(algo).multi_objective else CASES).items():
+        if hasattr(find_algorithm(algo), "round_steps"):
+            settings = {**settings, "algo.round_steps": 110}
+        yield pytest.param(algo, env, settings, id=f"{algo}, {name}")
 
 
 def interrupt(trainer):
@@ -55,10 +71,8 @@ def assert_resumes_as(folder, unbroken):
     assert logged(folder) == logged(unbroken)
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_a_stopped_and_resumed_run_equals_an_unbroken_one(algo, case, tmp_path):
-    env, settings = CASES[case]
+@pytest.mark.parametrize(("algo", "env", "settings"), [case for algo in ALGORITHMS for case in cases(algo)])
+def test_a_stopped_and_resumed_run_equals_an_unbroken_one(algo, env, settings, tmp_path):
     arguments = {"settings": settings, "algo": algo, "env": env, "steps": 320}
     unbroken = short_run(tmp_path / "unbroken", **arguments)
     with pytest.raises(KeyboardInterrupt, match="saved at step 212"):  # The replay has wrapped by then.

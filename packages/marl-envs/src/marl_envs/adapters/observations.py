@@ -1,5 +1,6 @@
 """Cut an observation space into parts, and read values of it into a vector and byte images."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -55,13 +56,15 @@ class Part:
         if self.kind == "numbers":
             return value.reshape(-1)
         if self.kind == "one-hot":
-            index = value.reshape(-1) - np.array(self.starts)
-            if not ((index >= 0) & (index < self.counts) & (index == np.floor(index))).all():
+            shift, first, end = self._places
+            place = value.reshape(-1) + shift
+            is_whole = value.dtype.kind != "f" or (place == np.floor(place)).all()
+            if not (is_whole and ((place >= first) & (place < end)).all()):
                 last = [start + count - 1 for start, count in zip(self.starts, self.counts, strict=True)]
                 error = self._mismatch(f"whole numbers from {list(self.starts)} to {last}", value.tolist())
                 raise EnvError(f"{error} Widen the space or, if it is a Box, turn one_hot off.")
             one_hot = np.zeros(sum(self.counts), np.int8)
-            one_hot[np.cumsum(self.counts) - self.counts + index.astype(np.int64)] = 1
+            one_hot[place.astype(np.int64, copy=False)] = 1
             return one_hot
         dtype = np.uint8 if self.is_image else np.int8
         if value.dtype != dtype:
@@ -73,6 +76,12 @@ class Part:
         if self.kind == "image-last" and value.ndim == 3:
             return value.transpose(2, 0, 1)
         return value.reshape(self.output_shape)
+
+    @functools.cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each entry of a "one-hot": what turns its value into its place, and the range of that."""
+        end = np.cumsum(self.counts)
+        return end - self.counts - self.starts, end - self.counts, end
 
     def _find(self, observation: Any) -> np.ndarray:
         try:

@@ -79,7 +79,7 @@ class PolicySet(PreferencePolicy):
         generator: torch.Generator | None = None,
     ) -> Decision:
         if explore_at is not None:
-            return self.solver.act(frame, memory, explore_at=explore_at, generator=generator)
+            return self.solver.act(frame, memory, explore_at=self._in_round(explore_at), generator=generator)
         preference = self._preference(frame)
         if not self.members:
             return self.solver.act(frame, memory)
@@ -102,6 +102,12 @@ class PolicySet(PreferencePolicy):
 
     def frozen_solver(self) -> QPolicy:
         return copy.deepcopy(self.solver).requires_grad_(False)
+
+    def _in_round(self, step: int) -> int:
+        """Start exploring anew in each round, and reach the schedule's end by the round's middle."""
+        settings = self.algorithm
+        speed = max(1, 2 * settings.epsilon_steps / settings.round_steps)
+        return int(step % settings.round_steps * speed)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         count = len(state.get(f"{prefix}returns", self.returns))
