@@ -61,7 +61,7 @@ def hidden_preferences(folder: Path) -> Scores:
         utilities = np.array([outcome(found.best), outcome(np.full(6, 1 / 6))]) @ hidden
         return 1 - utilities / (known.returns @ hidden).max()
 
-    scores = {}
+    scores: Scores = {}
     for kind, drawn in {
         "one_hot": np.tile(np.eye(6), (HIDDEN_PREFERENCES // 6, 1)),
         "dirichlet": marl_morl.sample_preferences(HIDDEN_PREFERENCES, 6, rng, "dirichlet"),

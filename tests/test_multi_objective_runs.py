@@ -1,5 +1,6 @@
 """Whole runs on vector rewards: what they learn, log and draw, and what a saved one can do."""
 
+import dataclasses
 import io
 import json
 
@@ -199,3 +200,29 @@ def test_priorities_make_any_q_learner_replay_what_surprises_it(priority, tmp_pa
     run = short_run(tmp_path, settings, env="penalty", steps=800, callbacks=[Zeros()])
     # Four joint actions in nine pay 0, which is about what the untrained team expects.
     assert (run.rows[-1]["train/zeros"] > 0.3) == (priority == "uniform")
+
+
+def test_utilities_and_regrets_use_the_fronts_discount_and_predictions_their_own(tmp_path):
+    settings = {**QUICK, **FEW_EVALUATIONS, "algo.hidden": [8], "algo.round_steps": 160, "algo.gamma": 0.5}
+    run = short_run(tmp_path, {**settings, "front.gamma": 1}, algo="ols", env=f"{HERE}:Fork", steps=320)
+    scores = evaluate(run, preference=[1, 0], episodes=1)
+    assert (
+        scores["mean_utility"] == scores["predicted_utility"] == scores["utility"] == scores["return_mean"][0]
+    )
+    assert scores["mean_utility"] + scores["mean_regret"] == 4
+    assert sum(infer(run, [1, 0])[name] for name in ("utility", "regret")) == 4
+
+
+def test_a_search_that_saw_too_little_says_so(penalty, caplog):
+    assert infer(penalty, lambda returns: 1)["fitted"] is None
+    assert "learned nothing" in caplog.text
+    with pytest.raises(UsageError, match="one finite number"):
+        infer(penalty, lambda returns: None)
+
+
+def test_many_objectives_are_scored_at_draws_not_at_extremes():
+    env = make_env("penalty")
+    env.spec = dataclasses.replace(env.spec, n_objectives=15)
+    preferences = FrontScorer(load_config({"algo": "envelope"}), env).preferences
+    assert preferences.shape == (101, 15)
+    assert preferences.min() > 0

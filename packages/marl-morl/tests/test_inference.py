@@ -70,7 +70,7 @@ def test_mixed_preferences_on_fruit_tree(fruit):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [(np.nan, "finite"), (-np.inf, "finite"), (None, "must be numbers"), ([1.0, 2.0], "one number")],
+    [(np.nan, "finite"), (-np.inf, "finite"), (None, "one finite number"), ([1.0, 2.0], "one finite number")],
 )
 def test_an_invalid_score_is_an_error(value, message):
     with pytest.raises(ValueError, match=message):
@@ -111,3 +111,11 @@ def test_too_few_scores_still_give_a_preference_that_fits():
 def test_invalid_data_are_refused(returns, scores, message):
     with pytest.raises(ValueError, match=message):
         fit_preference(returns, scores)
+
+
+def test_ratings_on_any_scale_give_the_same_preference():
+    returns, hidden = np.array([[1.0, -1], [8, -3], [14, -7]]), np.array([0.9, 0.1])
+    ratings = 5 + 0.1 * returns @ hidden
+    assert fit_preference(returns, ratings, any_scale=True) == pytest.approx(hidden)
+    assert fit_preference(returns, ratings) != pytest.approx(hidden, abs=0.1)
+    assert fit_preference(returns, [3, 3, 3], any_scale=True).tolist() == [0.5, 0.5]

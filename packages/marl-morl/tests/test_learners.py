@@ -121,7 +121,12 @@ def test_ols_keeps_a_policy_for_each_point_and_then_stops(make_task, make_frame)
     frame = {**make_frame(task, 3), "preference": [[0.9, 0.1], [0.1, 0.9], [0.6, 0.4]]}
     assert policy.act(frame).actions[:, 0].tolist() == [0, 1, 2]
     assert policy.predict(frame).tolist() == FRONT.tolist()
-    assert len(OLS().make_learner(policy).found.returns) == len(policy.members) == 3
+
+    def on_a_poorer_task(member, preferences):
+        return FRONT[member.value.head[0].bias.argmax(keepdim=True).numpy()] / 10
+
+    OLS().make_learner(policy).end_round(on_a_poorer_task)
+    assert policy.returns.tolist() == (FRONT / 10).tolist()
 
 
 def test_gpi_ls_turns_to_the_corner_that_gains_most(make_task):

@@ -112,7 +112,7 @@ def test_the_largest_loss_lies_between_the_unit_preferences(n_objectives):
     units = np.eye(n_objectives)
     optimal = np.vstack([units, np.full(n_objectives, 0.9)])
     assert max_utility_loss(units, optimal) == close(0.9 - 1 / n_objectives)
-    assert max_utility_loss(units, optimal, units) == 0.0
+    assert max_utility_loss(units, optimal, preferences=units) == 0.0
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,7 @@ def test_scores_of_the_two_ends_of_deep_sea_treasure():
     assert mean_regret(returns, G101, front) == close(0.537098)
     assert adaptation_error(returns, G101, front) == close(0.289103)
     assert coverage(returns, front, tolerance=0.3) == close(1 / 3)  # P = 1, R = 1/5
-    assert max_utility_loss(returns, front, G101) == close(2.653016)
+    assert max_utility_loss(returns, front, preferences=G101) == close(2.653016)
     assert max_utility_loss(returns, front) == close(2.681553)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
+from marl_runner.collection.fronts import HYPERVOLUME_OBJECTIVES
 from marl_runner.errors import UsageError
 from marl_runner.policies import check_device, check_fit, copy_weights, read_policy
 from marl_runner.settings.schema import Config
@@ -82,8 +83,15 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
         else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
         f"replay {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
     )
-    if config.algo.multi_objective and trainer.front and trainer.front.reference is None:
-        log.info("For a hypervolume, set front.reference to a point below every return that matters.")
+    if config.algo.multi_objective and trainer.front is not None:
+        if trainer.spec.n_objectives > HYPERVOLUME_OBJECTIVES:
+            log.info(f"No hypervolume is computed for more than {HYPERVOLUME_OBJECTIVES} objectives.")
+        elif trainer.front.reference is None:
+            log.info("For a hypervolume, set front.reference to a point below every return that matters.")
+    if (length := getattr(trainer.learner, "round_steps", 0)) > config.steps:
+        log.warning(
+            f"This run will end before its first round: algo.round_steps={length:,} is more than steps."
+        )
     if reason := _why_no_update(config):
         log.warning(f"This run will end before its first update: {reason}.")
     with ExitStack() as stack:
@@ -98,7 +106,10 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
     if trainer.reached(config.stop_at):
         log.info(f"It reached stop_at={config.stop_at:g} at step {trainer.step:,}.")
     if getattr(trainer.learner, "converged", False):
-        log.info(f"No corner weight promised any more at step {trainer.step:,}, so the run has ended.")
+        log.info(
+            f"No corner weight promised any more at step {trainer.step:,}, so the run has ended for good. "
+            "If the front is poor, start a new one with a larger algo.round_steps."
+        )
     if trainer.updates == 0 and trainer.step > 0 and not reason:
         log.warning("The run ended before its first update, as the replay never held a batch. Raise steps.")
     return Run(folder.path, summarise_run(trainer), trainer.rows)

@@ -127,9 +127,15 @@ def copy_weights(source: Policy, target: Policy) -> None:
     try:
         target.load_state_dict(source.state_dict())
     except RuntimeError:
-        old, new = ({"name": p.algorithm.name, **dataclasses.asdict(p.algorithm)} for p in (source, target))
-        changed = [f"algo.{key} was {value}" for key, value in old.items() if new.get(key, value) != value]
-        raise UsageError(
-            "The weights of init_from do not fit this run's network. Keep the state's size, and the settings "
-            f"that shape the network: {'; '.join(changed) or 'none has changed'}."
-        ) from None
+        old, new = source.algorithm, target.algorithm
+        changed = [
+            f"algo.{setting.name} was {getattr(old, setting.name)}"
+            for setting in dataclasses.fields(old)
+            if "share_of_run" not in setting.metadata
+            and getattr(new, setting.name, None) != getattr(old, setting.name)
+        ]
+        listed = "; ".join(changed) or "none has changed"
+        advice = f"Keep the state's size, and the settings that shape the network: {listed}."
+        if old.name != new.name:
+            advice = f"They belong to {old.name}, not {new.name}."
+        raise UsageError(f"The weights of init_from do not fit this run's network. {advice}") from None

@@ -1,7 +1,10 @@
 """Put a saved policy to use: score it, or search for the preference that suits someone."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,7 @@ from marl_envs import TeamEnv
 from marl_morl import PreferencePolicy, fit_preference, infer_preference
 from marl_runner.collection.envs import Factory, open_eval_env
 from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play, summarise
-from marl_runner.collection.fronts import FrontScorer, read_preference, returns_at, score_preference
+from marl_runner.collection.fronts import FrontScorer, read_preference
 from marl_runner.errors import UsageError
 from marl_runner.launch import torch_threads
 from marl_runner.policies import check_fit, read_policy
@@ -19,6 +22,8 @@ from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.loading import load_config
 from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import PathLike, RunFolder
+
+log = logging.getLogger("marl")
 
 ROUND = 3
 """Episodes that a search compares with each other."""
@@ -56,15 +61,11 @@ def evaluate(
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
         if not isinstance(policy, PreferencePolicy):
             return summarise(play(policy, copies, seeds))
-        if chosen is None:
-            scorer = FrontScorer(config, copies)
-            front = scorer(policy, evaluation_seeds(config.seed, AFTER_TRAINING, config.front.episodes))
-            return score_preference(policy, copies, policy.default_preference, seeds) | front
-        scores = score_preference(policy, copies, chosen, seeds)
-        scores["mean_utility"] = scores["utility"]
-        if known := copies.known_front(policy.algorithm.gamma):
-            scores["mean_regret"] = float((known.returns @ chosen).max() - scores["utility"])
-        return scores
+        scorer = FrontScorer(config, copies)
+        if chosen is not None:
+            return scorer.probe(policy, chosen, seeds) | scorer.at(policy, chosen, seeds, judged_by=chosen)
+        front = scorer(policy, evaluation_seeds(config.seed, AFTER_TRAINING, config.front.episodes))
+        return scorer.probe(policy, policy.default_preference, seeds) | front
 
 
 def infer(
@@ -87,35 +88,50 @@ def infer(
 
     Returns:
         "preference": the best that was tried, which is the one to act with. "mean": where the search ended.
-        "fitted": the weights that explain the scores best, by least squares on the returns. For a hidden
-        preference also "utility" at "preference", and "best_utility" and "regret" if the front is known.
+        "fitted": the weights that explain the scores best, by least squares; None if the returns seen
+        cannot settle them. For a hidden preference also the "utility" at "preference", and its "regret" if
+        the front is known.
     """
     policy = read_policy(folder, best=best)
     hidden = read_preference(policy, None if callable(judge) else judge, "hidden preference")
     if episodes < ROUND or episodes % ROUND:
         raise UsageError(f"episodes={episodes} must be a multiple of {ROUND}, such as 15.")
-    gamma, returns = policy.algorithm.gamma, []
+    returns = []
     with _open_task(policy, folder, env, overrides(settings, seed=seed)) as (config, copies):
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes + config.eval.episodes)
 
         def score(preference: np.ndarray) -> float:
-            (episode,) = play(policy, copies, [seeds.pop()], preferences=preference[None])
+            (episode,) = play(
+                policy, copies, [seeds.pop()], preferences=preference[None], gamma=config.front_gamma
+            )
             returns.append(episode.discounted)
-            return judge(episode.discounted.copy()) if callable(judge) else hidden @ episode.discounted
+            given = judge(episode.discounted.copy()) if callable(judge) else hidden @ episode.discounted
+            if not (isinstance(given, Real) and math.isfinite(given)):
+                raise UsageError(f"The judge gave {given!r}. Return one finite number for each episode.")
+            return float(given)
 
         found = infer_preference(score, len(hidden), rounds=episodes // ROUND, episodes=ROUND, seed=seed)
+        if np.ptp(found.scores) == 0:
+            log.warning("Every episode got the same score, so the search learned nothing. Try more episodes.")
         result: dict[str, Any] = {
             "episodes": episodes,
             "preference": found.best.tolist(),
             "mean": found.mean.tolist(),
-            "fitted": fit_preference(returns, found.scores).tolist(),
+            "fitted": _fit(np.array(returns), found.scores, any_scale=callable(judge)),
         }
         if not callable(judge):  # Fresh episodes, as the best of noisy scores is too high.
-            result["utility"] = hidden @ returns_at(policy, copies, found.best[None], seeds, gamma)[0].mean(0)
-            if known := copies.known_front(gamma):
-                result["best_utility"] = (known.returns @ hidden).max()
-                result["regret"] = result["best_utility"] - result["utility"]
+            scores = FrontScorer(config, copies).at(policy, found.best, seeds, judged_by=hidden)
+            result |= {name.removeprefix("mean_"): value for name, value in scores.items()}
         return result
+
+
+def _fit(returns: np.ndarray, scores: np.ndarray, *, any_scale: bool) -> list[float] | None:
+    """Return the weights that explain the scores, or None if other weights would do as well."""
+    n_objectives = returns.shape[1]
+    known = returns - returns.mean(0) if any_scale else np.vstack([returns, np.ones(n_objectives)])
+    if np.linalg.matrix_rank(known, tol=1e-6) < n_objectives or (any_scale and np.ptp(scores) == 0):
+        return None
+    return fit_preference(returns, scores, any_scale=any_scale).tolist()
 
 
 @contextmanager

@@ -158,9 +158,8 @@ class DialogueDriver:
     def _read(self, features: ArrayLike, mask: ArrayLike, *, last: bool = False) -> Fields:
         task, vector, legal = self._policy.task, np.asarray(features, np.float32), np.asarray(mask)
         if vector.shape != task.obs_shapes["obs"] or not np.isfinite(vector).all():
-            raise ValueError(
-                f"features is {list(vector.shape)}, but must be {task.obs_shapes['obs'][0]} finite numbers."
-            )
+            found = "holds NaN or infinity" if not np.isfinite(vector).all() else f"is {list(vector.shape)}"
+            raise ValueError(f"features {found}, but must be {task.obs_shapes['obs'][0]} finite numbers.")
         if legal.dtype != bool or legal.shape != (task.n_actions,):
             raise ValueError(
                 f"mask is {legal.dtype} {list(legal.shape)}, but must be {task.n_actions} booleans, "

@@ -69,15 +69,17 @@ def infer_preference(
 
 
 def _play(score: Callable[[Floats], float], weight: Floats) -> float:
-    result = as_floats(score(weight.copy()), f"The score of preference {weight.round(4).tolist()}")
-    if result.size != 1:
+    given = score(weight.copy())
+    try:
+        result = as_floats(given, "score").item()
+    except ValueError:
         raise ValueError(
-            f"score returned shape {list(result.shape)}. Return one number, the episode's hidden utility."
-        )
-    return result.item()
+            f"The score of preference {weight.round(4).tolist()} is {given!r}. Return one finite number."
+        ) from None
+    return result
 
 
-def fit_preference(returns: ArrayLike, scores: ArrayLike) -> Floats:
+def fit_preference(returns: ArrayLike, scores: ArrayLike, *, any_scale: bool = False) -> Floats:
     """Return the [K] preference w that minimises the sum of (w . returns_i - scores_i)^2.
 
     Noise-free scores give the hidden preference itself once the returns and the all-ones vector span K
@@ -86,11 +88,16 @@ def fit_preference(returns: ArrayLike, scores: ArrayLike) -> Floats:
     Args:
         returns: [N, K] vector returns of the episodes.
         scores: [N] their hidden utilities.
+        any_scale: The scores are ratings, a + b * utility for an unknown a and b > 0. The differences
+            between the returns must then span K dimensions.
     """
     points, targets = check_returns(returns), as_floats(scores, "scores")
     count, n_objectives = points.shape
     if targets.shape != (count,):
         raise ValueError(f"Got scores of shape {list(targets.shape)} for {count} returns. Pass one each.")
+    if any_scale:
+        weight, _ = nnls(points - points.mean(0), targets - targets.mean(), maxiter=100 * n_objectives)
+        return weight / weight.sum() if weight.any() else np.full(n_objectives, 1 / n_objectives)
     # As w sums to 1, the errors are gaps @ w. Over x = t w >= 0, |gaps @ x|^2 + (sum x - 1)^2 is least at
     # the same w whatever t is, so non-negative least squares solves the constrained problem exactly.
     gaps = points - targets[:, None]

@@ -115,7 +115,9 @@ def expected_utility(returns: ArrayLike, preferences: ArrayLike) -> float:
     return float(best_utility(np.unique(points, axis=0), _check_weights(preferences, points)).mean())
 
 
-def max_utility_loss(returns: ArrayLike, optimal: ArrayLike, preferences: ArrayLike | None = None) -> float:
+def max_utility_loss(
+    returns: ArrayLike, optimal: ArrayLike, *, preferences: ArrayLike | None = None
+) -> float:
     """Return the most utility that any preference loses by picking from `returns` and not from `optimal`.
 
     Args:

@@ -38,7 +38,7 @@ def describe_scores(scores: Mapping[str, Any]) -> str:
         return text
     text += (
         f"\nAt preference {_numbers(scores['preference'])}: "
-        f"utility {scores['utility']:.3f}, predicted {scores['predicted_utility']:.3f}"
+        f"discounted utility {scores['utility']:.3f}, predicted {scores['predicted_utility']:.3f}"
     )
     if "front" not in scores:
         return text + (f", regret {scores['mean_regret']:z.3f}" if "mean_regret" in scores else "")
@@ -52,10 +52,12 @@ def describe_inference(found: Mapping[str, Any]) -> str:
     lines = [
         f"Best of {found['episodes']} episodes: --preference {_numbers(found['preference'])}",
         f"The search ended at {_numbers(found['mean'])}",
-        f"Least squares on the returns gives {_numbers(found['fitted'])}",
+        "The returns seen were too alike to fit the weights"
+        if found["fitted"] is None
+        else f"Least squares on the returns gives {_numbers(found['fitted'])}",
     ]
     if "utility" in found:
-        best = f" of a possible {found['best_utility']:.3f}" if "best_utility" in found else ""
+        best = f", with regret {found['regret']:z.3f}" if "regret" in found else ""
         lines.append(f"Under the hidden preference, the best is worth {found['utility']:.3f}{best}")
     return "\n".join(lines)
 

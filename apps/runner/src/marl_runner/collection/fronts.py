@@ -1,5 +1,6 @@
 """Greedy play of a multi-objective policy: at one preference, and at many to find its front."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from marl_envs import KnownFront, TeamEnv
 from marl_envs.interface import Frame
 from marl_morl import PreferencePolicy
 from marl_morl.preferences import largest_grid
+from marl_morl.q.ols import PolicySet
 from marl_runner.collection.episodes import Step
 from marl_runner.collection.evaluation import play, summarise
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import Config
+from marl_runner.settings.schema import Config, FrontSettings
 
 HYPERVOLUME_OBJECTIVES = 8
 """With more, one hypervolume can take minutes."""
@@ -38,30 +40,6 @@ def read_preference(policy: Policy, preference: Any, name: str = "preference") -
     return weights
 
 
-def score_preference(
-    policy: PreferencePolicy,
-    env: TeamEnv,
-    preference: np.ndarray,
-    seeds: Sequence[int],
-    on_step: Callable[[Step], object] | None = None,
-) -> dict[str, Any]:
-    """Return the scores of an episode from each seed, with what the policy expected of them."""
-    predictions = []
-
-    def note(step: Step) -> None:
-        if step.frame["first"].all():
-            predictions.append(policy.predict({**step.frame, "preference": preference}).cpu().numpy())
-        if on_step is not None:
-            on_step(step)
-
-    scores = summarise(play(policy, env, seeds, note, preferences=np.tile(preference, (len(seeds), 1))))
-    predicted = np.concatenate(predictions).mean(0, np.float64)
-    scores |= {"preference": preference.tolist(), "utility": preference @ scores["discounted_return_mean"]}
-    if len(predicted) == 1:
-        return scores | {"predicted_utility": predicted.item()}
-    return scores | {"predicted_utility": preference @ predicted, "predicted_return": predicted.tolist()}
-
-
 def returns_at(
     policy: Policy, env: TeamEnv, preferences: np.ndarray, seeds: Sequence[int], gamma: float
 ) -> np.ndarray:
@@ -78,6 +56,16 @@ def returns_at(
     repeated = preferences.repeat(len(seeds), 0)
     episodes = play(policy, env, list(seeds) * len(preferences), preferences=repeated, gamma=gamma)
     return np.array([episode.discounted for episode in episodes]).reshape(len(preferences), len(seeds), -1)
+
+
+def _preferences(settings: FrontSettings, n_objectives: int) -> np.ndarray:
+    sampling, count = settings.sampling, settings.preferences
+    if sampling == "grid":
+        if n_objectives <= 6 or count >= math.comb(n_objectives + 2, 3):
+            return largest_grid(n_objectives, count)
+        sampling = "dirichlet"  # A grid coarser than thirds would mix two of the many objectives at most.
+    # No run's seed enters, so that all runs are compared at the same preferences.
+    return marl_morl.sample_preferences(count, n_objectives, np.random.default_rng(0), sampling)
 
 
 class FrontScorer:
@@ -101,13 +89,7 @@ class FrontScorer:
         self.reference = settings.reference
         if self.reference is None and self.known is not None:
             self.reference = tuple(self.known.reference.tolist())
-        if settings.sampling == "grid":
-            self.preferences = largest_grid(n_objectives, settings.preferences)
-        else:  # No run's seed enters, so that all runs are compared at the same preferences.
-            rng = np.random.default_rng(0)
-            self.preferences = marl_morl.sample_preferences(
-                settings.preferences, n_objectives, rng, settings.sampling
-            )
+        self.preferences = _preferences(settings, n_objectives)
 
     @property
     def best_utility(self) -> float | None:
@@ -115,6 +97,44 @@ class FrontScorer:
         return (
             None if self.known is None else marl_morl.expected_utility(self.known.returns, self.preferences)
         )
+
+    def probe(
+        self,
+        policy: PreferencePolicy,
+        preference: np.ndarray,
+        seeds: Sequence[int],
+        on_step: Callable[[Step], object] | None = None,
+    ) -> dict[str, Any]:
+        """Return the scores of an episode from each seed, with what the policy expected of them."""
+        predictions = []
+
+        def note(step: Step) -> None:
+            if step.frame["first"].all():
+                predictions.append(policy.predict({**step.frame, "preference": preference}).cpu().numpy())
+            if on_step is not None:
+                on_step(step)
+
+        # A network predicts at the discount that it learns with. A set of policies quotes its rounds.
+        gamma = self.gamma if isinstance(policy, PolicySet) else None
+        each = np.tile(preference, (len(seeds), 1))
+        scores = summarise(play(policy, self._env, seeds, note, preferences=each, gamma=gamma))
+        predicted = np.concatenate(predictions).mean(0, np.float64)
+        scores |= {
+            "preference": preference.tolist(),
+            "utility": preference @ scores["discounted_return_mean"],
+        }
+        if len(predicted) == 1:
+            return scores | {"predicted_utility": predicted.item()}
+        return scores | {"predicted_utility": preference @ predicted, "predicted_return": predicted.tolist()}
+
+    def at(
+        self, policy: Policy, preference: np.ndarray, seeds: Sequence[int], judged_by: np.ndarray
+    ) -> dict[str, float]:
+        """Return the utility under `judged_by` of playing for `preference`, and any known regret."""
+        utility = judged_by @ returns_at(policy, self._env, preference[None], seeds, self.gamma)[0].mean(0)
+        if self.known is None:
+            return {"mean_utility": utility}
+        return {"mean_utility": utility, "mean_regret": (self.known.returns @ judged_by).max() - utility}
 
     def __call__(self, policy: Policy, seeds: Sequence[int]) -> dict[str, Any]:
         """Play an episode from each of the `seeds` at every preference, and return the front's scores."""
@@ -130,7 +150,12 @@ class FrontScorer:
         if known is not None:
             scores["mean_regret"] = marl_morl.mean_regret(returns, preferences, known.returns)
             scores["adaptation_error"] = marl_morl.adaptation_error(returns, preferences, known.returns)
-            scores["max_utility_loss"] = marl_morl.max_utility_loss(front, known.returns, preferences)
+            scores["max_utility_loss"] = marl_morl.max_utility_loss(
+                front, known.returns, preferences=preferences
+            )
+            scores["max_regret"] = (
+                (preferences @ known.returns.T).max(1) - (preferences * returns).sum(1)
+            ).max()
             if known.tolerance is not None and np.allclose(played, played[:, :1]):  # Else it is stochastic.
                 scores["coverage"] = marl_morl.coverage(returns, known.returns, tolerance=known.tolerance)
         if self.reference is not None and len(self.reference) <= HYPERVOLUME_OBJECTIVES:

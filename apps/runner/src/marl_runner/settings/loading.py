@@ -66,8 +66,15 @@ def load_env_settings(layer: Layer) -> EnvSettings:
 
 
 def _multi_objective_defaults(layer: Layer) -> Layer:
-    # MO-Gymnasium gives places and categories as raw integers.
-    return {"replay.priority": "error", "env.one_hot": str(layer.get("env.name")).strip().startswith("mo:")}
+    return {
+        # Each step of a batch is learned at several preferences, so updates are smaller and fewer.
+        "collect.envs": 32,
+        "update.every": 32,
+        "replay.batch_size": 64,
+        "replay.priority": "error",
+        # MO-Gymnasium gives places and categories as raw integers.
+        "env.one_hot": str(layer.get("env.name")).strip().startswith("mo:"),
+    }
 
 
 def _settings(kind: Any, table: str) -> dict[str, dataclasses.Field]:

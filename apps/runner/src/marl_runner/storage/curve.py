@@ -14,9 +14,11 @@ def curve_figure(rows: Rows, title: str, best_score: float | None) -> Figure:
     """Draw the returns against the steps, or the utilities if the policy serves many preferences."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    (_draw_utilities if "eval/mean_utility" in rows[0] else _draw_returns)(axes, rows)
+    has_front = "eval/mean_utility" in rows[0]
+    (_draw_utilities if has_front else _draw_returns)(axes, rows)
     if best_score is not None:
-        axes.axhline(best_score, color="grey", linestyle="--", linewidth=1, label="best possible")
+        colour, label = ("C0", "best possible mean") if has_front else ("grey", "best possible")
+        axes.axhline(best_score, color=colour, linestyle="--", linewidth=1, label=label)
     axes.set_title(title, parse_math=False, wrap=True)
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

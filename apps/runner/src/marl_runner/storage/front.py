@@ -1,10 +1,13 @@
 """A run's front, beside the true one."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 FOUND, TRUE = "C0", "0.55"
+MOST_LABELS = 12
 
 
 def front_figure(found: np.ndarray, true: np.ndarray | None, title: str, gamma: float) -> Figure:
@@ -15,18 +18,17 @@ def front_figure(found: np.ndarray, true: np.ndarray | None, title: str, gamma: 
     unit = "return" if gamma == 1 else f"return, discounted by {gamma:g}"
     if n_objectives > 3:
         _draw_lines(axes, found, true)
-        axes.set(xticks=range(n_objectives), xlabel="objective", ylabel=unit)
+        axes.set(xticks=range(n_objectives), xlabel="objective")
     else:
         _draw_points(axes, found, true)
-        suffix = f" ({unit})" if n_objectives == 2 else ""
-        axes.set(**{f"{axis}label": f"objective {i}{suffix}" for i, axis in enumerate("xyz"[:n_objectives])})
+        axes.set(**{f"{axis}label": f"objective {i}" for i, axis in enumerate("xyz"[:n_objectives])})
     axes.set_title(title, parse_math=False, wrap=True)
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, title=unit)
     return figure
 
 
-def _draw_points(axes: Axes, found: np.ndarray, true: np.ndarray | None) -> None:
+def _draw_points(axes: Any, found: np.ndarray, true: np.ndarray | None) -> None:
     if true is not None:
         label = f"true front ({len(true)})"
         axes.plot(*true.T, "o", markersize=11, fillstyle="none", color=TRUE, label=label)
@@ -35,6 +37,8 @@ def _draw_points(axes: Axes, found: np.ndarray, true: np.ndarray | None) -> None
         points = found if true is None else np.concatenate([found, true])
         for x, y, z in points:
             axes.plot([x, x], [y, y], [points[:, 2].min(), z], color=TRUE, linewidth=0.6)
+        for point in found if len(found) <= MOST_LABELS else ():
+            axes.text(*point, "   " + ", ".join(f"{value:.3g}" for value in point), fontsize="small")
 
 
 def _draw_lines(axes: Axes, found: np.ndarray, true: np.ndarray | None) -> None:

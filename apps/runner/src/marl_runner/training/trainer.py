@@ -22,7 +22,7 @@ from marl_runner.collection.evaluation import (
     play,
     summarise,
 )
-from marl_runner.collection.fronts import FrontScorer, returns_at, score_preference
+from marl_runner.collection.fronts import FrontScorer, returns_at
 from marl_runner.settings.schema import Config
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.replay import make_replay
@@ -227,7 +227,7 @@ class Trainer:
         on_step = functools.partial(self._call, "on_eval_step")
         if self.front is None or not isinstance(policy, PreferencePolicy):
             return summarise(play(policy, env, seeds, on_step))
-        probe = score_preference(policy, env, policy.default_preference, seeds, on_step)
+        probe = self.front.probe(policy, policy.default_preference, seeds, on_step)
         return probe | self.front(
             policy, evaluation_seeds(config.seed, DURING_TRAINING, config.front.episodes)
         )

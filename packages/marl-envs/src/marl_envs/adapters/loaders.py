@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -52,7 +53,14 @@ def gym_factory(env_id: str) -> Callable[..., Any]:
 
 def mo_factory(env_id: str) -> Callable[..., Any]:
     _import("mo_gymnasium")  # The import registers its tasks with Gymnasium.
-    return gym_factory(env_id)
+    make = gym_factory(env_id)
+
+    def make_quietly(**args: Any) -> gymnasium.Env:
+        with warnings.catch_warnings():  # Its tasks give float64 bounds to float32 spaces, which is harmless.
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            return make(**args)
+
+    return make_quietly
 
 
 LOADERS: dict[str, Callable[[str], Callable[..., Any]]] = {

@@ -125,7 +125,10 @@ class AdaptedCopy:
         table = np.zeros((1, len(self.layout.agents), n_objectives))
         for agent, vector in given.items():
             if len(vector) != n_objectives:
-                raise EnvError(f"The reward of agent {agent!r} has {len(vector)} values, not {n_objectives}.")
+                raise EnvError(
+                    f"The reward of agent {agent!r} has {len(vector)} values, not {n_objectives}. "
+                    "Give every agent the same number at every step, the first included."
+                )
             table[0, self.layout.slot(agent)] = vector
         divisor = max(len(given), 1) if self.rules.team_reward == "mean" else 1
         return (table.sum(1) / divisor).astype(np.float32), table.astype(np.float32)

@@ -24,12 +24,15 @@ class MultiObjective(QLearning):
 
     last_action: bool = False
     """Show each agent its previous action."""
+    target_every: int = 20
+    """Updates between copies to the target network."""
 
     def _check_objectives(self, n_objectives: int) -> None:
         if n_objectives < 2:
             raise ValueError(
                 f"{self.name} trades off several objectives, but the task has one. "
-                "Choose a task with a vector reward, or a scalar algorithm such as vdn."
+                "Choose a scalar algorithm such as vdn, or give the task a reward_space and a vector reward "
+                "at every step."
             )
         if self.weights is not None:
             super()._check_objectives(n_objectives)

@@ -52,19 +52,17 @@ class PolicySet(PreferencePolicy):
     Attributes:
         solver: The scalar policy in training. It also acts while there is no member.
         members: S frozen copies of it, from earlier rounds.
-        returns, trained_for: [S, K] each member's discounted return, and its preference.
+        returns: [S, K] each member's return, as it was played at the end of its round.
     """
 
     algorithm: OLS
     returns: Tensor
-    trained_for: Tensor
 
     def __init__(self, algorithm: OLS, task: Task) -> None:
         super().__init__(algorithm, task)
         self.solver, self.members = QPolicy(algorithm, task), nn.ModuleList()
         self.seed = draw_seed()
         self.register_buffer("returns", torch.zeros(0, task.n_objectives, dtype=torch.float64))
-        self.register_buffer("trained_for", self.returns.clone())
 
     @property
     def is_memoryless(self) -> bool:
@@ -114,7 +112,7 @@ class PolicySet(PreferencePolicy):
         if count and not any(name.startswith(f"{prefix}members.{count - 1}.") for name in state):
             raise ValueError(f"It lists {count} returns, but holds fewer policies.")
         self.members = nn.ModuleList(self.frozen_solver() for _ in range(count))
-        self.returns, self.trained_for = (self.returns.new_zeros(count, self.task.n_objectives) for _ in "ab")
+        self.returns = self.returns.new_zeros(count, self.task.n_objectives)
         super()._load_from_state_dict(state, prefix, *args)
 
 
@@ -128,15 +126,14 @@ class OLSLearner(QLearner, RoundLearner):
         n_objectives = policies.task.n_objectives
         self.found = LinearSupport(n_objectives, max_corners=settings.max_corners, seed=policies.seed)
         self.weight = np.eye(n_objectives)[0]
-        members, policies.members = policies.members, nn.ModuleList()
-        for member, weight, value in zip(
-            members, policies.trained_for.cpu(), policies.returns.cpu(), strict=True
-        ):
-            self._offer(member, weight.numpy(), value.numpy())
         self._choose_weight()
 
     def end_round(self, play: Play) -> None:
-        self._offer(self.policies.frozen_solver(), self.weight, play(self.policy, self.weight[None])[0])
+        candidates: list[Any] = [self.policies.frozen_solver()]
+        if not len(self.found.visited):  # Members from another run may do otherwise on this task.
+            candidates, self.policies.members = [*self.policies.members, *candidates], nn.ModuleList()
+        for member in candidates:
+            self._offer(member, play(member, self.weight[None])[0])
         self._choose_weight()
         start = self.policies.members[int(self.policies.best_member(self._weights.squeeze(-1)))]
         for network in (self.policy, self.target):
@@ -152,12 +149,11 @@ class OLSLearner(QLearner, RoundLearner):
         self.converged = state["converged"]
         self._aim_at(state["weight"])
 
-    def _offer(self, member: nn.Module, weight: np.ndarray, value: np.ndarray) -> None:
-        policies, kept = self.policies, self.found.add(weight, value)
+    def _offer(self, member: nn.Module, value: np.ndarray) -> None:
+        policies, kept = self.policies, self.found.add(self.weight, value)
         if kept is not None:
             policies.members = nn.ModuleList([*(policies.members[index] for index in kept), member])
             policies.returns = policies.returns.new_tensor(self.found.returns)
-            policies.trained_for = policies.returns.new_tensor(self.found.weights)
 
     def _choose_weight(self) -> None:
         chosen = self.found.next_weight()
