@@ -183,8 +183,8 @@ def test_a_scalar_algorithm_asks_for_weights_and_takes_no_preference(tmp_path):
 def test_ols_ends_once_no_corner_is_left_and_can_seed_another_run(tmp_path):
     settings = {**QUICK, **FEW_EVALUATIONS, "algo.hidden": [8], "algo.round_steps": 320, "replay.warmup": 0}
     run = train(algo="ols", env=TwoGoods, settings=settings, out=tmp_path / "a", progress=False)
-    assert (run.summary["finished"], run.summary["steps"]) == (True, 3 * 320)  # Both ends, then the middle.
-    assert resume(run, env=TwoGoods, progress=False).summary["steps"] == 3 * 320
+    assert (run.summary["finished"], run.summary["steps"]) == (True, 6 * 320)  # Ends and middle, twice.
+    assert resume(run, env=TwoGoods, progress=False).summary["steps"] == 6 * 320
     again = train({"init_from": run.folder}, env=TwoGoods, steps=8, out=tmp_path / "b", progress=False)
     assert again.rows[0]["eval/front"] == run.summary["eval"]["front"] == [[0, 1], [1, 0]]
 

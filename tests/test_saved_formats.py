@@ -34,3 +34,15 @@ def test_it_resumes_with_its_log_and_replay(folder, caplog):
     assert run.summary["updates"] == rows[-1]["updates"] + 4  # 16 episodes, too few for a new batch.
     assert run.summary["eval"]["return_mean"] == 1
     assert "inexactly" not in caplog.text
+
+
+@pytest.mark.parametrize("algo", ["mo-dcg", "ols", "gpi-ls"])
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_multi_objective_run_keeps_its_front_and_resumes(version, algo, tmp_path, caplog):
+    folder = shutil.copytree(Path(__file__).parent / "saved" / f"format-{version}-{algo}", tmp_path / "run")
+    last = logged(folder)[-1]
+    assert len(last["eval/front"]) > 1
+    assert evaluate(folder, episodes=1)["front"] == last["eval/front"]
+    run = resume(folder, steps=last["step"] + 16, progress=False)
+    assert run.summary["updates"] == last["updates"] + 1
+    assert "inexactly" not in caplog.text

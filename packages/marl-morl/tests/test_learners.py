@@ -116,8 +116,9 @@ def test_ols_keeps_a_policy_for_each_point_and_then_stops(make_task, make_frame)
         aims.append(learner.weight[0])
         policy.solver.value.head[0].bias.data = 100 * torch.eye(4)[(FRONT @ learner.weight).argmax()]
         learner.end_round(perfect_play)
-    # The ends, where they tie, and where (6, 6) ties with each of them.
-    assert sorted(aims) == pytest.approx([0, 0.25, 0.5, 0.75, 1])
+    # The ends, where they tie, and where (6, 6) ties with each of them. Then the last corners once more.
+    assert sorted(aims[:5]) == pytest.approx([0, 0.25, 0.5, 0.75, 1])
+    assert sorted(aims[5:]) == pytest.approx([0, 0.25, 0.75, 1])
     frame = {**make_frame(task, 3), "preference": [[0.9, 0.1], [0.1, 0.9], [0.6, 0.4]]}
     assert policy.act(frame).actions[:, 0].tolist() == [0, 1, 2]
     assert policy.predict(frame).tolist() == FRONT.tolist()

@@ -125,12 +125,12 @@ class OLSLearner(QLearner, RoundLearner):
         self.policies, self.round_steps = policies, settings.round_steps
         n_objectives = policies.task.n_objectives
         self.found = LinearSupport(n_objectives, max_corners=settings.max_corners, seed=policies.seed)
-        self.weight = np.eye(n_objectives)[0]
+        self.weight, self._has_gained = np.eye(n_objectives)[0], False
         self._choose_weight()
 
     def end_round(self, play: Play) -> None:
         candidates: list[Any] = [self.policies.frozen_solver()]
-        if not len(self.found.visited):  # Members from another run may do otherwise on this task.
+        if not len(self.found.returns):  # Members from another run may do otherwise on this task.
             candidates, self.policies.members = [*self.policies.members, *candidates], nn.ModuleList()
         for member in candidates:
             self._offer(member, play(member, self.weight[None])[0])
@@ -141,22 +141,27 @@ class OLSLearner(QLearner, RoundLearner):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"found": self.found.state_dict(), "weight": self.weight, "converged": self.converged}
-        return {**super().state_dict(), **own}
+        return {**super().state_dict(), **own, "has_gained": self._has_gained}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.found.load_state_dict(state["found"])
-        self.converged = state["converged"]
+        self.converged, self._has_gained = state["converged"], state["has_gained"]
         self._aim_at(state["weight"])
 
     def _offer(self, member: nn.Module, value: np.ndarray) -> None:
         policies, kept = self.policies, self.found.add(self.weight, value)
         if kept is not None:
+            self._has_gained = True
             policies.members = nn.ModuleList([*(policies.members[index] for index in kept), member])
             policies.returns = policies.returns.new_tensor(self.found.returns)
 
     def _choose_weight(self) -> None:
         chosen = self.found.next_weight()
+        if chosen is None and self._has_gained:
+            # A learner can fall short at a weight, so go over them again until that gains nothing.
+            self.found.visited, self._has_gained = self.found.visited[:0], False
+            chosen = self.found.next_weight()
         self.converged = chosen is None
         self._aim_at(self.weight if chosen is None else chosen[0])
 
