@@ -21,6 +21,7 @@ def front_figure(found: np.ndarray, true: np.ndarray | None, title: str, gamma: 
         axes.set(xticks=range(n_objectives), xlabel="objective")
     else:
         _draw_points(axes, found, true)
+        axes.locator_params(nbins=5)
         axes.set(**{f"{axis}label": f"objective {i}" for i, axis in enumerate("xyz"[:n_objectives])})
     axes.set_title(title, parse_math=False, wrap=True)
     axes.grid(alpha=0.3)
