@@ -9,7 +9,9 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from marl_envs import EnvError, Outcome, episode_seed, list_tasks, make_env, parallel_env
 
-NATIVE = [name for name in list_tasks() if name != "item-gathering"]  # That one needs MOMAland.
+BATTLES = ["combat:3m", "combat:5m_vs_6m", "combat:smacv2_5_units"]  # The other maps share their code.
+# item-gathering needs MOMAland.
+NATIVE = [name for name in list_tasks() if name != "item-gathering" and ":" not in name] + BATTLES
 STRICT = ["dialogue", "crp", "crp-small"]  # An illegal action raises an error.
 
 every_task = pytest.mark.parametrize("name", NATIVE)

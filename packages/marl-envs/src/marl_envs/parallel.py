@@ -7,19 +7,29 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_envs.adapters.layout import TeamLayout
-from marl_envs.interface import EnvSpec, Frame, TeamEnv
+from marl_envs.errors import EnvError
+from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv
 from marl_envs.registry import make_env
 from marl_envs.tasks.base import ArrayTask
+from marl_envs.tasks.combat import Combat
+from marl_envs.tasks.combat_picture import picture
 
 
-def parallel_env(name: str, **args: Any) -> ParallelEnv:
+def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> ParallelEnv:
     """Return a built-in task as a PettingZoo `ParallelEnv`.
 
     Observations are dictionaries of "observation" and "action_mask". Every agent that acts in a step
     gets the whole team's reward: a number, or with several objectives a vector in `reward_space(agent)`.
-    A task's step extras are in every agent's info.
+    A task's step extras are in every agent's info. With `render_mode="rgb_array"`, which only combat
+    offers, `render()` returns a picture.
     """
-    return ParallelView(make_env(name, args=args), name)
+    env = make_env(name, args=args)
+    view = CombatView(env, name) if isinstance(env, Combat) else ParallelView(env, name)
+    if render_mode not in (modes := [None, *view.metadata["render_modes"]]):
+        env.close()
+        raise EnvError(f"{name} has no render_mode={render_mode!r}. Use {' or '.join(map(repr, modes))}.")
+    view.render_mode = render_mode
+    return view
 
 
 def layout_of(spec: EnvSpec) -> TeamLayout:
@@ -42,8 +52,8 @@ class ParallelView(ParallelEnv):
     """One copy of a batched task whose agents never join late."""
 
     def __init__(self, env: TeamEnv, name: str) -> None:
-        self.metadata = {"name": name, "render_modes": []}
-        self.render_mode = None
+        self.metadata: dict[str, Any] = {"name": name, "render_modes": []}
+        self.render_mode: str | None = None
         self.possible_agents = list(env.spec.agents)
         self.agents: list[str] = []
         bound = env.obs_bound if isinstance(env, ArrayTask) else 1
@@ -73,7 +83,7 @@ class ParallelView(ParallelEnv):
             self._later_seeds = np.random.default_rng(seed)
         self._frame: Frame = self._env.reset([seed])
         self.agents = list(self.possible_agents)
-        return self._observations(), {agent: {} for agent in self.agents}
+        return self._observations(), {agent: self._frame_extras() for agent in self.agents}
 
     def step(self, actions: dict[str, int]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
@@ -86,16 +96,43 @@ class ParallelView(ParallelEnv):
         terminated = {agent: bool(gone[self._slots[agent]]) for agent in acted}
         truncated = {agent: bool(outcome.truncated[0]) and not terminated[agent] for agent in acted}
         self.agents = [agent for agent in acted if not (terminated[agent] or truncated[agent])]
-        reward = outcome.reward[0]
-        rewards = {agent: reward.item() if len(reward) == 1 else reward.copy() for agent in acted}
+        paid = {agent: self._reward(outcome, agent) for agent in acted}
+        rewards = {
+            agent: reward.item() if len(reward) == 1 else reward.copy() for agent, reward in paid.items()
+        }
         info = {name: values[0].tolist() for name, values in outcome.extras.items() if name != "agent_reward"}
-        return observations, rewards, terminated, truncated, {agent: dict(info) for agent in acted}
+        return observations, rewards, terminated, truncated, {a: info | self._frame_extras() for a in acted}
 
     def state(self) -> np.ndarray:
         return self._frame["state"][0].astype(np.float32)
+
+    def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
+        return outcome.reward[0]
+
+    def _frame_extras(self) -> dict[str, np.ndarray]:
+        return {name: self._frame[name][0] for name in self._env.spec.extras if name in self._frame}
 
     def _observations(self) -> dict[str, dict[str, np.ndarray]]:
         obs, mask = self._frame["obs"][0].astype(np.float32), self._frame["action_mask"][0].astype(np.int8)
         return {
             a: {"observation": obs[self._slots[a]], "action_mask": mask[self._slots[a]]} for a in self.agents
         }
+
+
+class CombatView(ParallelView):
+    """A battle, which can be drawn. If both sides are agents, each is paid its own team's reward."""
+
+    def __init__(self, env: Combat, name: str) -> None:
+        super().__init__(env, name)
+        self.metadata |= {"render_modes": ["rgb_array"], "render_fps": 8}
+        self._battle = env
+
+    def render(self) -> np.ndarray | None:
+        if self.render_mode is None:
+            return None
+        return picture({name: array[0] for name, array in self._battle.arrays.items()}, self._battle.n_allies)
+
+    def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
+        if self._battle.options.two_sided:
+            return outcome.extras["agent_reward"][0, self._slots[agent]]
+        return outcome.reward[0]

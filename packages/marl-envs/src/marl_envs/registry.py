@@ -10,7 +10,8 @@ from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
 from marl_envs.errors import EnvError, suggest
 from marl_envs.interface import TeamEnv
-from marl_envs.tasks import crp, cue, dialogue, hunt, item_gathering, matrix
+from marl_envs.tasks import combat, crp, cue, dialogue, hunt, item_gathering, matrix
+from marl_envs.tasks.combat_scenarios import SCENARIOS
 
 TASKS: dict[str, Callable[..., TeamEnv]] = {
     "predator-prey": hunt.predator_prey,
@@ -23,6 +24,7 @@ TASKS: dict[str, Callable[..., TeamEnv]] = {
     "crp": crp.crp,
     "crp-small": crp.crp_small,
     "item-gathering": item_gathering.item_gathering,
+    **combat.TASKS,
 }
 
 
@@ -94,18 +96,22 @@ def _make_task(name: str, num_envs: int, args: Mapping[str, Any]) -> TeamEnv:
 
 def _find_factory(name: str) -> Callable[..., Any]:
     family, colon, rest = name.partition(":")
+    if family == "combat":
+        raise EnvError(f"Unknown combat map in {name!r}. {suggest(rest.lower(), SCENARIOS)}")
     if colon and family in LOADERS:
         return LOADERS[family](rest)
     if is_file_name(name):
         return file_factory(name)
-    forms = "Other forms are pettingzoo:MODULE, gym:ID, mo:ID and PATH.py:FUNCTION."
+    forms = "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID and PATH.py:FUNCTION."
     if Path(f"{family}.py").is_file():
         raise EnvError(f"Unknown environment {name!r}. Did you mean {family}.py:{rest or 'FUNCTION'}?")
     if version := re.search(r"([-_])v\d+$", family):
         prefix = "gym" if version[1] == "-" else "pettingzoo"
         raise EnvError(f"Unknown environment {name!r}. Did you mean {prefix}:{name}?")
+    if name in SCENARIOS:
+        raise EnvError(f"Unknown environment {name!r}. Did you mean combat:{name}?")
     if colon:
-        raise EnvError(
-            f"Unknown kind of environment {family!r} in {name!r}. {suggest(family, LOADERS)} {forms}"
-        )
-    raise EnvError(f"Unknown environment {name!r}. {suggest(name, TASKS)} {forms}")
+        advice = suggest(family, [*LOADERS, "combat"])
+        raise EnvError(f"Unknown kind of environment {family!r} in {name!r}. {advice} {forms}")
+    plain = [task for task in TASKS if task not in combat.TASKS]
+    raise EnvError(f"Unknown environment {name!r}. {suggest(name, plain)} {forms}")

@@ -1,0 +1,180 @@
+"""Battles between two teams of units, by the rules of SMAX."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from marl_envs.errors import EnvError, suggest
+from marl_envs.interface import EnvSpec, Frame, Outcome
+from marl_envs.tasks import combat_kernels as kernels
+from marl_envs.tasks import combat_views as views
+from marl_envs.tasks.base import ArrayTask, agent_names, check_count
+from marl_envs.tasks.combat_scenarios import SCENARIOS, Scenario
+
+ATTACK_MODES = ("closest", "random")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments that every scenario takes."""
+
+    max_steps: int = 101
+    """The longest battle. SMAX plays one step more than its own `max_steps` of 100."""
+    won_battle_bonus: float = 1.0
+    walls_cause_death: bool = True
+    see_enemy_actions: bool = True
+    use_self_play_reward: bool = False
+    """Pay the bonus for a win and charge it for a loss, with nothing for damage."""
+    enemy_shoots: bool = True
+    attack_mode: str = "closest"
+    """How the script picks a new target."""
+    entities: bool = False
+    """Add the entity view to every frame."""
+    two_sided: bool = False
+    """The enemies are agents too."""
+
+    def __post_init__(self) -> None:
+        check_count("max_steps", self.max_steps, 1, 10**9)
+        for field in fields(self):
+            if field.type is bool and not isinstance(value := getattr(self, field.name), bool):
+                raise EnvError(f"{field.name}={value!r} must be true or false.")
+        bonus = self.won_battle_bonus
+        if isinstance(bonus, bool) or not isinstance(bonus, int | float) or not 0 <= bonus < math.inf:
+            raise EnvError(f"won_battle_bonus={bonus!r} is paid for a win: use 0 or a number such as 1.")
+        if self.attack_mode not in ATTACK_MODES:
+            advice = suggest(str(self.attack_mode), ATTACK_MODES)
+            raise EnvError(f"attack_mode={self.attack_mode!r} is unknown. {advice}")
+
+
+class Combat(ArrayTask):
+    """Allies fight scripted enemies. Actions are north, east, south, west, stop, and an attack per opponent.
+
+    A masked attack is not refused: the unit stands still, and fires if its target comes into range.
+    The reward and "won" are always the allies'.
+    """
+
+    obs_bound = 2  # A unit can start, or be pushed, a little off the map.
+
+    def __init__(self, num_envs: int, scenario: Scenario, options: Options) -> None:
+        self.options, self.n_allies = options, len(scenario.allies)
+        self._line_up = np.array(scenario.allies + scenario.enemies)
+        n, n_enemies = len(self._line_up), len(scenario.enemies)
+        agents = agent_names("ally", self.n_allies) + agent_names("enemy", n_enemies * options.two_sided)
+        opponents = [n_enemies] * self.n_allies + [self.n_allies] * n_enemies
+        self._action_counts = kernels.ATTACK + np.array(opponents[: len(agents)])
+        spec = EnvSpec(
+            agents=agents,
+            obs_shapes={"obs": (views.BLOCK * (n - 1) + views.OWN,)},
+            n_actions=int(self._action_counts.max()),
+            state_size=views.STATE_PER_UNIT * n,
+            max_steps=options.max_steps,
+            extras=("won",) + ("agent_reward",) * options.two_sided + views.ENTITY_FIELDS * options.entities,
+            best_return=options.won_battle_bonus + (not options.use_self_play_reward),
+        )
+        rows = max(num_envs, 0)  # TeamEnv explains a count that is too low.
+        units: dict[str, np.ndarray] = {
+            "position": np.zeros((rows, n, 2), np.float32),
+            "health": np.zeros((rows, n), np.float32),
+            "cooldown": np.zeros((rows, n), np.float32),
+            "kind": np.zeros((rows, n), np.int64),
+            "action": np.zeros((rows, n), np.int64),
+        }
+        super().__init__(
+            spec,
+            num_envs,
+            **units,
+            waypoint=np.zeros((rows, n, 2), np.float32),
+            rng=np.zeros(rows, np.uint64),
+            time=np.zeros(rows, np.int64),
+        )
+        self._units = tuple(units.values())
+
+    def scripted_actions(self, copies: np.ndarray | None = None) -> np.ndarray:
+        """Return what the enemy's script would do in the agents' place, [E, A]. Asking changes nothing."""
+        copies = self._checked(copies)
+        draws = kernels.draw(~self.arrays["rng"], copies, self.spec.n_agents, 0.0, 1.0)
+        return self._script(copies, 0, draws, shoots=True)
+
+    def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        self.arrays["rng"][copies] = seeds
+        self.arrays["time"][copies] = 0
+        count = kernels.LAYOUT_DRAWS + kernels.DRAWS_PER_UNIT * len(self._line_up)
+        draws = kernels.draw(self.arrays["rng"], copies, count, 0.0, 1.0)
+        kernels.spawn(*self._units, self.arrays["waypoint"], copies, self.n_allies, self._line_up, draws)
+        return self._frame(copies, first=True)
+
+    def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
+        n, rng, dt = len(self._line_up), self.arrays["rng"], float(kernels.DT)
+        if self.options.two_sided:
+            self._refuse_padding(actions, copies)
+        else:
+            draws = kernels.draw(rng, copies, n - self.n_allies, 0.0, 1.0)
+            scripted = self._script(copies, self.n_allies, draws, shoots=self.options.enemy_shoots)
+            actions = np.concatenate((actions, scripted), 1)
+        jitter = kernels.draw(rng, copies, kernels.TICKS * n, -dt, 2 * dt)
+        return self._play(actions, jitter.reshape(-1, kernels.TICKS, n), copies)
+
+    def _script(self, copies: np.ndarray, first: int, draws: np.ndarray, *, shoots: bool) -> np.ndarray:
+        position, health, _, kind, action = self._units
+        known = (position, health, kind, action, self.arrays["waypoint"])
+        closest = self.options.attack_mode == "closest"
+        return kernels.script(*known, copies, self.n_allies, first, draws, shoots, closest)
+
+    def _play(self, actions: np.ndarray, jitter: np.ndarray, copies: np.ndarray) -> Outcome:
+        """Take a step in which nothing is left to chance: `actions` is [E, N], and `jitter` [E, TICKS, N]."""
+        lost, standing = kernels.fight(
+            *self._units, copies, self.n_allies, actions, jitter, self.options.walls_cause_death
+        )
+        time = self.arrays["time"][copies] = self.arrays["time"][copies] + 1
+        terminated = ~(standing[:, 0] & standing[:, 1])
+        truncated = (time >= self.spec.max_steps) & ~terminated
+        extras = {"won": standing[:, 0] & terminated}
+        reward = self._reward(0, lost, standing)
+        if self.options.two_sided:
+            is_ally = np.arange(self.spec.n_agents) < self.n_allies
+            extras["agent_reward"] = np.where(is_ally, reward, self._reward(1, lost, standing))[..., None]
+        return Outcome(self._frame(copies, first=False), reward, terminated, truncated, extras)
+
+    def _reward(self, team: int, lost: np.ndarray, standing: np.ndarray) -> np.ndarray:
+        """Return [E, 1] for the allies (0) or the enemies (1)."""
+        ours, theirs, bonus = (
+            standing[:, team],
+            standing[:, 1 - team],
+            np.float32(self.options.won_battle_bonus),
+        )
+        rest = -bonus * (theirs > ours) if self.options.use_self_play_reward else lost[:, 1 - team]
+        return (bonus * (ours > theirs) + rest)[:, None]
+
+    def _refuse_padding(self, actions: np.ndarray, copies: np.ndarray) -> None:
+        padding = (actions >= self._action_counts) & (self.arrays["health"][copies] > 0)
+        if padding.any():
+            row, unit = np.argwhere(padding)[0]
+            raise ValueError(
+                f"{self.spec.agents[unit]} of copy {copies[row]} chose action {actions[row, unit]}, but its "
+                f"actions run from 0 to {self._action_counts[unit] - 1}. Obey the action mask."
+            )
+
+    def _frame(self, copies: np.ndarray, *, first: bool) -> Frame:
+        battles, see = (*self._units, copies, self.n_allies), self.options.see_enemy_actions
+        obs, state, mask, alive = views.observe(*battles, self.spec.n_agents, self.spec.n_actions, see)
+        starts = np.full(alive.shape, first)
+        frame = {"obs": obs, "state": state, "action_mask": mask, "alive": alive, "first": starts}
+        if self.options.entities:
+            frame.update(zip(views.ENTITY_FIELDS, views.entities(*battles, see), strict=True))
+        return frame
+
+
+def _task(scenario: Scenario) -> Callable[..., Combat]:
+    def build(num_envs: int = 1, **options: Any) -> Combat:
+        return Combat(num_envs, scenario, Options(**options))
+
+    build.__doc__ = f"A battle of {scenario.about}."
+    build.__signature__ = inspect.signature(Options)  # type: ignore[attr-defined]
+    return build
+
+
+TASKS = {f"combat:{name}": _task(scenario) for name, scenario in SCENARIOS.items()}

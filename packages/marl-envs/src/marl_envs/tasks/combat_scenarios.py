@@ -1,0 +1,63 @@
+"""The unit types and line-ups of the combat task. The numbers are those of SMAX (JaxMARL, Apache-2.0)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MARINE, MARAUDER, STALKER, ZEALOT, ZERGLING, HYDRALISK = range(6)
+ANY = -1
+"""Drawn anew for each battle."""
+
+HEALTH, DAMAGE, COOLDOWN, SPEED, RANGE, SIGHT, RADIUS = range(7)
+STATS = np.array(
+    [
+        [45, 9, 0.61, 3.15, 5, 9, 0.375],
+        [125, 10, 1.07, 2.25, 6, 10, 0.5625],
+        [160, 13, 1.87, 4.13, 6, 10, 0.625],
+        [150, 8, 0.86, 3.15, 2, 9, 0.5],
+        [35, 5, 0.5, 4.13, 2, 8, 0.375],
+        [80, 12, 0.59, 3.15, 5, 9, 0.625],
+    ],
+    np.float32,
+)
+"""[type, statistic]. Times are in seconds and lengths in map units."""
+
+
+class Scenario(NamedTuple):
+    about: str
+    allies: list[int]
+    enemies: list[int]
+
+
+def _marines(allies: int, enemies: int) -> Scenario:
+    return Scenario(f"{allies} marines against {enemies}", [MARINE] * allies, [MARINE] * enemies)
+
+
+def _mixed(stalkers: int, zealots: int, enemy_zealots: int) -> Scenario:
+    return Scenario(
+        f"{stalkers} stalkers and {zealots} zealots against {stalkers} and {enemy_zealots}",
+        [STALKER] * stalkers + [ZEALOT] * zealots,
+        [STALKER] * stalkers + [ZEALOT] * enemy_zealots,
+    )
+
+
+def _random(units: int) -> Scenario:
+    return Scenario(f"{units} random units against the same, in random places", [ANY] * units, [ANY] * units)
+
+
+SCENARIOS = {
+    "3m": _marines(3, 3),
+    "8m": _marines(8, 8),
+    "25m": _marines(25, 25),
+    "5m_vs_6m": _marines(5, 6),
+    "10m_vs_11m": _marines(10, 11),
+    "27m_vs_30m": _marines(27, 30),
+    "2s3z": _mixed(2, 3, 3),
+    "3s5z": _mixed(3, 5, 5),
+    "3s5z_vs_3s6z": _mixed(3, 5, 6),
+    "3s_vs_5z": Scenario("3 stalkers against 5 zealots", [STALKER] * 3, [ZEALOT] * 5),
+    "6h_vs_8z": Scenario("6 hydralisks against 8 zealots", [HYDRALISK] * 6, [ZEALOT] * 8),
+    "smacv2_5_units": _random(5),
+    "smacv2_10_units": _random(10),
+    "smacv2_20_units": _random(20),
+}

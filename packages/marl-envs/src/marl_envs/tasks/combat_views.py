@@ -1,0 +1,118 @@
+"""What can be seen of a battle: flat observations, the state, masks and entities.
+
+The arrays are those of `combat_kernels`. B is the number of `copies`, and N that of all units.
+"""
+
+import numpy as np
+from numba import njit
+
+from marl_envs.tasks.combat_kernels import ATTACK, MOVES, SIZE, STOP, F
+from marl_envs.tasks.combat_scenarios import COOLDOWN, HEALTH, RANGE, SIGHT, STATS
+
+BLOCK, OWN, STATE_PER_UNIT, ENTITY_FEATURES = 13, 10, 12, 13
+ENTITY_FIELDS = tuple(
+    f"entity.{name}" for name in ("features", "position", "ally", "enemy", "alive", "visible", "in_range")
+)
+
+
+@njit(cache=True)
+def observe(
+    position: np.ndarray,
+    health: np.ndarray,
+    cooldown: np.ndarray,
+    kind: np.ndarray,
+    action: np.ndarray,
+    copies: np.ndarray,
+    n_allies: int,
+    n_agents: int,
+    n_actions: int,
+    see_enemy_actions: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return "obs", "state", "action_mask" and "alive" of a frame whose agents are the first `n_agents`."""
+    b, n = len(copies), health.shape[1]
+    own = BLOCK * (n - 1)
+    obs, state = np.zeros((b, n_agents, own + OWN), F), np.zeros((b, STATE_PER_UNIT * n), F)
+    mask, alive = np.zeros((b, n_agents, n_actions), np.bool_), np.zeros((b, n_agents), np.bool_)
+    life, wait, attack = np.empty(n, F), np.empty(n, F), np.empty(n, F)
+    for row, c in enumerate(copies):
+        for i in range(n):
+            k, at = kind[c, i], OWN * i
+            life[i] = health[c, i] / STATS[k, HEALTH]
+            wait[i] = min(max(cooldown[c, i] / STATS[k, COOLDOWN], F(0)), F(1))
+            n_opponents = n - n_allies if i < n_allies else n_allies
+            attack[i] = F(action[c, i]) / F(STOP + n_opponents) if action[c, i] >= ATTACK else F(0)
+            state[row, OWN * n + i], state[row, (OWN + 1) * n + i] = i >= n_allies, k
+            if life[i] > 0:
+                state[row, at], state[row, at + 3], state[row, at + 4 + k] = life[i], cooldown[c, i], 1
+                state[row, at + 1], state[row, at + 2] = position[c, i, 0], position[c, i, 1]
+        for i in range(n_agents):
+            mask[row, i, STOP] = True
+            if life[i] <= 0:
+                continue
+            alive[row, i] = True
+            for move in range(STOP):
+                mask[row, i, move] = True
+            k, x, y, is_ally = kind[c, i], position[c, i, 0], position[c, i, 1], i < n_allies
+            sight, reach, n_mates = (
+                STATS[k, SIGHT],
+                STATS[k, RANGE],
+                (n_allies if is_ally else n - n_allies) - 1,
+            )
+            obs[row, i, own], obs[row, i, own + 1], obs[row, i, own + 2] = life[i], x / SIZE, y / SIZE
+            obs[row, i, own + 3], obs[row, i, own + 4 + k] = wait[i], 1
+            for block in range(n - 1):
+                # Allies list the others upwards and enemies downwards, so team-mates always come first.
+                j = block + (block >= i) if is_ally else n - 1 - block - (n - 1 - block <= i)
+                dx, dy = position[c, j, 0] - x, position[c, j, 1] - y
+                squared, at = dx * dx + dy * dy, BLOCK * block
+                if life[j] <= 0 or squared >= sight * sight:
+                    continue
+                obs[row, i, at], obs[row, i, at + 1], obs[row, i, at + 2] = life[j], dx / sight, dy / sight
+                obs[row, i, at + 6], obs[row, i, at + 7 + kind[c, j]] = wait[j], 1
+                if see_enemy_actions or block < n_mates:
+                    move = min(action[c, j], STOP)
+                    obs[row, i, at + 3], obs[row, i, at + 4] = MOVES[move, 0], MOVES[move, 1]
+                    obs[row, i, at + 5] = attack[j]
+                if block >= n_mates:
+                    mask[row, i, ATTACK + block - n_mates] = squared < reach * reach
+    return obs, state, mask, alive
+
+
+@njit(cache=True)
+def entities(
+    position: np.ndarray,
+    health: np.ndarray,
+    cooldown: np.ndarray,
+    kind: np.ndarray,
+    action: np.ndarray,
+    copies: np.ndarray,
+    n_allies: int,
+    see_enemy_actions: bool,
+) -> tuple[np.ndarray, ...]:
+    """Return the ENTITY_FIELDS: [B, N, 13], [B, N, 2], three masks [B, N] and two [B, N, N]."""
+    b, n = len(copies), health.shape[1]
+    features, place = np.zeros((b, n, ENTITY_FEATURES), F), np.zeros((b, n, 2), F)
+    ally, enemy, alive = np.zeros((b, n), np.bool_), np.zeros((b, n), np.bool_), np.zeros((b, n), np.bool_)
+    visible, in_range = np.zeros((b, n, n), np.bool_), np.zeros((b, n, n), np.bool_)
+    for row, c in enumerate(copies):
+        for i in range(n):
+            ally[row, i], enemy[row, i], alive[row, i] = i < n_allies, i >= n_allies, health[c, i] > 0
+            if not alive[row, i]:
+                continue
+            k, x, y = kind[c, i], position[c, i, 0], position[c, i, 1]
+            place[row, i, 0], place[row, i, 1] = x, y
+            features[row, i, 0], features[row, i, 4 + k] = health[c, i] / STATS[k, HEALTH], 1
+            features[row, i, 1], features[row, i, 2] = x / SIZE, y / SIZE
+            features[row, i, 3] = min(max(cooldown[c, i] / STATS[k, COOLDOWN], F(0)), F(1))
+            if see_enemy_actions or i < n_allies:
+                move = min(action[c, i], STOP)
+                features[row, i, 10], features[row, i, 11] = MOVES[move, 0], MOVES[move, 1]
+                features[row, i, 12] = action[c, i] >= ATTACK
+            sight, reach = STATS[k, SIGHT], STATS[k, RANGE]
+            for j in range(n):
+                if health[c, j] > 0:
+                    dx, dy = position[c, j, 0] - x, position[c, j, 1] - y
+                    squared = dx * dx + dy * dy
+                    visible[row, i, j] = squared < sight * sight
+                    in_range[row, i, j] = squared < reach * reach and (i < n_allies) != (j < n_allies)
+    return features, place, ally, enemy, alive, visible, in_range
