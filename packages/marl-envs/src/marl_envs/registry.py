@@ -8,6 +8,7 @@ from typing import Any
 
 from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
+from marl_envs.adapters.smac import SmacEnv
 from marl_envs.errors import EnvError, suggest
 from marl_envs.interface import TeamEnv
 from marl_envs.tasks import combat, crp, cue, dialogue, hunt, item_gathering, matrix
@@ -48,8 +49,8 @@ def make_env(
     """Build `num_envs` copies of a task in this process.
 
     Args:
-        source: A built-in name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "PATH.py:FUNCTION", or a
-            function that returns a new PettingZoo or Gymnasium environment on each call.
+        source: A built-in name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP", "PATH.py:FUNCTION",
+            or a function that returns a new PettingZoo or Gymnasium environment on each call.
         num_envs: The number of copies.
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
@@ -62,11 +63,13 @@ def make_env(
             Images stay as they are, and so does a Box with over 256 values a coordinate or 4,096 in all.
         first_copy: Errors number the copies from here, for a batch that is part of a larger one.
 
-    The last five concern adapted environments only.
+    The last five concern adapted environments only, and SMAC uses only `first_copy`.
     """
     args = dict(args or {})
     if isinstance(source, str) and source in TASKS:
         return _make_task(source, num_envs, args if max_steps is None else {**args, "max_steps": max_steps})
+    if isinstance(source, str) and source.startswith("smac:"):
+        return SmacEnv(source.removeprefix("smac:"), args, num_envs, max_steps, first_copy)
     return AdaptedEnv(
         _find_factory(source) if isinstance(source, str) else source,
         args,
@@ -102,7 +105,7 @@ def _find_factory(name: str) -> Callable[..., Any]:
         return LOADERS[family](rest)
     if is_file_name(name):
         return file_factory(name)
-    forms = "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID and PATH.py:FUNCTION."
+    forms = "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, smac:MAP and PATH.py:FUNCTION."
     if Path(f"{family}.py").is_file():
         raise EnvError(f"Unknown environment {name!r}. Did you mean {family}.py:{rest or 'FUNCTION'}?")
     if version := re.search(r"([-_])v\d+$", family):
@@ -111,7 +114,7 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if name in SCENARIOS:
         raise EnvError(f"Unknown environment {name!r}. Did you mean combat:{name}?")
     if colon:
-        advice = suggest(family, [*LOADERS, "combat"])
+        advice = suggest(family, [*LOADERS, "combat", "smac"])
         raise EnvError(f"Unknown kind of environment {family!r} in {name!r}. {advice} {forms}")
     plain = [task for task in TASKS if task not in combat.TASKS]
     raise EnvError(f"Unknown environment {name!r}. {suggest(name, plain)} {forms}")

@@ -91,7 +91,8 @@ class Combat(ArrayTask):
             rng=np.zeros(rows, np.uint64),
             time=np.zeros(rows, np.int64),
         )
-        self._units = tuple(units.values())
+        position, health, cooldown, kind, action = units.values()
+        self._units = (position, health, cooldown, kind, action)
 
     def scripted_actions(self, copies: np.ndarray | None = None) -> np.ndarray:
         """Return what the enemy's script would do in the agents' place, [E, A]. Asking changes nothing."""

@@ -20,7 +20,10 @@ STATS = np.array(
     ],
     np.float32,
 )
-"""[type, statistic]. Times are in seconds and lengths in map units."""
+"""[type, statistic]. Times are in seconds and lengths in map units.
+
+The kernels compile this table in, so delete `__pycache__` after changing it.
+"""
 
 
 class Scenario(NamedTuple):
