@@ -52,7 +52,9 @@ class Actor:
         present = list(observations if agents is None else agents)
         frame = self._layout.encode(observations, infos, present)
         frame["first"] = frame["alive"] & ~self._was_alive if self._memory else np.ones_like(frame["alive"])
-        decision = self.policy.act({**frame, "preference": self.preference}, self._memory)
+        if self.preference is not None:
+            frame["preference"] = self.preference
+        decision = self.policy.act(frame, self._memory)
         self._memory, self._was_alive = decision.memory, frame["alive"]
         return self._layout.decode(decision.actions[0].tolist(), present)
 
@@ -101,16 +103,14 @@ def check_device(name: str) -> None:
 
 def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment on which `policy` cannot act."""
+    # A scalar policy acts the same whatever the rewards are.
+    n_objectives = policy.task.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
     differences = [
         f"{what} {ours} against {theirs}"
         for what, ours, theirs in (
             ("agents", policy.task.n_agents, spec.n_agents),
             ("actions", policy.task.n_actions, spec.n_actions),
-            (
-                "objectives",
-                policy.task.n_objectives if policy.algorithm.multi_objective else spec.n_objectives,
-                spec.n_objectives,
-            ),
+            ("objectives", n_objectives, spec.n_objectives),
             ("observations", dict(policy.task.obs_shapes), dict(spec.obs_shapes)),
         )
         if ours != theirs
