@@ -92,7 +92,8 @@ def compare(case: str, arrays: Arrays) -> Tally:
 
     steps, rng = np.flatnonzero(~frames["done"]), np.random.default_rng(0)
     found = faults(case, rows(steps), rows(steps + 1))
-    differing, wrong = np.flatnonzero(np.any(list(found.values()), 0)), []
+    differing = np.flatnonzero(np.any(list(found.values()), 0))
+    wrong: list[str] = []
     for index in differing:  # Nudging is slow, and pointless once a hundred steps are wrong.
         again = np.full(NUDGES, steps[index])
         nudged = rows(again)
