@@ -81,7 +81,7 @@ def test_several_objectives_are_scored_as_lists(marl):
         ("resume absent --set algo.lr=1", "edit the run's config.toml"),
         ("train ghots", "Did you mean 'ghost'"),
         ("train --env pettingzoo:no_such_family.task", "not installed"),
-        ("train --env mo:deep-sea-treasure-v0", "weights"),
+        ("train --algo vdn --env mo:deep-sea-treasure-v0", "weights"),
         ("train --init-from absent", "no policy at"),
         ("eval absent", "no policy at absent"),
         ("eval absent --set algo.lr=1", "no effect on this command"),
@@ -139,3 +139,11 @@ def test_a_moved_environment_file_and_a_lone_policy_file_can_be_used(marl, tmp_p
     task = "--env new.py:Relay --env-arg extra=1"
     assert marl(f"eval alone.safetensors --episodes 2 {task}")[0] == 0
     assert marl(f"train --init-from alone.safetensors --steps 8 {task}")[0] == 0
+
+
+def test_a_battle_reports_its_win_rate_and_takes_one_side_only(marl):
+    assert marl("train --algo vdn --env combat:3m --steps 16 --set eval.episodes=2 --out run")[0] == 0
+    assert json.loads(marl("eval run --episodes 4 --json")[1])["win_rate"] == 0
+    status, _, err = marl("train --env combat:3m --env-arg two_sided=true")
+    assert (status, "learn to lose" in err) == (2, True)
+    assert marl("list")[1].count("combat:") == 1

@@ -53,6 +53,10 @@ def torch_threads(count: int) -> Iterator[None]:
 def open_trainer(config: Config, env: str | Factory | None, init_from: str | None) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists."""
     check_device(config.device)
+    if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
+        raise UsageError(
+            "With two_sided=true the enemies would learn to lose, for the allies' reward. Remove it."
+        )
     factory, state = None if isinstance(env, str) else env, "state" in config.algo.needs.fields
     with (
         torch_threads(config.threads),

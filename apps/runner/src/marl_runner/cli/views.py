@@ -22,6 +22,7 @@ OTHER_ENVIRONMENTS = {
     "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
     "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
+    "smac:MAP": "The real SMAC or SMACv2, if StarCraft II is installed",
     "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment",
 }
 
@@ -95,10 +96,12 @@ def show_run(run: "Run") -> None:
 
 def show_names() -> None:
     _show_table("Algorithms (--algo)", ((name, about) for name, (_, about) in ALGORITHMS.items()))
-    tasks = {
-        name: f"{about}\n{' '.join(f'{key}={value}' for key, value in args.items())}".strip()
-        for name, (about, args) in list_tasks().items()
-    }
+    tasks, maps = {}, []
+    for name, (about, args) in list_tasks().items():
+        if name.startswith("combat:"):  # The maps share their arguments, so one row holds them all.
+            maps.append(name.removeprefix("combat:"))
+            name, about = "combat:MAP", f"A battle against a scripted enemy: {', '.join(maps)}."
+        tasks[name] = f"{about}\n{' '.join(f'{key}={value}' for key, value in args.items())}".strip()
     _show_table(
         "\nEnvironments (--env) and their arguments (--env-arg)", (tasks | OTHER_ENVIRONMENTS).items()
     )

@@ -113,7 +113,7 @@ def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> st
     if key.startswith("algo."):
         owners = [name for name in ALGORITHMS if key in _settings(find_algorithm(name), "algo")]
         if owners:
-            return f"{key} belongs to {' and '.join(owners)}, not to {kinds['algo'].name}. Remove it."
+            return f"{key} belongs to {', '.join(owners)}, not to {kinds['algo'].name}. Remove it."
     misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
     nearest = difflib.get_close_matches(key, misplaced or known, n=1, cutoff=0 if misplaced else 0.6)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else "docs/settings.md lists them all."

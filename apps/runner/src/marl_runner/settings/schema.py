@@ -82,7 +82,7 @@ class ReplaySettings(Table):
     """Items are drawn in proportion to their latest error to this power."""
     correction: float | None = bounded(0.4, 0, 1)
     """The first exponent of the importance weights that undo that bias; none gives no weights."""
-    correction_steps: int = bounded(200_000, 1, share_of_run=1.0)
+    correction_steps: int = bounded(200_000, 1, share_of_run=1.0, least_default=1)
     """Steps over which it rises to 1."""
 
 
