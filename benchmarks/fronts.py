@@ -74,7 +74,7 @@ def hidden_preferences(folder: Path) -> Scores:
 CASES: dict[str, tuple[dict[str, Any], Callable[[Path], Scores]]] = {
     "dialogue-envelope": ({"env": "dialogue"}, on_the_grid),
     "crp-small-ols": ({"env": "crp-small"}, on_the_grid),
-    **{f"crp-{a}": ({"algo": a, "env": "crp"}, against_arrival_order) for a in ("ols", "gpi-ls")},
+    "crp-ols": ({"env": "crp"}, against_arrival_order),
     **{f"mo-penalty-{a}": ({"algo": a, "env": "mo-penalty"}, on_the_grid) for a in ("mo-dcg", "mo-vdn")},
     "item-gathering-mo-vdn": ({"env": "item-gathering"}, on_the_grid),
     "deep-sea-treasure-gpi-ls": ({"algo": "gpi-ls", "env": "mo:deep-sea-treasure-v0"}, on_the_grid),
