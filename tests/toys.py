@@ -29,7 +29,12 @@ SMALL_HUNT = {"env.args": {"predators": 3, "prey": 3, "size": 4, "max_steps": 12
 
 def short_run(out, settings=None, **arguments):
     arguments = {"algo": "vdn", "env": f"{HERE}:Relay", "steps": 200, **arguments}
-    defaults = {"update.every": 8, "replay.warmup": 0, "algo.epsilon_steps": 150}
+    defaults = {
+        "update.every": 8,
+        "replay.warmup": 0,
+        "algo.epsilon_steps": 150,
+        "replay.correction_steps": 200,
+    }
     return train(settings={**SMALL, **defaults, **(settings or {})}, out=out, progress=False, **arguments)
 
 
