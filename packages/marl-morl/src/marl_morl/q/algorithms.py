@@ -39,6 +39,20 @@ class MultiObjective(QLearning):
 
 
 @dataclass(frozen=True, kw_only=True)
+class InRounds(MultiObjective):
+    """What the learners with an outer loop over corner weights have in common."""
+
+    round_steps: int = field(default=10_000, metadata={"share_of_run": 0.05, "least_default": 1000})
+    """Environment steps in each round."""
+    max_corners: int = 200
+    """Corner weights that a round may consider. Above that it takes a sample."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_range(["round_steps", "max_corners"], 1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Conditioned(MultiObjective):
     """What the learners of Q(s, a, w) have in common. A team's value is the sum of its agents'."""
 

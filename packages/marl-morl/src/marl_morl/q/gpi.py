@@ -1,7 +1,7 @@
 """GPI-LS (Alegre et al. 2023): train where generalised policy improvement promises the most."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from marl_algos import Learner, Policy, Task
 from marl_algos.q.values import Rows
 from marl_morl.interfaces import Play, RoundLearner
-from marl_morl.q.algorithms import VectorLearning
+from marl_morl.q.algorithms import InRounds, VectorLearning
 from marl_morl.q.learner import VectorLearner
 from marl_morl.q.policy import ConditionedPolicy
 from marl_morl.support import LinearSupport
@@ -20,21 +20,13 @@ RUNNERS_UP = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class GPILS(VectorLearning):
+class GPILS(VectorLearning, InRounds):
     """One network, trained in rounds on the corner weights of its returns, that acts by GPI."""
 
     name = "gpi-ls"
 
     preferences: int = 2
     """Preferences for each step of a batch: the round's own, and draws from the support."""
-    round_steps: int = field(default=10_000, metadata={"share_of_run": 0.05, "least_default": 1000})
-    """Environment steps in each round."""
-    max_corners: int = 200
-    """Corner weights that a round may consider. Above that it takes a sample."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_range(["round_steps", "max_corners"], 1)
 
     def _build_policy(self, task: Task) -> Policy:
         return GPIPolicy(self, task)

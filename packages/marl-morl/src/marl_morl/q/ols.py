@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,26 +15,17 @@ from marl_algos.q.learner import QLearner
 from marl_algos.q.policy import QPolicy
 from marl_algos.q.values import TeamValue
 from marl_morl.interfaces import Play, PreferencePolicy, RoundLearner
-from marl_morl.q.algorithms import MultiObjective
+from marl_morl.q.algorithms import InRounds
 from marl_morl.q.policy import draw_seed
 from marl_morl.support import LinearSupport
 from marl_nets import VDNMixer
 
 
 @dataclass(frozen=True, kw_only=True)
-class OLS(MultiObjective):
+class OLS(InRounds):
     """A set of scalar policies, each trained for one round at the most promising corner weight."""
 
     name = "ols"
-
-    round_steps: int = field(default=10_000, metadata={"share_of_run": 0.05, "least_default": 1000})
-    """Environment steps in each round."""
-    max_corners: int = 200
-    """Corner weights that a round may consider. Above that it takes a sample."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_range(["round_steps", "max_corners"], 1)
 
     def _build_value(self, task: Task, feature_size: int) -> TeamValue:
         return self._mixed_value(task, feature_size, VDNMixer())
