@@ -253,3 +253,15 @@ def test_without_the_package_the_error_says_what_to_install(monkeypatch, name, m
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(EnvError, match=f"StarCraft II.*oxwhirl/{module.partition('.')[0]} "):
         make_env(name)
+
+
+def test_common_knowledge_follows_from_the_entity_view_and_leaves_healing_out(games):
+    env, frame = started(extras=["common.pair", "entity.alive"])
+    assert {name: frame[name].shape[1:] for name in env.spec.extras[1:]} == env.spec.extra_shapes
+    assert not frame["common.known"].any()  # The allies are 7.5 apart, and ally 1 sees only 7.
+    games[-1].agents[1].pos.x = 9
+    frame = stop(env).frame
+    assert_equal(frame["common.team"][0, ::14], [1, 1, 1, 0, 0])  # Only ally 0 sees enemy 1.
+    assert_equal(frame["common.pair_mask"][0], frame["action_mask"])
+    games[-1].medivac_id = 0
+    assert_equal(stop(env).frame["common.pair_mask"][0, 0, 0], [1, 1, 1, 1, 1, 0, 0, 0])

@@ -160,11 +160,12 @@ def test_the_parallel_form_stays_within_its_spaces(name):
 
 @every_task
 def test_adapting_the_parallel_form_gives_the_batched_task_back(name, wander):
-    native, adapted = make_env(name), make_env(lambda: parallel_env(name))
+    native = make_env(name)
+    adapted = make_env(lambda: parallel_env(name), extras=native.spec.extra_shapes)
     expected, found = (wander(env, env.reset([4]), 250) for env in (native, adapted))
     assert adapted.layout == native.layout
     assert_equal([step["reward"] for step in found[1:]], [step["reward"] for step in expected[1:]])
-    for key in ("obs", "state", "alive"):
+    for key in ("obs", "state", "alive", *native.spec.extra_shapes):
         assert_equal([step[key] for step in found[:-1]], [step[key] for step in expected[:-1]])
 
 

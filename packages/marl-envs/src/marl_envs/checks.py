@@ -109,8 +109,8 @@ class _Episode:
             self.agent_rewards.append(outcome.extras["agent_reward"])
         self.alive.append(frame["alive"][0])
         self.n_legal.append(frame["action_mask"][0].sum(-1))
-        self.obs_low = min(self.obs_low, float(frame["obs"].min()))
-        self.obs_high = max(self.obs_high, float(frame["obs"].max()))
+        self.obs_low = min(self.obs_low, float(np.fmin.reduce(frame["obs"], None)))  # These skip NaN.
+        self.obs_high = max(self.obs_high, float(np.fmax.reduce(frame["obs"], None)))
         for array in (*frame.values(), *outcome.frame.values(), outcome.reward):
             self.checksum = zlib.crc32(array.tobytes(), self.checksum)
         self.terminated = bool(outcome.terminated[0])
@@ -136,7 +136,7 @@ def _play(env: TeamEnv, seed: int) -> _Episode:
 def _starts_alike(env: TeamEnv, seed: int) -> bool:
     """Reset twice in a row. A task that spawns around its last positions rarely shows it otherwise."""
     first, second = (env.reset([seed], np.array([0])) for _ in range(2))
-    return all(np.array_equal(first[name], second[name]) for name in first)
+    return all(np.array_equal(first[name], second[name], equal_nan=True) for name in first)
 
 
 def _looks_competitive(rewards: np.ndarray) -> bool:

@@ -8,6 +8,8 @@ A *frame* is everything known at one moment, as a dictionary of fresh arrays:
     action_mask  [E, A, U] bool   padding is illegal, and an absent agent has one legal no-op
     alive        [E, A] bool      slots never move
     first        [E, A] bool      True when an episode starts or an agent joins: clear its memory
+
+It also holds the extras in `EnvSpec.extra_shapes`; `marl_envs.frame_extras` describes the standard ones.
 """
 
 from abc import ABC, abstractmethod
@@ -41,6 +43,8 @@ class EnvSpec:
     """False if "state" only joins the observations."""
     extras: tuple[str, ...] = ()
     """Further names in each frame or in `Outcome.extras`."""
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """One copy's shape in each of the `extras` that is in the frames."""
     best_return: float | None = None
     """The highest possible return, if it is known."""
 

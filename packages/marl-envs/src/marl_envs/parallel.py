@@ -1,5 +1,6 @@
 """The built-in tasks as PettingZoo parallel environments."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> P
 
     Observations are dictionaries of "observation" and "action_mask". Every agent that acts in a step
     gets the whole team's reward: a number, or with several objectives a vector in `reward_space(agent)`.
-    A task's step extras are in every agent's info. With `render_mode="rgb_array"`, which only combat
+    A task's extras are in every agent's info. With `render_mode="rgb_array"`, which only combat
     offers, `render()` returns a picture.
     """
     env = make_env(name, args=args)
@@ -34,7 +35,8 @@ def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> P
 
 def layout_of(spec: EnvSpec) -> TeamLayout:
     """Return the layout of a batched task's parallel view."""
-    return TeamLayout.from_spaces(*_spaces(spec), form="pettingzoo")
+    layout = TeamLayout.from_spaces(*_spaces(spec), form="pettingzoo")
+    return dataclasses.replace(layout, extra_shapes=dict(spec.extra_shapes))
 
 
 def _spaces(spec: EnvSpec, bound: float = 1) -> tuple[dict[str, spaces.Space], dict[str, spaces.Space]]:
@@ -110,7 +112,7 @@ class ParallelView(ParallelEnv):
         return outcome.reward[0]
 
     def _frame_extras(self) -> dict[str, np.ndarray]:
-        return {name: self._frame[name][0] for name in self._env.spec.extras if name in self._frame}
+        return {name: self._frame[name][0] for name in self._env.spec.extra_shapes}
 
     def _observations(self) -> dict[str, dict[str, np.ndarray]]:
         obs, mask = self._frame["obs"][0].astype(np.float32), self._frame["action_mask"][0].astype(np.int8)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
 from marl_envs.adapters.smac import SmacEnv
 from marl_envs.errors import EnvError, suggest
+from marl_envs.frame_extras import BATTLE_ARGUMENTS
 from marl_envs.interface import TeamEnv
-from marl_envs.tasks import combat, crp, cue, dialogue, hunt, item_gathering, matrix
+from marl_envs.tasks import ck_matrix, combat, crp, cue, dialogue, hunt, item_gathering, matrix
 from marl_envs.tasks.combat_scenarios import SCENARIOS
 
 TASKS: dict[str, Callable[..., TeamEnv]] = {
@@ -20,6 +21,7 @@ TASKS: dict[str, Callable[..., TeamEnv]] = {
     "two-step": matrix.two_step,
     "penalty": matrix.penalty,
     "cue": cue.Cue,
+    "ck-matrix": ck_matrix.CommonKnowledgeMatrix,
     "mo-penalty": matrix.mo_penalty,
     "dialogue": dialogue.Dialogue,
     "crp": crp.crp,
@@ -40,10 +42,12 @@ def make_env(
     *,
     args: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
+    extras: Collection[str] = (),
     team_reward: str = "mean",
     own_state: bool = True,
     image_layout: str = "auto",
     one_hot: bool = False,
+    allow_nan: bool = False,
     first_copy: int = 0,
 ) -> TeamEnv:
     """Build `num_envs` copies of a task in this process.
@@ -55,17 +59,25 @@ def make_env(
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
             limit is cut at 1,000 steps.
+        extras: The frame fields that the caller wants, such as "common.pair" or "entity.features". A battle
+            switches them on, and an adapted environment's are read from its infos. Names that the task
+            cannot supply are ignored, so look for them in `spec.extras`.
         team_reward: "mean" or "sum", over the agents that were given a reward at the step.
         own_state: With False, `state()` is never called, and the state joins the observations.
         image_layout: Where images keep their channels: "first", "last", or "auto", which says first
             if that axis is the smallest.
         one_hot: Encode each coordinate of a bounded integer Box in the observations as a one-hot vector.
             Images stay as they are, and so does a Box with over 256 values a coordinate or 4,096 in all.
+        allow_nan: Pass on NaN, but not infinity, in observations, the state and extras.
         first_copy: Errors number the copies from here, for a batch that is part of a larger one.
 
-    The last five concern adapted environments only, and SMAC uses only `first_copy`.
+    The last six concern adapted environments only, and SMAC uses only `first_copy`.
     """
+    if isinstance(extras, str):
+        raise EnvError(f"extras={extras!r} must be a collection of names, such as [{extras!r}].")
     args = dict(args or {})
+    if isinstance(source, str) and source.startswith(("combat:", "smac:")):
+        args |= _battle_arguments(extras, two_sided=bool(args.get("two_sided")))
     if isinstance(source, str) and source in TASKS:
         return _make_task(source, num_envs, args if max_steps is None else {**args, "max_steps": max_steps})
     if isinstance(source, str) and source.startswith("smac:"):
@@ -79,8 +91,18 @@ def make_env(
         own_state=own_state,
         image_layout=image_layout,
         one_hot=one_hot,
+        extras=extras,
+        allow_nan=allow_nan,
         first_copy=first_copy,
     )
+
+
+def _battle_arguments(extras: Collection[str], *, two_sided: bool) -> dict[str, bool]:
+    """Return the arguments that switch on the `extras` of a battle."""
+    families = {name.partition(".")[0] for name in extras if "." in name}
+    if two_sided:  # Only the allies have common knowledge.
+        families.discard("common")
+    return {argument: True for family, argument in BATTLE_ARGUMENTS.items() if family in families}
 
 
 def _defaults(task: Callable[..., TeamEnv]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import re
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -41,6 +41,8 @@ class AdaptedEnv(TeamEnv):
         image_layout: str,
         first_copy: int,
         one_hot: bool = False,
+        extras: Collection[str] = (),
+        allow_nan: bool = False,
     ) -> None:
         if team_reward not in ("mean", "sum"):
             raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
@@ -50,8 +52,7 @@ class AdaptedEnv(TeamEnv):
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
         with ExitStack() as opened:
             dialects = [_open(factory, args, image_layout, one_hot, opened) for _ in range(max(num_envs, 1))]
-            self._layout = dialects[0].layout
-            if any(dialect.layout != self._layout for dialect in dialects):
+            if any(dialect.layout != dialects[0].layout for dialect in dialects):
                 raise EnvError(
                     "The function returned environments with different agents or spaces. Make them equal."
                 )
@@ -59,7 +60,11 @@ class AdaptedEnv(TeamEnv):
             rules = Rules(
                 team_reward=team_reward, max_steps=limit or DEFAULT_MAX_STEPS, warn_at_limit=not limit
             )
-            rules, spec = _probe(dialects[0], rules, first_copy, image_layout if own_state else None)
+            dialects[0].layout = dataclasses.replace(dialects[0].layout, allow_nan=allow_nan)
+            state_layout = image_layout if own_state else None
+            rules, spec, self._layout = _probe(dialects[0], rules, first_copy, state_layout, extras)
+            for dialect in dialects:
+                dialect.layout = self._layout
             super().__init__(spec, num_envs)
             self._copies = [AdaptedCopy(dialect, rules, first_copy + i) for i, dialect in enumerate(dialects)]
             self._opened = opened.pop_all()
@@ -132,10 +137,12 @@ def _explain_arguments(error: BaseException | None, factory: Callable[..., Any])
         raise EnvError(f"The environment could not be built: {error}. Supply what is missing.") from error
 
 
-def _probe(dialect: Dialect, rules: Rules, index: int, state_layout: str | None) -> tuple[Rules, EnvSpec]:
-    """Complete `rules` from what the environment really returns, which a wrapper may have changed."""
+def _probe(
+    dialect: Dialect, rules: Rules, index: int, state_layout: str | None, extras: Collection[str]
+) -> tuple[Rules, EnvSpec, TeamLayout]:
+    """Complete `rules` and the layout from what the environment really returns, wrappers and all."""
     trial = AdaptedCopy(dialect, rules, index)
-    frame = trial.reset(seed=0)
+    frame = trial.reset(seed=0, find_extras=extras)
     if state_layout is not None:
         trial.rules = rules = dataclasses.replace(rules, state_parts=_state_parts(dialect, state_layout))
     outcome = trial.step(frame["action_mask"][0].argmax(-1).tolist())
@@ -152,9 +159,10 @@ def _probe(dialect: Dialect, rules: Rules, index: int, state_layout: str | None)
         max_steps=rules.max_steps,
         n_objectives=n_objectives,
         has_state=rules.state_parts is not None,
-        extras=("agent_reward",),
+        extras=("agent_reward", *trial.layout.extra_shapes),
+        extra_shapes=trial.layout.extra_shapes,
     )
-    return dataclasses.replace(rules, n_objectives=n_objectives), spec
+    return dataclasses.replace(rules, n_objectives=n_objectives), spec, trial.layout
 
 
 def _state_parts(dialect: Dialect, image_layout: str) -> tuple[Part, ...] | None:

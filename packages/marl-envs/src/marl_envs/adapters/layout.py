@@ -3,19 +3,19 @@
 import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from gymnasium import spaces
 
 from marl_envs.adapters.actions import ActionSet
-from marl_envs.adapters.observations import Part, split_space
+from marl_envs.adapters.extras import ExtrasReader, find_shapes
+from marl_envs.adapters.observations import Part, check_finite, split_space
 from marl_envs.errors import EnvError
 from marl_envs.interface import Frame
 
 T = TypeVar("T")
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def about(what: str, agent: Hashable, read: Callable[..., T], *args: Any) -> T:
@@ -39,6 +39,12 @@ class TeamLayout:
     agents: tuple[Any, ...]
     parts: tuple[tuple[Part, ...], ...]
     actions: tuple[ActionSet, ...]
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    """The frame extras that are read from the infos."""
+    optional_extras: tuple[str, ...] = ()
+    """Those that the environment leaves to their defaults."""
+    allow_nan: bool = False
+    """NaN in observations and extras is passed on instead of refused."""
 
     @classmethod
     def from_spaces(
@@ -61,14 +67,23 @@ class TeamLayout:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the layout as values that JSON can hold."""
-        return {**asdict(self), "agents": [_plain(agent) for agent in self.agents]}
+        saved = {name: value for name, value in asdict(self).items() if value}  # Less the unused options.
+        return {**saved, "agents": [_plain(agent) for agent in self.agents]}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         """Undo `to_dict`."""
         parts = tuple(tuple(Part(**_tuples(part)) for part in own) for own in saved["parts"])
         actions = tuple(ActionSet(**_tuples(actions)) for actions in saved["actions"])
-        return cls(saved["form"], tuple(saved["agents"]), parts, actions)
+        return cls(
+            saved["form"],
+            tuple(saved["agents"]),
+            parts,
+            actions,
+            _tuples(saved.get("extra_shapes", {})),
+            tuple(saved.get("optional_extras", ())),
+            saved.get("allow_nan", False),
+        )
 
     @functools.cached_property
     def n_actions(self) -> int:
@@ -108,9 +123,8 @@ class TeamLayout:
             return {self.agents[0]: observations}, {self.agents[0]: infos}
         if self.form == "gym-team":
             masks = self.spread("action masks", infos["action_mask"]) if "action_mask" in infos else {}
-            return self.spread("observations", observations), {
-                a: {"action_mask": m} for a, m in masks.items()
-            }
+            own = {agent: {**infos, "action_mask": masks.get(agent)} for agent in self.agents}
+            return self.spread("observations", observations), own
         if not isinstance(observations, Mapping):
             raise EnvError(
                 f"The observations must be a dictionary by agent, not a {type(observations).__name__}."
@@ -132,11 +146,13 @@ class TeamLayout:
         present: Collection[Hashable],
         *,
         last: bool = False,
+        terminated: bool = False,
     ) -> Frame:
-        """Return one copy's observations, "action_mask" and "alive", each [1, A, ...] and freshly copied.
+        """Return one copy's observations, "action_mask", "alive" and extras, each [1, ...] and a fresh copy.
 
         Agents that are not `present` get zeros and action 0 alone. Only in an episode's `last` frame
-        may a present agent have no legal action; it then gets action 0 too.
+        may a present agent have no legal action; it then gets action 0 too. Extras come from the info
+        of any present agent. Only in a last frame that is `terminated` may they be missing, and are zeros.
         """
         n_agents = len(self.agents)
         frame: Frame = {
@@ -144,7 +160,7 @@ class TeamLayout:
         }
         mask = frame["action_mask"] = np.zeros((1, n_agents, self.n_actions), bool)
         alive = frame["alive"] = np.zeros((1, n_agents), bool)
-        mask[0, :, 0] = True
+        mask[0, :, 0], has_masks = True, False
         for agent in present:
             slot = self.slot(agent)
             if agent not in observations:
@@ -152,7 +168,7 @@ class TeamLayout:
             alive[0, slot] = True
             about("observation", agent, self._write_observation, frame, slot, observations[agent])
             given = _find_mask(observations[agent], infos.get(agent))
-            actions = self.actions[slot]
+            actions, has_masks = self.actions[slot], has_masks or given is not None
             legal = True if given is None else about("action mask", agent, actions.read_mask, given)
             if given is None or np.any(legal):
                 mask[0, slot, : actions.size] = legal
@@ -160,6 +176,17 @@ class TeamLayout:
                 raise EnvError(
                     f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal."
                 )
+        if self.extra_shapes:
+            frame |= ExtrasReader(
+                infos=_own_infos(infos, present),
+                agents=self.agents,
+                alive=alive[0],
+                action_mask=mask[0],
+                has_masks=has_masks,
+                allow_nan=self.allow_nan,
+                last=last or terminated,
+                terminated=terminated,
+            ).read(self.extra_shapes, self.optional_extras)
         return frame
 
     def decode(self, actions: Sequence[int], present: Collection[Hashable]) -> Any:
@@ -177,16 +204,21 @@ class TeamLayout:
                 channels, height, width = values.shape
                 frame[part.name][0, slot, :channels, :height, :width] = values
             else:
-                check_finite(values)
+                check_finite(values, self.allow_nan)
                 frame["obs"][0, slot, start : start + len(values)] = values
                 start += len(values)
 
 
-def check_finite(values: np.ndarray) -> None:
-    """Refuse NaN, infinity, and numbers that would become infinite as float32."""
-    if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= FLOAT32_MAX:
-        index = int(np.argmin(np.abs(values.astype(np.float64)) <= FLOAT32_MAX))
-        raise EnvError(f"holds {values.flat[index]} at index {index}, but all numbers must be finite.")
+def with_extras(
+    layout: TeamLayout, wanted: Collection[str], infos: Mapping[Any, Any], present: Collection[Hashable]
+) -> TeamLayout:
+    """Return `layout` with those of the `wanted` extras that an episode's first `infos` supply."""
+    shapes, optional = find_shapes(wanted, _own_infos(infos, present), len(layout.agents), layout.n_actions)
+    return replace(layout, extra_shapes=shapes, optional_extras=optional)
+
+
+def _own_infos(infos: Mapping[Any, Any], present: Collection[Hashable]) -> list[Mapping[str, Any]]:
+    return [infos[agent] for agent in present if isinstance(infos.get(agent), Mapping)]
 
 
 def _find_mask(observation: Any, info: Any) -> Any:

@@ -16,6 +16,7 @@ SMALLEST_GREY_IMAGE = 16
 THUMBNAIL = 16
 MAX_ONE_HOT_VALUES = 256
 MAX_ONE_HOT_SIZE = 4096
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,16 @@ def _value_counts(box: spaces.Box) -> tuple[int, ...]:
         return ()
     counts = tuple(high - low + 1 for low, high in zip(flat_ints(box.low), flat_ints(box.high), strict=True))
     return counts if max(counts, default=0) <= MAX_ONE_HOT_VALUES and sum(counts) <= MAX_ONE_HOT_SIZE else ()
+
+
+def check_finite(values: np.ndarray, allow_nan: bool = False) -> None:
+    """Refuse infinity, numbers that would become infinite as float32, and NaN unless it is allowed."""
+    if values.dtype.kind != "f" or float(np.abs(values).max(initial=0)) <= FLOAT32_MAX:
+        return
+    fine = (np.abs(values.astype(np.float64)) <= FLOAT32_MAX) | (np.isnan(values) & allow_nan)
+    if not fine.all():
+        index = int(np.argmin(fine))
+        raise EnvError(f"holds {values.flat[index]} at index {index}, but all numbers must be finite.")
 
 
 def flat_ints(values: Any) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +11,8 @@ import numpy as np
 
 from marl_envs.adapters.dialects import Dialect, Reply
 from marl_envs.adapters.guard import own_code
-from marl_envs.adapters.layout import about, check_finite
-from marl_envs.adapters.observations import Part, thumbnail
+from marl_envs.adapters.layout import about, with_extras
+from marl_envs.adapters.observations import Part, check_finite, thumbnail
 from marl_envs.errors import EnvError, InexactRestore
 from marl_envs.interface import Frame, Outcome
 
@@ -46,7 +46,8 @@ class AdaptedCopy:
         self._present: list[Any] = []
         self._frame: Frame = {}
 
-    def reset(self, seed: int) -> Frame:
+    def reset(self, seed: int, find_extras: Collection[str] = ()) -> Frame:
+        """Start an episode. Those of `find_extras` that its infos supply become part of `layout`."""
         self._seed, self._actions = seed, []
         with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
             result = self.dialect.env.reset(seed=seed)
@@ -56,6 +57,8 @@ class AdaptedCopy:
             self._present = self.dialect.listed_agents()
             if not self._present:
                 raise EnvError("`agents` is empty. An episode must start with at least one agent.")
+            if find_extras:
+                self.layout = with_extras(self.layout, find_extras, infos, self._present)
             frame = self.layout.encode(observations, infos, self._present)
             return self._complete(frame, first=np.ones_like(frame["alive"]))
 
@@ -71,7 +74,9 @@ class AdaptedCopy:
             self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
             reward, agent_reward = self._read_rewards(reply.rewards)
             shown, terminated, truncated = self._follow_agents(reply)
-            frame = self.layout.encode(reply.observations, reply.infos, shown, last=terminated or truncated)
+            frame = self.layout.encode(
+                reply.observations, reply.infos, shown, last=terminated or truncated, terminated=terminated
+            )
             frame = self._complete(frame, first=frame["alive"] & ~self._frame["alive"])
         return Outcome(
             frame, reward, np.array([terminated]), np.array([truncated]), {"agent_reward": agent_reward}
@@ -149,7 +154,7 @@ class AdaptedCopy:
             value = self._state_function()
         try:
             state = np.concatenate([thumbnail(p.read(value)) if p.is_image else p.read(value) for p in parts])
-            check_finite(state)
+            check_finite(state, self.layout.allow_nan)
         except EnvError as error:
             raise EnvError(f"The result of state() {error}") from None
         return state.astype(np.float32)

@@ -1,4 +1,4 @@
-"""The real SMAC and SMACv2, with the action numbers and the entity view of the combat task."""
+"""The real SMAC and SMACv2, with the action numbers, entity view and common knowledge of the combat task."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from marl_envs.adapters.guard import own_code
-from marl_envs.adapters.smac_game import open_game, read_entities
+from marl_envs.adapters.smac_game import open_game, read_common_knowledge, read_entities
 from marl_envs.errors import EnvError, InexactRestore
+from marl_envs.frame_extras import BATTLE_ARGUMENTS, entity_shapes
 from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv, join_arrays
 from marl_envs.tasks.base import agent_names, check_count, check_legal
-from marl_envs.tasks.combat_kernels import STOP
-from marl_envs.tasks.combat_views import ENTITY_FIELDS
+from marl_envs.tasks.combat_common import checked_shapes
+from marl_envs.tasks.combat_kernels import ATTACK, STOP
+from marl_envs.tasks.combat_views import ENTITY_FEATURES
 
 NATIVE_NO_OP = 0
 NATIVE_MOVES = [2, 4, 3, 5, 1]  # north, east, south, west, stop; the attacks follow from 6
@@ -28,8 +30,10 @@ class SmacEnv(TeamEnv):
         self, map_name: str, args: Mapping[str, Any], num_envs: int, max_steps: int | None, first_copy: int
     ) -> None:
         args = dict(args)
-        if not isinstance(entities := args.pop("entities", False), bool):
-            raise EnvError(f"entities={entities!r} must be true or false.")
+        wanted = {name: args.pop(name, False) for name in BATTLE_ARGUMENTS.values()}
+        for name, value in wanted.items():
+            if not isinstance(value, bool):
+                raise EnvError(f"{name}={value!r} must be true or false.")
         if "seed" in args:
             raise EnvError("Each game is seeded by its first episode's seed. Leave the argument seed out.")
         if max_steps is not None:
@@ -38,13 +42,19 @@ class SmacEnv(TeamEnv):
         with own_code("get_env_info()"):
             info = unstarted.get_env_info()
             unstarted.close()
+        n_allies, n_actions = info["n_agents"], info["n_actions"] - 1
+        n_units = n_allies + n_actions - ATTACK
+        shapes = entity_shapes(n_units, ENTITY_FEATURES) if wanted["entities"] else {}
+        if wanted["common_knowledge"]:
+            shapes |= checked_shapes(num_envs, n_allies, n_units, n_actions)
         spec = EnvSpec(
-            agents=agent_names("ally", info["n_agents"]),
+            agents=agent_names("ally", n_allies),
             obs_shapes={"obs": (info["obs_shape"],)},
-            n_actions=info["n_actions"] - 1,
+            n_actions=n_actions,
             state_size=info["state_shape"],
             max_steps=min(info["episode_limit"], max_steps or info["episode_limit"]),
-            extras=("won", *ENTITY_FIELDS * entities),
+            extras=("won", *shapes),
+            extra_shapes=shapes,
         )
         super().__init__(spec, num_envs)
         self._games = [_Game(map_name, args, spec, first_copy + copy) for copy in range(num_envs)]
@@ -141,8 +151,11 @@ class _Game:
             "alive": alive,
             "first": np.full(len(alive), first),
         }
-        if ENTITY_FIELDS[0] in self._spec.extras:
-            self._frame |= read_entities(self._native, actions)
+        if self._spec.extra_shapes:
+            extras = read_entities(self._native, actions)
+            if "common.pair" in self._spec.extra_shapes:
+                extras |= read_common_knowledge(self._native, extras, mask)
+            self._frame |= {name: extras[name] for name in self._spec.extra_shapes}
 
     def _fresh_frame(self) -> Frame:
         return {name: array[None].copy() for name, array in self._frame.items()}

@@ -10,10 +10,12 @@ import numpy as np
 
 from marl_envs.adapters.guard import own_code
 from marl_envs.errors import EnvError
+from marl_envs.frame_extras import ENTITY_FIELDS
 from marl_envs.interface import Frame
 from marl_envs.tasks.base import check_count
+from marl_envs.tasks.combat_common import common_knowledge
 from marl_envs.tasks.combat_kernels import ATTACK, MOVES, STOP
-from marl_envs.tasks.combat_views import ENTITY_FEATURES, ENTITY_FIELDS
+from marl_envs.tasks.combat_views import ENTITY_FEATURES
 
 # The standard teams of SMACv2: two common types, then a rare one, and which may not make up a whole team.
 RACES = {
@@ -117,3 +119,14 @@ def read_entities(game: Any, actions: np.ndarray) -> Frame:
     in_range = both & (distance <= reach) & (ally[:, None] != ally)  # As in the game's masks, <=.
     fields = (features, position.astype(np.float32), ally, ~ally, alive, visible, in_range)
     return dict(zip(ENTITY_FIELDS, fields, strict=True))
+
+
+def read_common_knowledge(game: Any, entities: Frame, action_mask: np.ndarray) -> Frame:
+    """Return the common knowledge of one game, from its entity view and masks. None has a leading axis."""
+    mask = action_mask.copy()
+    for i in range(len(mask)):
+        # A medivac's targets are allies, not the enemies of the same numbers. It heals on its own.
+        if game.agents[i].unit_type == getattr(game, "medivac_id", None):
+            mask[i, ATTACK:] = False
+    common = common_knowledge({name: array[None] for name, array in entities.items()}, mask[None])
+    return {name: array[0] for name, array in common.items()}

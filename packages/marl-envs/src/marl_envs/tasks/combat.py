@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from marl_envs.errors import EnvError, suggest
+from marl_envs.frame_extras import ENTITY_FIELDS, entity_shapes
 from marl_envs.interface import EnvSpec, Frame, Outcome
 from marl_envs.tasks import combat_kernels as kernels
 from marl_envs.tasks import combat_views as views
 from marl_envs.tasks.base import ArrayTask, agent_names, check_count
+from marl_envs.tasks.combat_common import checked_shapes, common_knowledge
 from marl_envs.tasks.combat_scenarios import SCENARIOS, Scenario
 
 ATTACK_MODES = ("closest", "random")
@@ -34,6 +36,8 @@ class Options:
     """How the script picks a new target."""
     entities: bool = False
     """Add the entity view to every frame."""
+    common_knowledge: bool = False
+    """Add what the team and each pair of allies commonly know to every frame."""
     two_sided: bool = False
     """The enemies are agents too."""
 
@@ -48,6 +52,8 @@ class Options:
         if self.attack_mode not in ATTACK_MODES:
             advice = suggest(str(self.attack_mode), ATTACK_MODES)
             raise EnvError(f"attack_mode={self.attack_mode!r} is unknown. {advice}")
+        if self.common_knowledge and self.two_sided:
+            raise EnvError("Only the allies have common_knowledge, so it cannot be used with two_sided.")
 
 
 class Combat(ArrayTask):
@@ -66,13 +72,18 @@ class Combat(ArrayTask):
         agents = agent_names("ally", self.n_allies) + agent_names("enemy", n_enemies * options.two_sided)
         opponents = [n_enemies] * self.n_allies + [self.n_allies] * n_enemies
         self._action_counts = kernels.ATTACK + np.array(opponents[: len(agents)])
+        n_actions = int(self._action_counts.max())
+        shapes = entity_shapes(n, views.ENTITY_FEATURES) if options.entities else {}
+        if options.common_knowledge:
+            shapes |= checked_shapes(num_envs, self.n_allies, n, n_actions)
         spec = EnvSpec(
             agents=agents,
             obs_shapes={"obs": (views.BLOCK * (n - 1) + views.OWN,)},
-            n_actions=int(self._action_counts.max()),
+            n_actions=n_actions,
             state_size=views.STATE_PER_UNIT * n,
             max_steps=options.max_steps,
-            extras=("won",) + ("agent_reward",) * options.two_sided + views.ENTITY_FIELDS * options.entities,
+            extras=("won",) + ("agent_reward",) * options.two_sided + tuple(shapes),
+            extra_shapes=shapes,
             best_return=options.won_battle_bonus + (not options.use_self_play_reward),
         )
         rows = max(num_envs, 0)  # TeamEnv explains a count that is too low.
@@ -164,8 +175,12 @@ class Combat(ArrayTask):
         obs, state, mask, alive = views.observe(*battles, self.spec.n_agents, self.spec.n_actions, see)
         starts = np.full(alive.shape, first)
         frame = {"obs": obs, "state": state, "action_mask": mask, "alive": alive, "first": starts}
-        if self.options.entities:
-            frame.update(zip(views.ENTITY_FIELDS, views.entities(*battles, see), strict=True))
+        if self.spec.extra_shapes:
+            entities = dict(zip(ENTITY_FIELDS, views.entities(*battles, see), strict=True))
+            if self.options.entities:
+                frame |= entities
+            if self.options.common_knowledge:
+                frame |= common_knowledge(entities, mask)
         return frame
 
 

@@ -10,9 +10,6 @@ from marl_envs.tasks.combat_kernels import ATTACK, MOVES, SIZE, STOP, F
 from marl_envs.tasks.combat_scenarios import COOLDOWN, HEALTH, RANGE, SIGHT, STATS
 
 BLOCK, OWN, STATE_PER_UNIT, ENTITY_FEATURES = 13, 10, 12, 13
-ENTITY_FIELDS = tuple(
-    f"entity.{name}" for name in ("features", "position", "ally", "enemy", "alive", "visible", "in_range")
-)
 
 
 @njit(cache=True)
