@@ -12,7 +12,7 @@ import torch
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
 from marl_runner.collection.fronts import HYPERVOLUME_OBJECTIVES
 from marl_runner.errors import UsageError
-from marl_runner.policies import check_device, check_fit, copy_weights, read_policy
+from marl_runner.policies import check_device, check_fit, check_offered, copy_weights, read_policy
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import RunFolder
@@ -57,12 +57,13 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
         raise UsageError(
             "With two_sided=true the enemies would learn to lose, for the allies' reward. Remove it."
         )
-    factory, state = None if isinstance(env, str) else env, "state" in config.algo.needs.fields
+    factory, needs = None if isinstance(env, str) else env, config.algo.needs
     with (
         torch_threads(config.threads),
-        open_env(config.env, config.collect, factory, state=state) as copies,
-        open_eval_env(config, factory) as others,
+        open_env(config.env, config.collect, factory, needs) as copies,
+        open_eval_env(config, factory, needs) as others,
     ):
+        check_offered(config.algo.name, needs.fields, copies.spec, config.env.name)
         try:
             policy = config.algo.make_policy(copies.spec, seed=stream_seed(config.seed, WEIGHTS))
         except ValueError as error:
@@ -74,7 +75,7 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
             check_fit(source, copies.spec, config.env.name)
             copy_weights(source, policy)
         policy.notes = {"layout": copies.layout.to_dict()}
-        if state and not copies.spec.has_state:
+        if "state" in needs.fields and not copies.spec.has_state:
             log.info("The joined observations stand in for the environment's state.")
         yield Trainer(config, policy.to(config.device), copies, others)
 
@@ -85,7 +86,7 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
         "The run has already finished. Extend it with --steps."
         if trainer.finished
         else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
-        f"replay {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
+        f"buffer {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
     )
     if config.algo.multi_objective and trainer.front is not None:
         if trainer.spec.n_objectives > HYPERVOLUME_OBJECTIVES:
@@ -120,6 +121,8 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
 
 
 def _why_no_update(config: Config) -> str | None:
+    if config.algo.needs.data == "rollouts":
+        return None
     waits = {"replay.warmup": config.replay.warmup}
     if config.algo.needs.data != "episodes":
         waits |= {"replay.batch_size": config.replay.batch_size, "update.every": config.update.every}

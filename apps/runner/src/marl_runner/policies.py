@@ -15,6 +15,11 @@ from marl_runner.collection.fronts import read_preference
 from marl_runner.errors import UsageError
 from marl_runner.storage.folder import PathLike, RunFolder
 
+HOW_TO_SUPPLY = {
+    "common": "That is the agents' common knowledge. Return it in info under those names, as "
+    "docs/environments.md shows under 'Supplying common knowledge', or use central-v, which needs none.",
+}
+
 
 class Actor:
     """A trained team that acts greedily on an environment's own observations. See `load_policy`.
@@ -101,8 +106,17 @@ def check_device(name: str) -> None:
         )
 
 
+def check_offered(algorithm: str, fields: Collection[str], spec: EnvSpec, env_name: str) -> None:
+    """Refuse an environment that lacks any of the `fields`, and say how to supply them."""
+    if missing := [name for name in fields if name not in ("state", *spec.extras)]:
+        advice = HOW_TO_SUPPLY.get(missing[0].partition(".")[0], "Choose another algorithm.")
+        raise UsageError(f"{algorithm} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
+
+
 def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment on which `policy` cannot act."""
+    to_act = policy.algorithm.needs.to_act
+    check_offered(policy.algorithm.name, to_act, spec, env_name)
     # A scalar policy acts the same whatever the rewards are.
     n_objectives = policy.task.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
     differences = [
@@ -112,6 +126,7 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
             ("actions", policy.task.n_actions, spec.n_actions),
             ("objectives", n_objectives, spec.n_objectives),
             ("observations", dict(policy.task.obs_shapes), dict(spec.obs_shapes)),
+            *((name, policy.task.extra_shapes[name], spec.extra_shapes[name]) for name in to_act),
         )
         if ours != theirs
     ]

@@ -15,6 +15,17 @@ ALGORITHMS = {
     "qmix": ("marl_algos:QMIX", "A monotone mix of the agents' values, weighted by the state"),
     "dcg": ("marl_algos:DCG", "Utilities and pairwise payoffs on a graph, maximised by max-plus"),
     "dcg-s": ("marl_algos:DCGS", "DCG with a bias that reads the state in training"),
+    "ippo": ("marl_algos:IPPO", "PPO for each agent, with a critic on its own history"),
+    "mappo": ("marl_algos:MAPPO", "PPO for each agent, with a critic of the state"),
+    "iac": ("marl_algos:IAC", "Independent actor-critic, on each agent's own TD error"),
+    "central-v": (
+        "marl_algos:CentralV",
+        "Independent actors updated as one policy, with a critic of the state",
+    ),
+    "coma": ("marl_algos:COMA", "Each agent's advantage is over its own other actions"),
+    "jal": ("marl_algos:JAL", "One policy over joint actions that sees all; not decentralised"),
+    "ck-jal": ("marl_algos:CKJAL", "One policy over joint actions, on the team's common knowledge"),
+    "mackrl": ("marl_algos:MACKRL", "Pairs act on their common knowledge, or delegate to their members"),
     "envelope": (
         "marl_morl:Envelope",
         "One network of vector values, for every trade-off of several objectives",

@@ -153,7 +153,7 @@ def _open_task(
     config = load_config(saved, changes)
     with (
         torch_threads(config.threads),
-        open_eval_env(config, None if isinstance(env, str) else env) as copies,
+        open_eval_env(config, None if isinstance(env, str) else env, policy.algorithm.needs) as copies,
     ):
         check_fit(policy, copies.spec, config.env.name)
         yield config, copies

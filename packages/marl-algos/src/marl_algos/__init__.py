@@ -7,19 +7,30 @@ An algorithm is a frozen dataclass of settings that builds both:
     learner = algorithm.make_learner(policy)
 """
 
+from marl_algos.actor_critic.algorithms import CKJAL, COMA, IAC, IPPO, JAL, MACKRL, MAPPO, CentralV
+from marl_algos.actor_critic.decentralised import LoneAgent
 from marl_algos.interfaces import Algorithm, Decision, Learner, Needs, Policy, Task, Update
 from marl_algos.q.algorithms import DCG, DCGS, IQL, QMIX, VDN
 from marl_algos.saving import load_policy, save_policy
 
 __all__ = [
+    "CKJAL",
+    "COMA",
     "DCG",
     "DCGS",
+    "IAC",
+    "IPPO",
     "IQL",
+    "JAL",
+    "MACKRL",
+    "MAPPO",
     "QMIX",
     "VDN",
     "Algorithm",
+    "CentralV",
     "Decision",
     "Learner",
+    "LoneAgent",
     "Needs",
     "Policy",
     "Task",

@@ -1,12 +1,13 @@
 """A padded batch as flat rows, one per real step, so that padding costs nothing and cannot reach a loss."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from marl_algos.inputs import NO_ACTION
-from marl_algos.interfaces import Arrays, as_tensors
+from marl_algos.interfaces import Arrays, Task, as_tensors
 
 STEP_FIELDS = ("action", "last_action", "reward", "terminated", "truncated", "valid")
 
@@ -36,8 +37,17 @@ class StepRows:
         later = self.steps["action"].to(torch.int16).masked_fill(self.frames["first"][1:], NO_ACTION)
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
         self.before = {name: self.select(values[:-1]) for name, values in self.frames.items()}
-        self.after = {name: self.select(values[1:]) for name, values in self.frames.items()}
         self._importance = batch.get("importance")
+
+    @cached_property
+    def after(self) -> dict[str, Tensor]:
+        return {name: self.select(values[1:]) for name, values in self.frames.items()}
+
+    def check_steps(self, task: Task) -> None:
+        """Refuse actions or rewards of another task."""
+        for name, size in {"action": self.frames["alive"].shape[-1], "reward": task.n_objectives}.items():
+            if list(self.steps[name].shape) != (expected := [*self.valid.shape, size]):
+                raise ValueError(f"{name!r} is {list(self.steps[name].shape)}, but must be {expected}.")
 
     def select(self, values: Tensor) -> Tensor:
         """Map [T, B, ...] to [N, ...]."""

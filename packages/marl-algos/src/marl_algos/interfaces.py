@@ -21,7 +21,10 @@ Memory = dict[str, Tensor]
 
 
 class Task(Protocol):
-    """The sizes that an algorithm must know. `marl_envs.EnvSpec` fits, as does any object with them."""
+    """The sizes that an algorithm must know. `marl_envs.EnvSpec` fits, as does any object with them.
+
+    If a policy acts on further fields, the task also has `extra_shapes`, with the shape of one row of each.
+    """
 
     @property
     def n_agents(self) -> int: ...
@@ -44,24 +47,31 @@ class Sizes:
     n_objectives: int
     state_size: int
     obs_shapes: Mapping[str, tuple[int, ...]]
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, task: Task) -> "Sizes":
         """Copy the sizes as plain ints: Gymnasium's spaces give numpy ones, which JSON cannot hold."""
-        shapes = {name: tuple(map(int, shape)) for name, shape in task.obs_shapes.items()}
-        return cls(
-            int(task.n_agents), int(task.n_actions), int(task.n_objectives), int(task.state_size), shapes
+        obs_shapes, extra_shapes = (
+            {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+            for shapes in (task.obs_shapes, getattr(task, "extra_shapes", {}))
         )
+        counts = task.n_agents, task.n_actions, task.n_objectives, task.state_size
+        return cls(int(counts[0]), int(counts[1]), int(counts[2]), int(counts[3]), obs_shapes, extra_shapes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
     """What an algorithm learns from, so that a trainer can supply it or refuse before it starts."""
 
-    data: Literal["transitions", "sequences", "episodes"]
-    """Single steps, short runs of steps that start anywhere, or episodes from their first step."""
+    data: Literal["transitions", "sequences", "episodes", "rollouts"]
+    """Replayed steps, short runs of them or whole episodes; or all the steps since the last update."""
     fields: tuple[str, ...] = ()
     """What it reads beyond observations, masks and flags, such as "state"."""
+    to_act: tuple[str, ...] = ()
+    """Those of the `fields` that its policy reads too, and so also needs after training."""
+    allows_nan: bool = False
+    """Whether it deals with NaN in its inputs."""
 
 
 class Decision(NamedTuple):
@@ -83,7 +93,7 @@ class Update:
     priorities: Tensor | None = None
     """[B] mean absolute errors, if they were asked for."""
     details: dict[str, Tensor] = field(default_factory=dict)
-    """For inspection; Q-learners give "prediction" and "target", with a row per real step."""
+    """For inspection; "prediction", "target" and for actor-critics "advantage", with a row per real step."""
 
 
 class Policy(nn.Module, ABC):
@@ -184,6 +194,8 @@ class Algorithm(ABC):
     def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
         """Return an untrained policy on the CPU. With a `seed`, torch's global generator is left alone."""
         self._check_objectives(task.n_objectives)
+        if missing := [name for name in self.needs.to_act if name not in getattr(task, "extra_shapes", {})]:
+            raise ValueError(f"{self.name} acts on {', '.join(missing)}, which the task's extra_shapes lack.")
         with torch.random.fork_rng(devices=[], enabled=seed is not None):
             if seed is not None:
                 torch.default_generator.manual_seed(seed)

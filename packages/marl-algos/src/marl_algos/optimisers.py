@@ -7,10 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-OPTIMISERS: dict[str, Callable[[list[nn.Parameter], float], torch.optim.Optimizer]] = {
-    "adam": lambda parameters, lr: torch.optim.Adam(parameters, lr, fused=True),
-    "rmsprop": lambda parameters, lr: torch.optim.RMSprop(parameters, lr, alpha=0.99, eps=1e-5, foreach=True),
+OPTIMISERS: dict[str, Callable[[list[nn.Parameter], float, float], torch.optim.Optimizer]] = {
+    "adam": lambda parameters, lr, eps: torch.optim.Adam(parameters, lr, eps=eps, fused=True),
+    "rmsprop": lambda parameters, lr, _: torch.optim.RMSprop(
+        parameters, lr, alpha=0.99, eps=1e-5, foreach=True
+    ),
 }
+
+
+class NonFiniteGradient(FloatingPointError):
+    """The loss was finite, but its gradient was not."""
 
 
 class Optimiser:
@@ -21,9 +27,11 @@ class Optimiser:
         lr: float,
         max_grad_norm: float | None,
         max_grad_value: float | None = None,
+        *,
+        adam_eps: float = 1e-8,
     ) -> None:
         self._parameters = list(module.parameters())
-        self._inner = OPTIMISERS[kind](self._parameters, lr)
+        self._inner = OPTIMISERS[kind](self._parameters, lr, adam_eps)
         self._max_grad_norm = max_grad_norm or math.inf
         self._max_grad_value = max_grad_value or math.inf
 
@@ -41,7 +49,8 @@ class Optimiser:
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         if not math.isfinite(norm.item() + loss.item()):
-            raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm.item()}")
+            kind = NonFiniteGradient if loss.isfinite() else FloatingPointError
+            raise kind(f"The loss is {loss.item()} and its gradient's norm is {norm.item()}")
         if norm > self._max_grad_norm:
             nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
         if norm > self._max_grad_value:  # No element can exceed the norm.

@@ -1,4 +1,4 @@
-"""Replay buffers of named numpy arrays. They store each observation once and know nothing of its meaning.
+"""Buffers of named numpy arrays. They store each observation once and know nothing of its meaning.
 
 A *frame* is what is seen at one moment, and a *step* is what leads from one frame to the next. Both are
 dictionaries of arrays with one row per environment. A sample puts time first: frames are
@@ -7,6 +7,7 @@ dictionaries of arrays with one row per environment. A sample puts time first: f
 
 from marl_buffers.episodes import EpisodeReplay
 from marl_buffers.prioritised import PrioritisedReplay
+from marl_buffers.rollouts import RolloutBuffer
 from marl_buffers.sequences import SequenceReplay, TransitionReplay
 
-__all__ = ["EpisodeReplay", "PrioritisedReplay", "SequenceReplay", "TransitionReplay"]
+__all__ = ["EpisodeReplay", "PrioritisedReplay", "RolloutBuffer", "SequenceReplay", "TransitionReplay"]

@@ -51,7 +51,7 @@ class Replay(ABC):
         self.nbytes = self.capacity * slot_bytes
         if max_bytes is not None and self.nbytes > max_bytes:
             raise MemoryError(
-                f"A replay of {capacity:,} steps needs {self.nbytes / 1e9:,.2f} GB, but only "
+                f"A buffer of {capacity:,} steps needs {self.nbytes / 1e9:,.2f} GB, but only "
                 f"{max_bytes / 1e9:,.2f} GB is available, enough for {max_bytes // slot_bytes:,} steps."
             )
         self._frames, self._steps = self._allocate(frame), self._allocate(step)

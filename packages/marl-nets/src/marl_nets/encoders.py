@@ -68,6 +68,8 @@ class Encoder(nn.Module):
         first: Tensor | None = None,
         memory: Tensor | None = None,
         lengths: Tensor | None = None,
+        *,
+        every_memory: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """Encode sequences. To act, pass sequences of one step and carry the memory along.
 
@@ -77,6 +79,7 @@ class Encoder(nn.Module):
             memory: [B, A, M] from an earlier call; zeros if absent.
             lengths: [B] real steps per sequence, at least 1. A memory skips the padding after them,
                 and the features there mean nothing.
+            every_memory: Return the memory [T, B, A, M] after each step instead.
 
         Returns:
             Features [T, B, A, H], and the memory [B, A, M] after each sequence's last real step.
@@ -87,11 +90,11 @@ class Encoder(nn.Module):
         if memory is None:
             memory = inputs.new_zeros(batch, n_agents, self.memory_size)
         if self.cell is None:
-            return self._feed_forward(inputs), memory
+            return self._feed_forward(inputs), memory.expand(n_steps, -1, -1, -1) if every_memory else memory
         if first is None:
             first = inputs.new_zeros(inputs.shape[:-1], dtype=torch.bool)
         lengths = torch.full((batch,), n_steps) if lengths is None else lengths.cpu()
-        return self._unroll(self.cell, inputs, first, memory, lengths)
+        return self._unroll(self.cell, inputs, first, memory, lengths, every_memory)
 
     def _feed_forward(self, inputs: Tensor) -> Tensor:
         if self.layers is None:
@@ -106,7 +109,7 @@ class Encoder(nn.Module):
         return hidden
 
     def _unroll(
-        self, cell: Cell, inputs: Tensor, first: Tensor, memory: Tensor, lengths: Tensor
+        self, cell: Cell, inputs: Tensor, first: Tensor, memory: Tensor, lengths: Tensor, every_memory: bool
     ) -> tuple[Tensor, Tensor]:
         # Packing sorts the sequences by length, so those still running are always the leading rows.
         packed = pack_padded_sequence(inputs, lengths, enforce_sorted=False)
@@ -115,7 +118,7 @@ class Encoder(nn.Module):
         clears = first[:, packed.sorted_indices].unsqueeze(-1)
         any_clear = clears.flatten(1).any(1).tolist()
         memory = memory[packed.sorted_indices]
-        outputs, finished = [], []
+        outputs, memories, finished = [], [], []
         for t, rows in enumerate(running):
             if rows < len(memory):
                 finished.append(memory[rows:])
@@ -124,5 +127,11 @@ class Encoder(nn.Module):
                 memory = memory.masked_fill(clears[t, :rows], 0.0)
             output, memory = cell(gates[t], memory)
             outputs.append(output)
-        features, _ = pad_packed_sequence(packed._replace(data=torch.cat(outputs)), total_length=len(inputs))
-        return features, torch.cat([memory, *reversed(finished)])[packed.unsorted_indices]
+            memories.append(memory)
+
+        def padded(steps: list[Tensor]) -> Tensor:
+            return pad_packed_sequence(packed._replace(data=torch.cat(steps)), total_length=len(inputs))[0]
+
+        if every_memory:
+            return padded(outputs), padded(memories)
+        return padded(outputs), torch.cat([memory, *reversed(finished)])[packed.unsorted_indices]

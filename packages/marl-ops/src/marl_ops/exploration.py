@@ -5,6 +5,8 @@ from torch import Tensor
 
 from marl_ops.masking import masked_argmax, masked_softmax
 
+LOG_ZERO = -1e9
+
 
 def _check_epsilon(epsilon: float) -> None:
     if not 0.0 <= epsilon <= 1.0:
@@ -39,3 +41,17 @@ def bounded_softmax(logits: Tensor, mask: Tensor, epsilon: float) -> Tensor:
     probs = masked_softmax(logits, mask)
     uniform = mask.to(probs.dtype) / mask.sum(-1, keepdim=True)
     return (1.0 - epsilon) * probs + epsilon * uniform
+
+
+def bounded_log_softmax(logits: Tensor, mask: Tensor, epsilon: Tensor | None = None) -> Tensor:
+    """Return the logarithm of `bounded_softmax`, with an `epsilon` [...] for each row, or none at all.
+
+    Illegal actions get about -1e9 instead of minus infinity, so sums and `logsumexp` keep finite gradients.
+    Every row must have a legal action; for speed, that is not checked.
+    """
+    log_probs = logits.where(mask, LOG_ZERO).log_softmax(-1)
+    if epsilon is None:
+        return log_probs
+    epsilon = epsilon.unsqueeze(-1)
+    kept, each = (share.log().clamp(min=LOG_ZERO) for share in (1 - epsilon, epsilon / mask.sum(-1, True)))
+    return torch.logaddexp(log_probs + kept, each).where(mask, LOG_ZERO)

@@ -175,7 +175,7 @@ def check_env(
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
     settings = load_env_settings(_settings(env_arg, set, {"env": spec}, only=("env.",)))
-    with _output_to_standard_error(), builder(settings, None, state=True)(1) as env:
+    with _output_to_standard_error(), builder(settings, None, ("state",))(1) as env:
         report = marl_envs.check_env(env, episodes=episodes)
     if json:
         print(json_format.dumps(dataclasses.asdict(report)))

@@ -17,7 +17,7 @@ from marl_runner.collection.episodes import Episode, Step, Tally, with_rows
 
 
 class Sink(Protocol):
-    """Where steps go. Every marl-buffers replay fits."""
+    """Where steps go. Every buffer of marl-buffers fits."""
 
     def add(self, frame: Frame, step: Frame, next_frame: Frame, done: np.ndarray) -> None: ...
     def cut_episodes(self) -> None: ...
@@ -85,6 +85,15 @@ class TeamCollector(BaseCollector):
     def reset_buffer(self, keep_statistics: bool = False) -> None:
         """Leave the buffer as it is: it belongs to the caller."""
 
+    def collect_round(self) -> TeamStats:
+        """Play each copy's episode to its end, and start no other. The buffer's `add` must take `envs=`."""
+        playing, steps, episodes = self._copies, 0, list[Episode]()
+        while len(playing):
+            steps += len(playing)
+            ended, done = self._step(playing)
+            playing, episodes = playing[~done], episodes + ended
+        return self._count(steps, episodes)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "counts": [self.collect_step, self.collect_episode],
@@ -124,8 +133,11 @@ class TeamCollector(BaseCollector):
             )
         steps, episodes = 0, list[Episode]()
         while steps < n_step if n_step else len(episodes) < (n_episode or 0):
-            episodes += self._step()
+            episodes += self._step(self._copies)[0]
             steps += len(self._copies)
+        return self._count(steps, episodes)
+
+    def _count(self, steps: int, episodes: list[Episode]) -> TeamStats:
         self.collect_step += steps
         self.collect_episode += len(episodes)
         returns = np.array([episode.total for episode in episodes]).reshape(
@@ -139,20 +151,26 @@ class TeamCollector(BaseCollector):
             episodes=episodes,
         )
 
-    def _step(self) -> list[Episode]:
-        frame = self._frame
+    def _step(self, playing: np.ndarray) -> tuple[list[Episode], np.ndarray]:
+        """Step the copies that are `playing`, and return their finished episodes and which those are."""
+        frame, some = self._frame, {}
         decision = self.policy.decide(frame, self._memory)
+        if len(playing) < len(self._copies):  # The others wait in a first frame, which clears their memory.
+            frame, some = {name: array[playing] for name, array in frame.items()}, {"envs": playing}
+            stored = {name: values[playing] for name, values in decision.stored.items()}
+            decision = Decision(decision.actions[playing], decision.memory, stored)
         actions = decision.actions.cpu().numpy()
-        outcome = self._team_env.step(actions)
-        self.buffer.add(frame, step_fields(decision, outcome), outcome.frame, outcome.done)
-        episodes = self._tally.add(outcome, self._copies)
-        self._frame, self._memory = outcome.frame, decision.memory
+        outcome = self._team_env.step(actions, *some.values())
+        self.buffer.add(frame, step_fields(decision, outcome), outcome.frame, outcome.done, **some)
+        episodes = self._tally.add(outcome, playing)
+        self._frame = with_rows(self._frame, playing, outcome.frame) if some else outcome.frame
+        self._memory = decision.memory
         if episodes:
-            ended = np.flatnonzero(outcome.done)
-            self._frame = with_rows(outcome.frame, ended, self._start(ended))
+            ended = playing[outcome.done]
+            self._frame = with_rows(self._frame, ended, self._start(ended))
         if self._on_step is not None:
             self._on_step(Step(frame, actions, outcome))
-        return episodes
+        return episodes, outcome.done
 
     def _start(self, copies: np.ndarray) -> Frame:
         seeds = [episode_seed(self._seed, copy, int(self._started[copy])) for copy in copies.tolist()]

@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marl_envs import TeamEnv, list_tasks, make_env
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import CollectSettings, Config, EnvSettings
 from marl_runner.settings.values import live_argument
+
+if TYPE_CHECKING:
+    from marl_algos import Needs
 
 Factory = Callable[..., Any]
 FROM_PYTHON = "python:"
@@ -29,8 +32,10 @@ def is_same_task(name: str, other: str) -> bool:
     return name.rpartition(":")[2] == other.rpartition(":")[2]
 
 
-def builder(settings: EnvSettings, factory: Factory | None, *, state: bool) -> Callable[..., TeamEnv]:
-    """Return a function of the number of copies. Without `state`, the environment's own is not asked for."""
+def builder(
+    settings: EnvSettings, factory: Factory | None, fields: tuple[str, ...], *, allow_nan: bool = False
+) -> Callable[..., TeamEnv]:
+    """Return a function of the number of copies. Only the `fields`, such as "state", are asked for."""
     if factory is None and settings.name.startswith(FROM_PYTHON):
         raise UsageError(
             f"This run's environment was the Python function {settings.name.removeprefix(FROM_PYTHON)}, "
@@ -42,26 +47,30 @@ def builder(settings: EnvSettings, factory: Factory | None, *, state: bool) -> C
         args=live_argument(settings.args),
         max_steps=settings.max_steps,
         team_reward=settings.team_reward,
-        own_state=settings.own_state and state,
+        own_state=settings.own_state and "state" in fields,
         image_layout=settings.image_layout,
         one_hot=settings.one_hot,
+        extras=fields,
+        allow_nan=allow_nan,
     )
 
 
 def open_env(
-    settings: EnvSettings, collect: CollectSettings, factory: Factory | None, *, state: bool
+    settings: EnvSettings, collect: CollectSettings, factory: Factory | None, needs: "Needs"
 ) -> TeamEnv:
     """Return the copies that a run trains on."""
-    return _open(builder(settings, factory, state=state), settings, collect, collect.envs)
+    build = builder(settings, factory, needs.fields, allow_nan=needs.allows_nan)
+    return _open(build, settings, collect, collect.envs)
 
 
-def open_eval_env(config: Config, factory: Factory | None) -> TeamEnv:
+def open_eval_env(config: Config, factory: Factory | None, needs: "Needs") -> TeamEnv:
     """Return separate copies to evaluate on. Those of a built-in task cost next to nothing."""
     episodes, front = config.eval.episodes, config.front
     if config.algo.multi_objective:
         episodes = max(episodes, front.preferences * front.episodes)
     most = 256 if config.env.name in list_tasks() else config.collect.envs
-    return _open(builder(config.env, factory, state=False), config.env, config.collect, min(episodes, most))
+    build = builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)
+    return _open(build, config.env, config.collect, min(episodes, most))
 
 
 def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSettings, copies: int) -> TeamEnv:

@@ -95,6 +95,12 @@ class UpdateSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RolloutSettings(Table):
+    length: int | None = bounded(16, 1, 100_000)
+    """Steps of each copy for each update of an on-policy algorithm; none is one whole episode of each."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class EvalSettings(Table):
     every: int = bounded(10_000, 1, share_of_run=0.05, least_default=2000)
     """Steps between greedy evaluations, each a row of the log. The default is never under 2,000."""
@@ -137,7 +143,7 @@ class Config(Table):
     """Every resolved setting of a run, as in its config.toml. `load_config` builds one."""
 
     steps: int = bounded(200_000, 1, 10**12)
-    """Environment steps, whatever the team's size. The last batch of copies may pass it."""
+    """Environment steps, whatever the team's size. The last batch of copies, or rollout, may pass it."""
     stop_at: float | None = None
     """Stop at the first evaluation whose mean return, or mean utility, is at least this."""
     seed: int = bounded(0, 0, 2**63 - 1)
@@ -153,6 +159,7 @@ class Config(Table):
     collect: CollectSettings = CollectSettings()
     replay: ReplaySettings = ReplaySettings()
     update: UpdateSettings = UpdateSettings()
+    rollout: RolloutSettings = RolloutSettings()
     eval: EvalSettings = EvalSettings()
     front: FrontSettings = FrontSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from marl_algos import Policy
-from marl_buffers import EpisodeReplay, PrioritisedReplay, SequenceReplay, TransitionReplay
+from marl_buffers import EpisodeReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay, TransitionReplay
 from marl_buffers.storage import Replay
 from marl_envs import Outcome, TeamEnv
 from marl_runner.collection.collector import step_fields
@@ -23,6 +23,8 @@ FRAME_FIELDS = ("action_mask", "alive", "first")
 def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | PrioritisedReplay, int]:
     """Return a buffer for the fields that the algorithm reads, and the size of a batch drawn from it."""
     needs, settings = config.algo.needs, config.replay
+    if needs.data == "rollouts":
+        return _make_rollouts(config, env, policy), 1
     if settings.priority == "insertion" and needs.data != "transitions":
         raise UsageError(
             f"replay.priority=insertion rates single steps, but this algorithm learns from {needs.data}. "
@@ -43,6 +45,18 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | 
         raise UsageError(f"{error} Lower replay.capacity.") from None
     batch_size = settings.batch_episodes if needs.data == "episodes" else settings.batch_size
     return _with_priorities(replay, settings), batch_size
+
+
+def _make_rollouts(config: Config, env: TeamEnv, policy: Policy) -> RolloutBuffer:
+    if config.replay.priority != "uniform":
+        raise UsageError(f"{config.algo.name} uses each step once and has no replay. Remove replay.priority.")
+    frame, step = _examples(env, policy, config.algo.needs.fields)
+    # The batch and the learner's rows are copies of it.
+    room = int(SHARE_OF_MEMORY * available_memory()) // 3
+    try:
+        return RolloutBuffer(config.rollout.length or env.spec.max_steps, frame, step, max_bytes=room)
+    except MemoryError as error:
+        raise UsageError(f"{error} Lower rollout.length or collect.envs.") from None
 
 
 def _with_priorities(
@@ -73,11 +87,6 @@ def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[di
     """Return a frame and a step with the names, shapes and types to store."""
     spec, flags = env.spec, np.zeros(env.num_envs, bool)
     frame = env.reset([0] * env.num_envs)
-    if missing := set(extras) - {*frame, *spec.extras}:
-        raise UsageError(
-            f"{policy.algorithm.name} needs {', '.join(sorted(missing))}, which this environment lacks. "
-            "Choose another algorithm."
-        )
     blank = Outcome(frame, np.zeros((env.num_envs, spec.n_objectives), np.float32), flags, flags)
     step = step_fields(decision := policy.act(frame), blank)
     if wanted := set(extras) - frame.keys():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from marl_algos import Learner
+from marl_algos import Learner, Needs
 from marl_morl import RoundLearner
 
 if TYPE_CHECKING:
@@ -72,5 +72,24 @@ class RoundSchedule(ReplaySchedule):
             self._learner.end_round(trainer.returns_at)
 
 
-def schedule_for(learner: Learner) -> Schedule:
+class RolloutSchedule:
+    """Collect a rollout, learn from it, and evaluate if it is time."""
+
+    def iterate(self, trainer: "Trainer") -> None:
+        config, before = trainer.config, trainer.step
+        trainer.collect(config.rollout.length and config.rollout.length * config.collect.envs)
+        trainer.update(1)
+        if passed(config.eval.every, before, trainer.step):
+            trainer.evaluate()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Nothing is left over from one iteration to the next."""
+
+
+def schedule_for(learner: Learner, needs: Needs) -> Schedule:
+    if needs.data == "rollouts":
+        return RolloutSchedule()
     return RoundSchedule(learner) if isinstance(learner, RoundLearner) else ReplaySchedule()

@@ -64,7 +64,7 @@ class Trainer:
         self.updates = 0
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
-        self._schedule, self._eval_env = schedule or schedule_for(self.learner), eval_env
+        self._schedule, self._eval_env = schedule or schedule_for(self.learner, config.algo.needs), eval_env
         self.front = FrontScorer(config, eval_env) if env.spec.n_objectives > 1 else None
         self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
@@ -135,11 +135,13 @@ class Trainer:
             self.evaluate()
         self._call("on_end")
 
-    def collect(self, steps: int) -> TeamStats:
-        """Add at least `steps` exploring steps to the replay."""
+    def collect(self, steps: int | None) -> TeamStats:
+        """Add at least `steps` exploring steps to the replay, or with None one whole episode of each copy."""
         with self._timing("collect"):
             self._collector.policy.explore_at = self.step
-            stats = self._collector.collect(n_step=steps)
+            stats = (
+                self._collector.collect_round() if steps is None else self._collector.collect(n_step=steps)
+            )
         for episode in stats.episodes:
             self._note({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
             self._call("on_episode_end", episode)

@@ -2,43 +2,22 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from marl_algos.interfaces import Algorithm, Learner, Needs, Policy, Task
+from marl_algos.interfaces import Learner, Needs, Policy, Task
 from marl_algos.q.learner import QLearner
 from marl_algos.q.policy import QPolicy
 from marl_algos.q.values import GraphValue, MixedValue, TeamValue
+from marl_algos.settings import MAX_WIDTH, Neural
 from marl_nets import MLP, CoordinationGraph, QMixer, StateBias, VDNMixer, make_edges
-
-MAX_WIDTH = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
-class QLearning(Algorithm):
-    """What all Q-learners have in common."""
+class QLearning(Neural):
+    """What all Q-learners have in common. With a memory, they train on whole episodes."""
 
-    encoder: Literal["mlp", "gru", "lstm"] = "mlp"
-    """gru and lstm put a memory after the dense layers, and train on whole episodes."""
-    hidden: tuple[int, ...] = (64, 64)
-    """Widths of the encoder's dense layers. A memory has the width of the last."""
-    head_hidden: tuple[int, ...] = ()
-    """Widths of ReLU layers inside the value, utility and payoff heads."""
-    activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"
-    """After each dense layer of the encoder."""
-    norm: Literal["none", "layer", "rms"] = "layer"
-    """Before each activation of the encoder."""
-    init: Literal["default", "orthogonal", "xavier", "kaiming"] = "default"
-    """How the weights of the encoder and the heads start."""
-    sharing: Literal["all", "heads", "none"] = "all"
-    """What the agents share: everything, only the heads, or nothing."""
-    agent_id: bool = True
-    """Tell each agent which one it is."""
-    last_action: bool = True
-    """Show each agent its previous action."""
-    normalise_obs: bool = False
-    """Standardise vector observations and the state by running statistics."""
     normalise_reward: bool = False
     """Divide training rewards by their running root mean square."""
     lam: float = 0.0
@@ -47,18 +26,10 @@ class QLearning(Algorithm):
     """Let the online network choose the next action, and the target network value it."""
     target_every: int = 100
     """Updates between copies to the target network."""
-    optimiser: Literal["adam", "rmsprop"] = "adam"
-    """RMSprop has alpha 0.99 and eps 1e-5."""
-    lr: float = 1e-3
-    """Learning rate."""
-    lr_end: float | None = None
-    """The rate moves linearly to this, which steadies the final policy; none keeps it constant."""
     lr_updates: int = 10_000
-    """Updates over which it does so."""
-    max_grad_norm: float | None = 10.0
-    """Larger gradients are scaled down to this norm."""
+    """Updates over which the rate moves to `lr_end`."""
     max_grad_value: float | None = None
-    """Each element of the gradient is then clamped to this size."""
+    """Each element of the gradient is also clamped to this size."""
     epsilon_start: float = 1.0
     """Each agent's chance of a random legal action, at first."""
     epsilon_end: float = 0.05
@@ -69,18 +40,9 @@ class QLearning(Algorithm):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_range(["lam", "epsilon_start", "epsilon_end"], 0, 1)
-        self._check_range(["hidden", "head_hidden"], 1, MAX_WIDTH)
         self._check_range(["target_every"], 1)
-        self._check_range(["epsilon_steps", "lr_end", "lr_updates"], 0)
-        self._check_range(["lr", "max_grad_norm", "max_grad_value"], 1e-12)
-        if not self.hidden and (self._needs_hidden or self.encoder != "mlp"):
-            raise ValueError("hidden=[] must have at least one width, such as [64].")
-        for name, hint in get_type_hints(type(self)).items():
-            value = getattr(self, name)
-            if get_origin(hint) is Literal and value not in get_args(hint):
-                raise ValueError(f"{name}={value!r} must be one of: {', '.join(get_args(hint))}.")
-            if get_origin(hint) is tuple and not isinstance(value, tuple):
-                raise ValueError(f"{name}={value!r} must be a list, such as [{value!r}].")
+        self._check_range(["epsilon_steps", "lr_updates"], 0)
+        self._check_range(["max_grad_value"], 1e-12)
 
     @property
     def needs(self) -> Needs:
@@ -89,15 +51,7 @@ class QLearning(Algorithm):
             return Needs(data="episodes", fields=fields)
         return Needs(data="sequences" if self.lam > 0 else "transitions", fields=fields)
 
-    def make_learner(self, policy: Policy) -> Learner:
-        if policy.algorithm != self:
-            raise ValueError(
-                "The policy was built with other settings. Use policy.algorithm.make_learner(policy)."
-            )
-        return self._build_learner(policy)
-
     _reads_state = False
-    _needs_hidden = True
 
     def _build_learner(self, policy: Any) -> Learner:
         return QLearner(policy)

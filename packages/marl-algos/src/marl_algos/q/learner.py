@@ -73,11 +73,9 @@ class QLearner(Learner):
         self.n_updates = state["n_updates"]
 
     def _read(self, batch: Arrays, *, learning: bool = True) -> StepRows:
-        rows, task = StepRows(batch, self._frame_fields, self.policy.device), self.policy.task
+        rows = StepRows(batch, self._frame_fields, self.policy.device)
         self.policy.check_shapes(rows.before)
-        for name, size in {"action": task.n_agents, "reward": task.n_objectives}.items():
-            if list(rows.steps[name].shape) != (expected := [*rows.valid.shape, size]):
-                raise ValueError(f"{name!r} is {list(rows.steps[name].shape)}, but must be {expected}.")
+        rows.check_steps(self.policy.task)
         return rows
 
     def _reward(self, rows: StepRows) -> Tensor:

@@ -5,36 +5,26 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from marl_algos.inputs import NO_ACTION, AgentInputs, usable_mask
-from marl_algos.interfaces import Arrays, Decision, Memory, Policy, Task, as_tensors
+from marl_algos.acting import FramePolicy
+from marl_algos.inputs import AgentInputs
+from marl_algos.interfaces import Arrays, Decision, Memory, Task
 from marl_algos.q.values import Rows
-from marl_nets import Encoder, RunningNorm
+from marl_nets import RunningNorm
 from marl_ops import epsilon_greedy, linear_schedule
 
 if TYPE_CHECKING:
     from marl_algos.q.algorithms import QLearning
 
 
-class QPolicy(Policy):
+class QPolicy(FramePolicy):
     """Inputs, an encoder and a team value. It also holds what only training reads, so that is saved too."""
 
     algorithm: "QLearning"
 
     def __init__(self, algorithm: "QLearning", task: Task) -> None:
         super().__init__(algorithm, task)
-        self.frame_fields = (*task.obs_shapes, "action_mask", "alive", "first")
         self.inputs = AgentInputs(task, last_action=algorithm.last_action, normalise=algorithm.normalise_obs)
-        self.encoder = Encoder(
-            self.inputs.size,
-            task.n_agents,
-            kind=algorithm.encoder,
-            hidden=algorithm.hidden,
-            shared=algorithm.sharing == "all",
-            agent_id=algorithm.agent_id,
-            activation=algorithm.activation,
-            norm=algorithm.norm,
-            init=algorithm.init,
-        )
+        self.encoder = algorithm._build_encoder(self.inputs.size, task.n_agents)
         self.value = algorithm._build_value(task, self.encoder.output_size)
         normalise_state = algorithm.normalise_obs and "state" in algorithm.needs.fields
         self.state_norm = RunningNorm(task.state_size) if normalise_state else None
@@ -70,15 +60,7 @@ class QPolicy(Policy):
 
     def _observe(self, frame: Arrays, memory: Memory | None) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """Return the frame as tensors, its features [E, A, H], and the encoder's next memory."""
-        rows = as_tensors(frame, self.frame_fields, self.device)
-        self.check_shapes(rows)
-        rows["action_mask"] = usable_mask(rows["action_mask"], rows["alive"])
-        if memory is None:
-            last_action, hidden = torch.full_like(rows["first"], NO_ACTION, dtype=torch.int16), None
-        else:
-            last_action = memory["last_action"].masked_fill(rows["first"], NO_ACTION)
-            hidden = memory["hidden"]
-        rows["last_action"] = last_action
+        rows, hidden = self._read(frame, memory), None if memory is None else memory["hidden"]
         features, hidden = self.features({name: values.unsqueeze(0) for name, values in rows.items()}, hidden)
         return rows, features[0], hidden
 
@@ -97,13 +79,3 @@ class QPolicy(Policy):
             )
         memory = {"hidden": hidden, "last_action": actions.to(torch.int16)}
         return Decision(actions, memory, {"last_action": rows["last_action"]})
-
-    def check_shapes(self, rows: Rows) -> None:
-        """Refuse frames [N, ...] of another task."""
-        flags = {"action_mask": (self.task.n_actions,), "alive": (), "first": ()}
-        for name, shape in {**self.task.obs_shapes, **flags}.items():
-            if rows[name].shape[1:] != (self.task.n_agents, *shape):
-                raise ValueError(
-                    f"{name!r} is {list(rows[name].shape)}, but this policy was built for "
-                    f"[environments, {', '.join(map(str, (self.task.n_agents, *shape)))}]."
-                )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from marl_algos import Learner, Policy, Task
-from marl_algos.q.algorithms import MAX_WIDTH, GraphLearning, QLearning
+from marl_algos.q.algorithms import GraphLearning, QLearning
+from marl_algos.settings import MAX_WIDTH
 from marl_morl.q.heads import GraphHead, SumHead
 from marl_morl.q.learner import ScalarisedLearner, VectorLearner
 from marl_morl.q.policy import ConditionedPolicy

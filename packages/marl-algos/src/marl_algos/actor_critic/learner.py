@@ -1,0 +1,246 @@
+"""The one on-policy update, behind IAC, Central-V, COMA, the joint learners, PPO and MACKRL."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_algos.actor_critic.actors import Sequences
+from marl_algos.actor_critic.critics import Critic, StateInputs
+from marl_algos.actor_critic.policy import ActorCriticPolicy, has_memory
+from marl_algos.actor_critic.rollouts import Rollout
+from marl_algos.inputs import AgentInputs
+from marl_algos.interfaces import Arrays, Learner, Update
+from marl_algos.optimisers import NonFiniteGradient, Optimiser
+from marl_nets import RunningNorm
+from marl_ops import linear_schedule, n_step_return, td_lambda_return
+
+LEAST_VALUE_SCALE = 0.01
+
+
+class ActorCriticLearner(Learner):
+    """Learns from fresh rollouts. A critic's memory carries over, so they must come in order."""
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
+        self.policy = policy
+        self.settings = settings = policy.algorithm
+        self.optimiser = Optimiser(
+            policy, settings.optimiser, settings.lr, settings.max_grad_norm, adam_eps=1e-5
+        )
+        self.target: Critic | None = None
+        if settings.update == "td":  # Both critics must read the same inputs, so they share the statistics.
+            norms = {id(m): m for m in policy.critic.modules() if isinstance(m, RunningNorm)}
+            self.target = copy.deepcopy(policy.critic, norms).requires_grad_(False)
+        self.critic_steps = 0
+        self._critic_memory: Tensor | None = None
+        self._weights = torch.tensor(settings.weights or [1], device=policy.device).float().unsqueeze(-1)
+        # Seeded by the weights, and so by the run.
+        self._generator = torch.Generator().manual_seed(hash(next(policy.parameters()).sum().item()) % 2**63)
+        self._log: dict[str, list[float]] = defaultdict(list)
+
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        if priorities:
+            raise ValueError(f"{self.settings.name} uses each step once, so it gives no priorities.")
+        settings, rollout = self.settings, self._read(batch)
+        self._log = defaultdict(list)
+        if settings.lr_end is not None:
+            rate = linear_schedule(
+                self.env_steps, start=settings.lr, end=settings.lr_end, duration=settings.lr_steps
+            )
+            self.optimiser.set_lr(rate)
+        self._update_statistics(StateInputs, rollout.before.get("state"))
+        if self.target is None:
+            self._learn_together(rollout)
+        else:
+            self._learn_in_turn(rollout, self.target)
+        # Last, so that the actor is trained on the inputs with which it acted.
+        self._update_statistics(AgentInputs, rollout.before["obs"], rollout.before["alive"])
+
+        value, target, advantage = (rollout.before[name] for name in ("value", "target", "advantage"))
+        metrics = {name: sum(values) / len(values) for name, values in self._log.items()}
+        metrics["value_mean"] = value.mean().item()
+        spread = target.var(correction=0).clamp(min=1e-12)
+        metrics["explained_variance"] = (1 - (target - value).var(correction=0) / spread).clamp(min=-1).item()
+        return Update(metrics, details={"prediction": value, "target": target, "advantage": advantage})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "target": self.target and self.target.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "critic_steps": self.critic_steps,
+            "critic_memory": self._critic_memory,
+            "generator": self._generator.get_state(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self.target is not None:
+            self.target.load_state_dict(state["target"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.critic_steps, memory = state["critic_steps"], state["critic_memory"]
+        self._critic_memory = None if memory is None else memory.to(self.policy.device)
+        self._generator.set_state(state["generator"])
+
+    def _learn_together(self, rollout: Rollout) -> None:
+        """PPO and A2C: fix the targets and advantages, then descend on both losses at once."""
+        settings, rows = self.settings, rollout.before
+        rows["value"], next_value = self._values(self.policy.critic, rollout)
+        self._set_targets(rollout, next_value)
+        self._set_advantages(rollout, rows["target"])
+        for part in self._minibatches(rollout):
+            self._descend(self._actor_loss(part) + settings.value_weight * self._critic_loss(part))
+        self._critic_memory = rollout.last_critic_memory
+
+    def _learn_in_turn(self, rollout: Rollout, target: Critic) -> None:
+        """COMA's and MACKRL's: train the critic against its target, then step the actor on the TD error."""
+        critic, rows = self.policy.critic, rollout.before
+        rows["value"], next_value = self._values(target, rollout)
+        self._set_targets(rollout, next_value)
+        for part in [rollout.whole()] if has_memory(critic) else rollout.backwards_in_time():
+            self._descend(self._critic_loss(part))
+            self.critic_steps += 1
+            if self.critic_steps % self.settings.target_every == 0:
+                target.load_state_dict(critic.state_dict())
+        rows["value"], next_value = self._values(critic, rollout)
+        returns = rollout.returns(
+            n_step_return, next_value, gamma=self.settings.gamma, n=self.settings.td_steps
+        )
+        self._set_advantages(rollout, returns)
+        self._descend(self._actor_loss(rollout.whole()))
+        self._critic_memory = rollout.last_critic_memory
+
+    def _read(self, batch: Arrays) -> Rollout:
+        rollout = Rollout(batch, self.policy)
+        rollout.before["reward"] = rollout.before["reward"].float() @ self._weights
+        return rollout
+
+    def _minibatches(self, rollout: Rollout) -> Iterator[Sequences]:
+        settings = self.settings
+        if settings.update == "ppo":
+            return rollout.shuffled(
+                settings.epochs, settings.minibatches, settings.chunk_length, self._generator
+            )
+        return iter([rollout.whole()])
+
+    @torch.no_grad()
+    def _values(self, critic: Critic, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """Return the values [N, X] before and after each step, in the units of the reward."""
+        outputs = rollout.evaluate(critic, self._critic_memory)
+        values = self._unscaled(self._value_of(outputs, rollout.frames))
+        if (
+            critic.per_agent
+        ):  # An absent agent has no value of its own. What follows is worth the others' mean.
+            alive = rollout.frames["alive"]
+            mean = values.where(alive, 0.0).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)
+            values = values.where(alive, mean)
+        return rollout.select(values[:-1]), rollout.select(values[1:])
+
+    def _value_of(self, outputs: Tensor, frames: Mapping[str, Tensor]) -> Tensor:
+        return outputs.squeeze(-1)
+
+    def _set_targets(self, rollout: Rollout, next_value: Tensor) -> None:
+        targets = rollout.returns(
+            td_lambda_return, next_value, gamma=self.settings.gamma, lam=self.settings.lam
+        )
+        rollout.before["target"] = targets
+        if self.policy.value_norm is not None:
+            self.policy.value_norm.update(targets.reshape(-1, 1))
+
+    def _set_advantages(self, rollout: Rollout, returns: Tensor) -> None:
+        advantages = self._advantages(rollout, returns).expand_as(rollout.before["log_prob"])
+        if self.settings.normalise_advantage:
+            counted = advantages[_counted(advantages, rollout.before["alive"])]
+            advantages = (advantages - counted.mean()) / (counted.std(correction=0) + 1e-8)
+        rollout.before["advantage"] = advantages
+
+    def _advantages(self, rollout: Rollout, returns: Tensor) -> Tensor:
+        return returns - rollout.before["value"]
+
+    def _actor_loss(self, part: Sequences) -> Tensor:
+        settings = self.settings
+        action, advantage, acted, alive = (
+            part.rows(part.frames[name]) for name in ("action", "advantage", "log_prob", "alive")
+        )
+        distribution, _ = self.policy.actor(part)
+        log_prob, counted = distribution.log_prob(action.long()), _counted(advantage, alive)
+        if settings.update == "ppo":
+            shift = (log_prob - acted).clamp(max=20)
+            ratio = shift.exp()
+            gain = torch.minimum(
+                ratio * advantage, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantage
+            )
+            with torch.no_grad():
+                clipped = ((ratio - 1).abs() > settings.clip).float()
+                self._note(kl=_mean(ratio - 1 - shift, counted), clip_fraction=_mean(clipped, counted))
+        else:
+            gain = log_prob * advantage
+        # A factor for the whole team is a sum over its agents.
+        agents = alive.shape[-1] // log_prob.shape[-1]
+        with torch.set_grad_enabled(settings.entropy > 0):
+            entropy = _mean(distribution.entropy(), counted) / agents
+        loss = -_mean(gain, counted) / agents
+        with torch.no_grad():
+            self._note(actor_loss=loss, entropy=entropy, **distribution.metrics())
+        return loss - settings.entropy * entropy
+
+    def _critic_loss(self, part: Sequences) -> Tensor:
+        settings = self.settings
+        value = part.rows(self._value_of(self.policy.critic(part)[0], part.frames))
+        target = self._scaled(part.rows(part.frames["target"]))
+        losses = self._squared(value, target)
+        if settings.update == "ppo" and (reach := settings.value_clip) is not None:
+            old = self._scaled(part.rows(part.frames["value"]))
+            losses = torch.maximum(losses, self._squared(value.clamp(old - reach, old + reach), target))
+        loss = _mean(losses, _counted(losses, part.rows(part.frames["alive"])))
+        self._note(critic_loss=loss)
+        return loss
+
+    def _squared(self, value: Tensor, target: Tensor) -> Tensor:
+        if (delta := self.settings.huber_delta) is None:
+            return (value - target).square()
+        return 2 * torch.nn.functional.huber_loss(value, target, reduction="none", delta=delta)
+
+    def _descend(self, loss: Tensor) -> None:
+        try:
+            self._log["grad_norm"].append(self.optimiser.step(loss))
+            self._log["skipped"].append(0.0)
+        except NonFiniteGradient:
+            self._log["skipped"].append(1.0)
+        except FloatingPointError as error:
+            raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_value.") from None
+
+    def _update_statistics(self, kind: type, values: Tensor | None, counted: Tensor | None = None) -> None:
+        for module in self.policy.modules():
+            if isinstance(module, kind) and (norm := getattr(module, "norm", None)) is not None:
+                norm.update(values if values is None or counted is None else values[counted])
+
+    def _scaled(self, values: Tensor) -> Tensor:
+        norm = self.policy.value_norm
+        return (
+            values
+            if norm is None
+            else (values - norm.mean) / norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE)
+        )
+
+    def _unscaled(self, outputs: Tensor) -> Tensor:
+        norm = self.policy.value_norm
+        return (
+            outputs
+            if norm is None
+            else outputs * norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE) + norm.mean
+        )
+
+    def _note(self, **metrics: Tensor) -> None:
+        for name, value in metrics.items():
+            self._log[name].append(value.item())
+
+
+def _counted(values: Tensor, alive: Tensor) -> Tensor:
+    """Return which of `values` [N, X] belong in a loss: those of living agents, or of a team that has any."""
+    return alive if values.shape == alive.shape else alive.any(-1, keepdim=True)
+
+
+def _mean(values: Tensor, counted: Tensor) -> Tensor:
+    return values.where(counted, 0.0).sum() / counted.sum().clamp(min=1)

@@ -1,0 +1,122 @@
+"""A rollout's real steps, and the ways to deal them out to an actor and a critic."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from marl_algos.actor_critic.actors import Sequences
+from marl_algos.actor_critic.critics import Critic
+from marl_algos.actor_critic.policy import MEMORY, ActorCriticPolicy, has_memory
+from marl_algos.batches import StepRows
+from marl_algos.inputs import usable_mask
+from marl_algos.interfaces import Arrays, as_tensors
+
+
+class Rollout(StepRows):
+    """`before` also holds each step's own fields. Only its rows are ever trained on, never the padding.
+
+    Attributes:
+        last_critic_memory: [B, X, M] with which the next rollout begins, once a critic has been evaluated.
+    """
+
+    def __init__(self, batch: Arrays, policy: ActorCriticPolicy) -> None:
+        super().__init__(batch, (*policy.frame_fields, *policy.algorithm.needs.fields), policy.device)
+        policy.check_shapes(self.before)
+        self.check_steps(policy.task)
+        names = [
+            "action",
+            "reward",
+            "log_prob",
+            *(n for n in batch if n == "epsilon" or n.startswith(MEMORY)),
+        ]
+        stored = {
+            name: self.select(values) for name, values in as_tensors(batch, names, policy.device).items()
+        }
+        self.before = policy.finite(self.before | stored)
+        for name, values in self.frames.items():
+            if values.is_floating_point() and not values.sum().isfinite():
+                policy.finite({name: self.select(values[1:])})
+                self.frames[name] = values.nan_to_num(0.0)
+        self.before["action_mask"] = usable_mask(self.before["action_mask"], self.before["alive"])
+        self.before["row"] = torch.arange(len(stored["action"]), device=policy.device)
+        self.last_critic_memory: Tensor | None = None
+        self._in_order = has_memory(policy)
+
+    def evaluate(self, critic: Critic, memory: Tensor | None) -> Tensor:
+        """Return the outputs [T + 1, B, X, ...] of `critic` in every frame, and note its memories."""
+        counts = self.frame_counts()
+        start = {} if memory is None or len(memory) != len(counts) else {"critic": memory}
+        outputs, after = critic(Sequences(self.frames, start, counts))
+        if after.shape[-1]:
+            before = torch.cat([start.get("critic", torch.zeros_like(after[0])).unsqueeze(0), after[:-1]])
+            self.before[MEMORY + "critic"] = self.select(before[:-1])
+            self.last_critic_memory = before[counts - 1, torch.arange(len(counts), device=counts.device)]
+        return outputs
+
+    def returns(self, estimator: Callable[..., Tensor], next_value: Tensor, **settings: float) -> Tensor:
+        """Return the targets [N, X] of one of marl-ops' estimators, given the value after each step."""
+        reward = self.spread(self.before["reward"].expand_as(next_value))
+        ends = self.steps["terminated"], self.steps["truncated"]
+        return self.select(estimator(reward, self.spread(next_value), *ends, valid=self.valid, **settings))
+
+    def whole(self) -> Sequences:
+        return self._take(*self._chunks(len(self.valid)))
+
+    def backwards_in_time(self) -> Iterator[Sequences]:
+        """Yield the steps at each time, from the last to the first, for a network that has no memory."""
+        for rows in reversed(self.before["row"].split(self.valid.sum(1).tolist())):
+            if len(rows):
+                yield self._take(rows.unsqueeze(0), None)
+
+    def shuffled(
+        self, epochs: int, parts: int, length: int, generator: torch.Generator
+    ) -> Iterator[Sequences]:
+        """Yield each step `epochs` times. Networks that have a memory get `length` steps in a row."""
+        rows, lengths = self._chunks(min(length, len(self.valid)))
+        for _ in range(epochs):
+            order = torch.randperm(rows.shape[1], generator=generator).to(rows.device)
+            for chosen in order.tensor_split(min(parts, len(order))):
+                yield self._take(rows[:, chosen], None if lengths is None else lengths[chosen])
+
+    def _chunks(self, length: int) -> tuple[Tensor, Tensor | None]:
+        """Return the rows [length, n] of runs of one environment's steps, and [n] how many are real."""
+        if not self._in_order:
+            return self.before["row"].unsqueeze(0), None
+        by_environment = self.spread(self.before["row"]).T[self.valid.T]
+        place = (self.valid.cumsum(0) - 1).T[self.valid.T]
+        starts = (place % length == 0).nonzero().squeeze(1)
+        lengths = starts.diff(append=starts.new_tensor([len(place)]))
+        offsets = torch.arange(int(lengths.max()), device=starts.device).unsqueeze(1)
+        return by_environment[starts + offsets.minimum(lengths - 1)], lengths
+
+    def _take(self, rows: Tensor, lengths: Tensor | None) -> Sequences:
+        frames = _Gathered(self.before, rows)
+        return Sequences(
+            frames, {name: values[rows[0]] for name, values in stored_memory(self.before).items()}, lengths
+        )
+
+
+class _Gathered(Mapping[str, Tensor]):
+    """Some rows of each field, copied only if they are read."""
+
+    def __init__(self, fields: Mapping[str, Tensor], rows: Tensor) -> None:
+        self._fields, self._rows = fields, rows
+        self._read: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._read:
+            self._read[name] = (
+                self._fields[name].index_select(0, self._rows.flatten()).unflatten(0, self._rows.shape)
+            )
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+def stored_memory(rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(MEMORY): values for name, values in rows.items() if name.startswith(MEMORY)}
