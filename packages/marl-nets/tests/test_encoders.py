@@ -103,3 +103,12 @@ def test_unknown_kinds_and_missing_axes_are_refused():
         Encoder(D, A, kind="rnn")
     with pytest.raises(ValueError, match=r"\[time, batch, agents, features\]"):
         Encoder(D, A)(torch.zeros(B, A, D))
+
+
+@pytest.mark.parametrize("kind", ["mlp", "gru", "lstm"])
+def test_every_memory_is_that_of_a_sequence_which_ends_there(kind):
+    encoder, inputs = Encoder(3, 2, kind=kind, hidden=(5,)), torch.randn(4, 3, 2, 3)
+    lengths = torch.tensor([2, 4, 3])
+    _, memories = encoder(inputs, lengths=lengths, every_memory=True)
+    torch.testing.assert_close(memories[lengths - 1, torch.arange(3)], encoder(inputs, lengths=lengths)[1])
+    torch.testing.assert_close(memories[0], encoder(inputs[:1])[1])

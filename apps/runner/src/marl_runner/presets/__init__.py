@@ -16,6 +16,8 @@ class Preset:
     tuned_for: list[str]
     """The algorithms that get this preset when only they and its environment are named."""
     settings: dict[str, Any]
+    family: str | None = None
+    """It also serves the environments whose names begin so, unless they have a preset of their own."""
 
 
 @functools.cache
@@ -27,5 +29,6 @@ def list_presets() -> dict[str, Preset]:
             if file.name.endswith(".toml"):
                 values = parse_toml(file.read_text(encoding="utf-8"))
                 description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
-                presets[file.name.removesuffix(".toml")] = Preset(description, tuned_for, values)
+                family = values.pop("family", None)
+                presets[file.name.removesuffix(".toml")] = Preset(description, tuned_for, values, family)
     return dict(sorted(presets.items()))

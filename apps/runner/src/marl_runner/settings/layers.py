@@ -99,10 +99,12 @@ def _keys(algorithm: str) -> set[str]:
 def _tuned(chosen: Layer) -> Layer:
     """Return the preset tuned for the chosen pair, or for the environment if no algorithm was chosen."""
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
-    for preset in list_presets().values():
-        layer = flatten(preset.settings.items())
+    layers = [(preset, flatten(preset.settings.items())) for preset in list_presets().values()]
+    own = [(preset, layer) for preset, layer in layers if layer.get("env.name") == env]
+    related = [(preset, layer) for preset, layer in layers if preset.family and str(env).startswith(preset.family)]
+    for preset, layer in own + related:
         name = algorithm or layer.get("algo.name", "")
-        if layer.get("env.name") != env or name not in preset.tuned_for:
+        if name not in preset.tuned_for:
             continue
         # Weights without an algorithm ask for one fixed trade-off.
         if algorithm or "algo.weights" not in chosen or not find_algorithm(name).multi_objective:

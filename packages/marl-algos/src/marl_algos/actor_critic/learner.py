@@ -204,10 +204,9 @@ class ActorCriticLearner(Learner):
 
     def _descend(self, loss: Tensor) -> None:
         try:
-            self._log["grad_norm"].append(self.optimiser.step(loss))
-            self._log["skipped"].append(0.0)
+            self._note(grad_norm=self.optimiser.step(loss), skipped=0.0)
         except NonFiniteGradient:
-            self._log["skipped"].append(1.0)
+            self._note(skipped=1.0)
         except FloatingPointError as error:
             raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_value.") from None
 
@@ -232,9 +231,9 @@ class ActorCriticLearner(Learner):
             else outputs * norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE) + norm.mean
         )
 
-    def _note(self, **metrics: Tensor) -> None:
+    def _note(self, **metrics: Tensor | float) -> None:
         for name, value in metrics.items():
-            self._log[name].append(value.item())
+            self._log[name].append(value.item() if isinstance(value, Tensor) else value)
 
 
 def _counted(values: Tensor, alive: Tensor) -> Tensor:
