@@ -16,7 +16,7 @@ def test_copies_equal_separate_networks(sizes, norm):
         assert_close(team(inputs)[:, :, agent], alone(inputs[:, :, agent]))
 
 
-@pytest.mark.parametrize("activation", ["relu", "elu", "gelu", "silu", "tanh"])
+@pytest.mark.parametrize("activation", ["relu", "elu", "gelu", "silu", "mish", "tanh"])
 def test_hidden_layers_are_normed_then_activated_and_the_last_is_linear(activation):
     network, inputs = MLP([5, 6, 2], activation=activation, norm="layer"), torch.randn(4, 5)
     w1, b1, w2, b2 = network.parameters()

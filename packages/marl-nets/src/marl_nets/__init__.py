@@ -6,16 +6,37 @@ from marl_nets.graphs import make_edges
 from marl_nets.images import ImageEncoder
 from marl_nets.layers import MLP
 from marl_nets.mixers import QMixer, StateBias, VDNMixer
+from marl_nets.noisy import NoisyLinear, make_noisy, remove_noise, sample_noise
 from marl_nets.normalisers import RunningNorm
+from marl_nets.relational.batches import GraphBatch, from_dgl, to_dgl
+from marl_nets.relational.layers import RelationalAttention, RelationalLayer
+from marl_nets.units.encoder import UnitEncoder
+from marl_nets.units.heads import UnitHead
+from marl_nets.units.mixers import GraphMixer, HierarchicalMixer
+from marl_nets.units.view import Units
 
 __all__ = [
     "MLP",
     "CoordinationGraph",
     "Encoder",
+    "GraphBatch",
+    "GraphMixer",
+    "HierarchicalMixer",
     "ImageEncoder",
+    "NoisyLinear",
     "QMixer",
+    "RelationalAttention",
+    "RelationalLayer",
     "RunningNorm",
     "StateBias",
+    "UnitEncoder",
+    "UnitHead",
+    "Units",
     "VDNMixer",
+    "from_dgl",
     "make_edges",
+    "make_noisy",
+    "remove_noise",
+    "sample_noise",
+    "to_dgl",
 ]

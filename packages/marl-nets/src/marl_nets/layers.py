@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
-from typing import TypeVar
+from itertools import islice, pairwise
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "elu": nn.ELU,
     "gelu": nn.GELU,
     "silu": nn.SiLU,
+    "mish": nn.Mish,
     "tanh": nn.Tanh,
 }
 # No scale or shift: the next layer supplies both, and agents with weights of their own share nothing.
@@ -53,10 +54,15 @@ class Dense(nn.Module):
         self.weight = nn.Parameter(weight.squeeze(0))
         self.bias = nn.Parameter(bias.squeeze(0))
 
+    def affine(self) -> tuple[Tensor, Tensor]:
+        """Return the weight and bias in effect. Read them here: in a noisy layer they include the noise."""
+        return self.weight, self.bias
+
     def forward(self, inputs: Tensor) -> Tensor:
+        weight, bias = self.affine()
         if self.copies == 1:
-            return nn.functional.linear(inputs, self.weight, self.bias)
-        return torch.einsum("...ci,coi->...co", inputs, self.weight) + self.bias
+            return nn.functional.linear(inputs, weight, bias)
+        return torch.einsum("...ci,coi->...co", inputs, weight) + bias
 
 
 class MLP(nn.Sequential):
@@ -65,7 +71,7 @@ class MLP(nn.Sequential):
     Args:
         sizes: The input size, any hidden sizes, and the output size.
         copies: Above 1, inputs are [..., copies, sizes[0]] and each row has weights of its own.
-        activation: relu, elu, gelu, silu or tanh.
+        activation: relu, elu, gelu, silu, mish or tanh.
         norm: none, layer or rms; applied before each activation.
         init: default (as torch's Linear), orthogonal, xavier or kaiming.
     """
@@ -87,6 +93,16 @@ class MLP(nn.Sequential):
                 layers += nonlinearity(in_size, activation, norm)
             layers.append(Dense(in_size, out_size, copies=copies, init=init))
         super().__init__(*layers)
+
+    def first_affine(self) -> tuple[Tensor, Tensor]:
+        """Return the first layer's weight and bias, for callers that apply it to their inputs in parts."""
+        return cast(Dense, self[0]).affine()
+
+    def after_first(self, hidden: Tensor) -> Tensor:
+        """Apply every layer but the first."""
+        for layer in islice(self, 1, None):
+            hidden = layer(hidden)
+        return hidden
 
 
 def nonlinearity(size: int, activation: str, norm: str) -> list[nn.Module]:

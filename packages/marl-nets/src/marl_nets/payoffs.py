@@ -26,9 +26,10 @@ class LinearPayoff(nn.Module):
 
     def _halves(self, features: Tensor) -> Tensor:
         """Return m(h) for each agent, as [N, A, U * U]."""
-        own, partner = self.head.weight.unflatten(0, (self.n_actions, -1)).chunk(2, -1)
+        weight, bias = self.head.affine()
+        own, partner = weight.unflatten(0, (self.n_actions, -1)).chunk(2, -1)
         weight = (own + partner.transpose(0, 1)).flatten(0, 1)
-        return nn.functional.linear(features, weight / 2, self.head.bias / 2)
+        return nn.functional.linear(features, weight / 2, bias / 2)
 
     def tables(self, features: Tensor, edges: Tensor) -> Tensor:
         halves = self._halves(features).unflatten(-1, (self.n_actions, -1))
@@ -64,14 +65,12 @@ class EdgePayoff(nn.Module):
         if not self.shared:
             return self.head(torch.cat([features[:, agents], features[:, partners]], -1))
         # The first layer is linear in each agent's features, so its halves are taken once per agent.
-        first_layer, *later_layers = self.head
-        own, partner = first_layer.get_parameter("weight").chunk(2, -1)
-        as_own = nn.functional.linear(features, own, first_layer.get_parameter("bias"))
+        weight, bias = self.head.first_affine()
+        own, partner = weight.chunk(2, -1)
+        as_own = nn.functional.linear(features, own, bias)
         as_partner = nn.functional.linear(features, partner)
         hidden = as_own.index_select(1, agents.flatten()) + as_partner.index_select(1, partners.flatten())
-        for layer in later_layers:
-            hidden = layer(hidden)
-        return hidden.unflatten(1, (2, -1))
+        return self.head.after_first(hidden).unflatten(1, (2, -1))
 
     def tables(self, features: Tensor, edges: Tensor) -> Tensor:
         outputs = self._outputs(features, edges)

@@ -1,0 +1,1 @@
+"""Layers for graphs with several relations, on dense tensors or on DGL."""

@@ -1,0 +1,174 @@
+"""The two ways to move values along edges. The layers hold the weights and are the same for both.
+
+All graphs of a batch share one axis of V nodes. C counts copies, R relations and H heads. An edge's
+geometry is g_ij = [p_j - p_i, |p_j - p_i|], of size G.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from marl_nets.relational.batches import GraphBatch
+from marl_nets.relational.optional import load_dgl
+
+if TYPE_CHECKING:
+    from dgl import DGLGraph
+
+Pooling = Callable[[Tensor], Tensor]
+
+# Each maps scores to the logarithms of unnormalised weights, so that one stable softmax serves both.
+POOLINGS: dict[str, Pooling] = {
+    "softmax": lambda scores: scores,
+    "relu": lambda scores: (scores.relu().square() + 1e-10).log(),
+}
+
+
+def geometry(receivers: Tensor, senders: Tensor) -> Tensor:
+    """Return g [..., D + 1] for positions [..., D] that broadcast together."""
+    offsets = senders - receivers
+    return torch.cat([offsets, torch.linalg.vector_norm(offsets, dim=-1, keepdim=True)], -1)
+
+
+class Edges(ABC):
+    """The edges of a batch of graphs."""
+
+    @abstractmethod
+    def senders(self) -> Tensor:
+        """Return [R, V] flags: whether the node sends anything under the relation."""
+
+    @abstractmethod
+    def degrees(self) -> Tensor:
+        """Return the numbers of incoming edges [V, R]."""
+
+    @abstractmethod
+    def sum_geometry(self) -> Tensor:
+        """Return the sums of g over the incoming edges, as [V, R, G]."""
+
+    @abstractmethod
+    def sum(self, messages: Tensor) -> Tensor:
+        """Map what each node sends [C, R, V, d] to the sums that each receives [C, V, R, d]."""
+
+    @abstractmethod
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, pooling: Pooling
+    ) -> tuple[Tensor, Tensor | None]:
+        """Weigh all edges into a node together, for queries [C, H, V, d], keys and values [C, H, V, R, d].
+
+        Returns:
+            The weighted sums of the values [C, H, V, d] and, with positions, those of g under each
+            relation [C, H, V, R, G]. Both are 0 for a node without edges.
+        """
+
+
+class DenseEdges(Edges):
+    """Products with the adjacency: time and memory grow with the square of a graph's nodes."""
+
+    def __init__(self, graph: GraphBatch, position: Tensor | None, dtype: torch.dtype) -> None:
+        self.counts = graph.live_adjacency().to(dtype)
+        self.nodes = tuple(graph.mask.shape)
+        self.geometry = None
+        if position is not None:
+            position = position.unflatten(0, self.nodes)
+            self.geometry = geometry(position.unsqueeze(2), position.unsqueeze(1))
+
+    def senders(self) -> Tensor:
+        return (self.counts.sum(2) > 0).transpose(0, 1).flatten(1)
+
+    def degrees(self) -> Tensor:
+        return self.counts.sum(3).mT.flatten(0, 1)
+
+    def sum_geometry(self) -> Tensor:
+        return torch.einsum("brij,bijg->birg", self.counts, self.geometry).flatten(0, 1)
+
+    def sum(self, messages: Tensor) -> Tensor:
+        return torch.einsum("brij,crbjd->cbird", self.counts, messages.unflatten(2, self.nodes)).flatten(1, 2)
+
+    @cached_property
+    def _log_counts(self) -> tuple[Tensor, Tensor]:
+        """Return what to add to the scores [B, n, n * R], and which nodes have any edge [V, 1]."""
+        counts = self.counts.permute(0, 2, 3, 1).flatten(2)
+        reached = counts.sum(-1, keepdim=True) > 0
+        # A row of -inf alone would give NaN, so such a node attends to everything and is zeroed later.
+        logs = counts.clamp(min=1).log_().masked_fill_((counts == 0) & reached, -math.inf)
+        return logs, reached.flatten(0, 1)
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, pooling: Pooling
+    ) -> tuple[Tensor, Tensor | None]:
+        keys, values = (part.unflatten(2, self.nodes).flatten(3, 4) for part in (keys, values))
+        log_counts, reached = self._log_counts
+        weights = (pooling(queries.unflatten(2, self.nodes) @ keys.mT) + log_counts).softmax(-1)
+        pooled = torch.where(reached, (weights @ values).flatten(2, 3), 0.0)
+        if self.geometry is None:
+            return pooled, None
+        weights = weights.unflatten(-1, (self.nodes[1], self.counts.shape[1]))
+        offsets = torch.einsum("chbijr,bijg->chbirg", weights, self.geometry).flatten(2, 3)
+        return pooled, torch.where(reached.unsqueeze(-1), offsets, 0.0)
+
+
+class DGLEdges(Edges):
+    """DGL's sparse kernels: time and memory grow with the edges.
+
+    They run on bipartite graphs of our own whose sources are the pairs (sender, relation). So no message,
+    key or value is copied for each edge, and a caller's graph is only read.
+    """
+
+    def __init__(
+        self, edges: tuple[Tensor, Tensor, Tensor], n_nodes: int, n_relations: int, position: Tensor | None
+    ) -> None:
+        senders, receivers, relations = edges
+        self.dgl = load_dgl()
+        self.shape, self.n_slots = (n_nodes, n_relations), n_nodes * n_relations
+        self.receivers = receivers
+        self.sources, self.inboxes = senders * n_relations + relations, receivers * n_relations + relations
+        self.geometry = None if position is None else geometry(position[receivers], position[senders])
+
+    def _graph(self, targets: Tensor, n_targets: int) -> "DGLGraph":
+        edges = {("source", "to", "target"): (self.sources, targets)}
+        return self.dgl.heterograph(edges, {"source": self.n_slots, "target": n_targets})
+
+    @cached_property
+    def _to_inboxes(self) -> "DGLGraph":
+        return self._graph(self.inboxes, self.n_slots)
+
+    @cached_property
+    def _to_nodes(self) -> "DGLGraph":
+        return self._graph(self.receivers, self.shape[0])
+
+    def _sum_by_inbox(self, values: Tensor) -> Tensor:
+        """Map values per edge [P, ...] to [V, R, ...]."""
+        sums = values.new_zeros(self.n_slots, *values.shape[1:]).index_add(0, self.inboxes, values)
+        return sums.unflatten(0, self.shape)
+
+    def senders(self) -> Tensor:
+        return (self.sources.bincount(minlength=self.n_slots) > 0).view(self.shape).T
+
+    def degrees(self) -> Tensor:
+        return self.inboxes.bincount(minlength=self.n_slots).view(self.shape)
+
+    def sum_geometry(self) -> Tensor:
+        assert self.geometry is not None
+        return self._sum_by_inbox(self.geometry)
+
+    def sum(self, messages: Tensor) -> Tensor:
+        sums = self.dgl.ops.copy_u_sum(self._to_inboxes, messages.permute(2, 1, 0, 3).flatten(0, 1))
+        return sums.unflatten(0, self.shape).movedim(2, 0)
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, pooling: Pooling
+    ) -> tuple[Tensor, Tensor | None]:
+        ops, graph, heads = self.dgl.ops, self._to_nodes, queries.shape[:2]
+        queries, keys, values = (
+            part.flatten(0, 1).flatten(1, -2).transpose(0, 1).contiguous() for part in (queries, keys, values)
+        )
+        weights = ops.edge_softmax(graph, pooling(ops.u_dot_v(graph, keys, queries)))  # [P, C * H, 1]
+        pooled = ops.u_mul_e_sum(graph, values, weights).movedim(1, 0).unflatten(0, heads)
+        if self.geometry is None:
+            return pooled, None
+        offsets = self._sum_by_inbox(weights * self.geometry.unsqueeze(1))
+        return pooled, offsets.movedim(2, 0).unflatten(0, heads)

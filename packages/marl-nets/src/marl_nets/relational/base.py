@@ -1,0 +1,133 @@
+"""What the relational layers share: reading either kind of graph, and choosing the back end."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.layers import choose
+from marl_nets.relational.backends import DenseEdges, DGLEdges, Edges
+from marl_nets.relational.batches import GraphBatch, checked_labels, from_dgl, read_edges
+from marl_nets.relational.optional import load_dgl
+from marl_nets.stacked import run_on_rows
+
+if TYPE_CHECKING:
+    from dgl import DGLGraph
+
+USES_DGL = {"dense": False, "dgl": True}
+
+
+def check_at_least(minimum: int, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if size < minimum:
+            raise ValueError(f"{name}={size} must be at least {minimum}.")
+
+
+class GraphLayer(nn.Module, ABC):
+    """One round of messages. V counts the nodes of all graphs together, and C the copies."""
+
+    updates: nn.ModuleList
+
+    def __init__(
+        self, input_size: int, n_relations: int, n_types: int, position_size: int, copies: int
+    ) -> None:
+        super().__init__()
+        check_at_least(1, input_size=input_size, n_relations=n_relations, n_types=n_types, copies=copies)
+        check_at_least(0, position_size=position_size)
+        self.input_size, self.n_relations, self.n_types = input_size, n_relations, n_types
+        self.position_size, self.copies = position_size, copies
+        self.geometry_size = position_size + 1 if position_size else 0
+
+    def forward(self, graph: "GraphBatch | DGLGraph", h: Tensor, *, backend: str | None = None) -> Tensor:
+        """Return the nodes' new features, in the layout of `h`. Masked nodes get zeros.
+
+        Args:
+            graph: A `GraphBatch`, or a batched DGLGraph with `edata["relation"]` (if there are several),
+                `ndata["type"]` (likewise) and `ndata["position"]` (if the layer reads positions).
+            h: [B, n, size] for the first and [nodes, size] for the second. With `copies` > 1 they are a
+                further, leading axis.
+            backend: "dense" or "dgl". By default the kind of `graph` decides.
+        """
+        is_dense = isinstance(graph, GraphBatch)
+        backend = ("dense" if is_dense else "dgl") if backend is None else backend
+        if isinstance(graph, GraphBatch):
+            edges, types = self.read(graph, h.dtype, backend)
+            self._check_features(h, *graph.mask.shape)
+            rows = torch.where(graph.mask.unsqueeze(-1), h, 0.0)
+        elif choose(USES_DGL, backend, "backend"):
+            edges, types = self._read_dgl(graph, h)
+            self._check_features(h, graph.num_nodes())
+            rows = h
+        else:
+            return self._pad_and_run(graph, h)
+        rows = self.propagate(edges, types, rows.reshape(self.copies, len(types), self.input_size))
+        return rows.reshape(*h.shape[:-1], rows.shape[-1])
+
+    @abstractmethod
+    def propagate(self, edges: Edges, types: Tensor, h: Tensor) -> Tensor:
+        """Map finite features [C, V, in] to [C, V, width]. Nodes with `types` [V] of -1 get zeros."""
+
+    def read(self, graph: GraphBatch, dtype: torch.dtype, backend: str) -> tuple[Edges, Tensor]:
+        """Return the first two arguments of `propagate`, which a stack of layers can share."""
+        if uses_dgl := choose(USES_DGL, backend, "backend"):
+            load_dgl(graph.mask.device)
+        graph.check()
+        if (found := graph.adjacency.shape[1]) != self.n_relations:
+            raise ValueError(f"The graph has {found} relations, but the layer has {self.n_relations}.")
+        flat = [None if part is None else part.flatten(0, 1) for part in (graph.node_type, graph.position)]
+        types, position = self._read_nodes(graph.mask.flatten(), flat[0], flat[1], dtype)
+        if uses_dgl:
+            return DGLEdges(graph.edge_list(), len(types), self.n_relations, position), types
+        return DenseEdges(graph, position, dtype), types
+
+    def _read_dgl(self, graph: "DGLGraph", h: Tensor) -> tuple[Edges, Tensor]:
+        edges = read_edges(graph, self.n_relations)
+        load_dgl(h.device)
+        mask = torch.ones(graph.num_nodes(), dtype=torch.bool, device=graph.device)
+        types, position = self._read_nodes(
+            mask, graph.ndata.get("type"), graph.ndata.get("position"), h.dtype
+        )
+        return DGLEdges(edges, len(types), self.n_relations, position), types
+
+    def _pad_and_run(self, graph: "DGLGraph", h: Tensor) -> Tensor:
+        batch = from_dgl(graph, self.n_relations)
+        self._check_features(h, graph.num_nodes())
+        padded = h.new_zeros(*h.shape[:-2], *batch.mask.shape, self.input_size)
+        padded[..., batch.mask, :] = h
+        return self.forward(batch, padded)[..., batch.mask, :]
+
+    def _read_nodes(
+        self, mask: Tensor, types: Tensor | None, position: Tensor | None, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the types [V], -1 where masked, and the positions [V, D] if the layer reads them."""
+        if self.n_types == 1:
+            types = mask.long() - 1
+        elif types is None:
+            raise ValueError(
+                f"The layer has {self.n_types} node types, but the graph names none. "
+                'Set node_type of a GraphBatch, or ndata["type"] of a DGLGraph.'
+            )
+        else:
+            checked_labels(types[mask], self.n_types, "The node type")
+            types = torch.where(mask, types.long(), -1)
+        if not self.position_size:
+            return types, None
+        if position is None or position.shape[1:] != (self.position_size,):
+            found = "none" if position is None else list(position.shape[1:])
+            raise ValueError(
+                f"The layer reads positions of shape [{self.position_size}], but the graph's are {found}. "
+                'Set position of a GraphBatch or ndata["position"] of a DGLGraph, or use position_size=0.'
+            )
+        return types, torch.where(mask.unsqueeze(-1), position.to(dtype), 0.0)
+
+    def _check_features(self, h: Tensor, *nodes: int) -> None:
+        expected = [*([self.copies] if self.copies > 1 else []), *nodes, self.input_size]
+        if list(h.shape) != expected:
+            raise ValueError(f"h is {list(h.shape)}, but this layer and graph need {expected}.")
+
+    def _update(self, types: Tensor, inputs: Tensor) -> Tensor:
+        """Map [C, V, in] to [C, V, width] by the network of each node's type."""
+        chosen = types == torch.arange(self.n_types, device=types.device).unsqueeze(1)
+        _, rows, outputs = run_on_rows(self.updates, inputs, chosen)
+        return outputs.new_zeros(*inputs.shape[:2], outputs.shape[-1]).index_copy_(1, rows, outputs)

@@ -1,0 +1,81 @@
+"""What the agents make of one frame, centrally or each from its own view.
+
+Both classes map units [B, ...] and the number of agents A to three tensors, which are zero for whatever is
+dead or unseen: the agents' embeddings [B, A, width], their targets [E, B, A, target_size], and the vectors
+that a history keeps of the frame, [B, A, width] or, if the agents share them, [B, 1, width].
+"""
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.relational.backends import geometry
+from marl_nets.units.networks import GraphNetwork
+from marl_nets.units.pairs import PairNetwork
+from marl_nets.units.settings import NetworkSettings
+from marl_nets.units.view import Units
+
+
+class PairFrames(nn.Module):
+    """An agent reads only its own pairs, so masking them is all that decentralisation takes."""
+
+    def __init__(self, feature_size: int, settings: NetworkSettings, decentralised: bool) -> None:
+        super().__init__()
+        self.decentralised, self.target_size = decentralised, settings.width
+        self.network = PairNetwork(feature_size, settings.width, settings)
+
+    def forward(self, units: Units, n_agents: int) -> tuple[Tensor, Tensor, Tensor]:
+        seen = units.seen(n_agents) if self.decentralised else units.both_alive(n_agents)
+        own, targets = self.network(units, seen, n_agents)
+        own = own.squeeze(0) * units.alive[:, :n_agents, None]
+        return own, targets.squeeze(0) * _targets_seen(seen, own.dtype), own
+
+    def nodes(self, units: Units, n_agents: int) -> Tensor:
+        embeddings, _ = self.network(units, units.both_alive(units.alive.shape[1]), n_agents)
+        return embeddings.squeeze(0) * units.alive.unsqueeze(-1)
+
+
+class GraphFrames(nn.Module):
+    """Decentralised, each agent gets a graph of its own, since any shared node could pass on unseen ones."""
+
+    def __init__(
+        self, feature_size: int, settings: NetworkSettings, decentralised: bool, *, pools: bool
+    ) -> None:
+        super().__init__()
+        self.decentralised, self.target_size = decentralised, settings.width + 3
+        self.takes_mean = settings.aggregate == "mean"
+        self.network = GraphNetwork(feature_size, settings)
+        self.history_network = GraphNetwork(feature_size, settings) if pools else None
+
+    def forward(self, units: Units, n_agents: int) -> tuple[Tensor, Tensor, Tensor]:
+        batch, n_units = units.alive.shape
+        if self.decentralised:
+            seen = units.seen(n_agents)
+            graphs = units.map(lambda field: field.repeat_interleave(n_agents, 0))
+            graphs = graphs._replace(alive=seen.flatten(0, 1))
+            wanted = torch.eye(n_agents, n_units, dtype=torch.bool, device=seen.device)
+            wanted[:, n_agents:] = True
+            nodes = self.network(graphs, wanted.repeat(batch, 1)).squeeze(0).unflatten(0, (batch, n_agents))
+            own = nodes.diagonal(dim1=1, dim2=2).mT
+        else:
+            seen, graphs = units.both_alive(n_agents), units
+            nodes = self.network(graphs).squeeze(0).unsqueeze(1)
+            own = nodes[:, 0, :n_agents]
+
+        position = units.scaled_position().to(own.dtype)
+        offsets = geometry(position[:, :n_agents], position[:, n_agents:].transpose(0, 1).unsqueeze(2))
+        targets = nodes[:, :, n_agents:].movedim(2, 0).expand(-1, -1, n_agents, -1)
+        targets = torch.cat([targets, offsets], -1) * _targets_seen(seen, own.dtype)
+        if self.history_network is None:
+            return own, targets, own
+        pooled = self.history_network(graphs).squeeze(0).sum(1)
+        if self.takes_mean:
+            pooled = pooled / graphs.alive.sum(1, keepdim=True).clamp(min=1)
+        return own, targets, pooled.unflatten(0, nodes.shape[:2])
+
+    def nodes(self, units: Units, n_agents: int) -> Tensor:
+        return self.network(units).squeeze(0)
+
+
+def _targets_seen(seen: Tensor, dtype: torch.dtype) -> Tensor:
+    """Map flags [B, A, N] to factors [E, B, A, 1]."""
+    return seen[:, :, seen.shape[1] :].movedim(2, 0).unsqueeze(-1).contiguous().to(dtype)

@@ -1,0 +1,102 @@
+"""Scores for an agent's plain actions, and for attacking each target."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.layers import MLP
+from marl_nets.relational.base import check_at_least
+
+ILLEGAL = -1e9
+
+
+class UnitHead(nn.Module):
+    """Q-values or logits from the features of a `UnitEncoder`: moves, hold, then one attack per target slot.
+
+    One MLP of z_i scores the plain actions, of which the last is hold. Another, of z_i and a target's
+    entry, scores each attack, so it points at any number of targets.
+
+    Args:
+        feature_size: H, the encoder's `output_size`.
+        n_plain: The actions without a target.
+        hidden: The hidden sizes of both MLPs. With none, an attack's score is the product of the target's
+            entry with a linear map of z_i, which is much cheaper.
+        activation: As for `MLP`.
+        targets: Whether there are attacks.
+        hierarchical: Return the log-probabilities of an actor that first picks a kind (move, hold or
+            attack) among those with a legal action, and then a legal action of that kind.
+    """
+
+    def __init__(
+        self,
+        feature_size: int,
+        n_plain: int = 5,
+        *,
+        hidden: Sequence[int] = (64,),
+        activation: str = "relu",
+        targets: bool = True,
+        hierarchical: bool = False,
+    ) -> None:
+        super().__init__()
+        check_at_least(1, n_plain=n_plain)
+        self.feature_size, self.n_plain, self.hierarchical = feature_size, n_plain, hierarchical
+        self.n_kinds = 3 if targets else 2
+        # Hold is alone in its kind, so the hierarchical actor needs no score for it.
+        n_outputs = n_plain - 1 + self.n_kinds if hierarchical else n_plain
+        self.plain = MLP([feature_size, *hidden, n_outputs], activation=activation)
+        sizes = [2 * feature_size, *hidden, 1] if hidden else [feature_size, feature_size + 1]
+        self.pointer = MLP(sizes, activation=activation) if targets else None
+        for layer in self.pointer or ():
+            if isinstance(layer, nn.ReLU):
+                layer.inplace = True  # These are the largest tensors of an update.
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Map features [..., A, 1 + E, H] to scores [..., A, n_plain + E], or n_plain without targets.
+
+        Only the hierarchical actor reads `mask`, the legal actions in the shape of the scores. It gives
+        illegal actions -1e9, so a masked softmax of its output returns the same distribution.
+        """
+        if features.ndim < 2 or features.shape[-1] != self.feature_size:
+            raise ValueError(
+                f"features is {list(features.shape)}, but must be [..., 1 + targets, {self.feature_size}]."
+            )
+        own, targets = features.movedim(-2, 0).split([1, features.shape[-2] - 1])
+        own = own.squeeze(0)
+        plain = self.plain(own)
+        attacks = plain[..., :0] if self.pointer is None else self._point(self.pointer, own, targets)
+        return self._log_probs(plain, attacks, mask) if self.hierarchical else torch.cat([plain, attacks], -1)
+
+    def _point(self, pointer: MLP, own: Tensor, targets: Tensor) -> Tensor:
+        """Map z [..., H] and the targets [E, ..., H] to scores [..., E]."""
+        if len(pointer) == 1:
+            query, base = pointer(own).split([self.feature_size, 1], -1)
+            return (targets * query).sum(-1).movedim(0, -1) + base
+        # The first layer is linear in z_i, so that half is taken once per agent.
+        weight, bias = pointer.first_affine()
+        of_own, of_target = weight.chunk(2, -1)
+        hidden = nn.functional.linear(targets, of_target).add_(nn.functional.linear(own, of_own, bias))
+        return pointer.after_first(hidden).squeeze(-1).movedim(0, -1)
+
+    def _log_probs(self, plain: Tensor, attacks: Tensor, mask: Tensor | None) -> Tensor:
+        sizes = [self.n_plain - 1, 1, attacks.shape[-1]]
+        expected = [*plain.shape[:-1], sum(sizes)]
+        if mask is None or mask.dtype != torch.bool or list(mask.shape) != expected:
+            found = "none" if mask is None else f"{mask.dtype} {list(mask.shape)}"
+            raise ValueError(
+                f"A hierarchical head needs a torch.bool action mask {expected}, but got {found}."
+            )
+        moves, kinds = plain.split([sizes[0], self.n_kinds], -1)
+        can_move, _, can_attack = masks = mask.split(sizes, -1)
+        illegal = max(ILLEGAL, torch.finfo(plain.dtype).min / 4)
+
+        def among(scores: Tensor, legal: Tensor) -> Tensor:
+            return torch.where(legal, scores, illegal).log_softmax(-1)
+
+        kinds = among(kinds, torch.stack([legal.any(-1) for legal in masks[: self.n_kinds]], -1))
+        parts = [
+            kinds[..., :1] + among(moves, can_move),
+            kinds[..., 1:2],
+            kinds[..., -1:] + among(attacks, can_attack),
+        ]
+        return torch.where(mask, torch.cat(parts, -1), illegal)

@@ -1,0 +1,54 @@
+"""A stack of relational layers on the graph of units."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.layers import MLP
+from marl_nets.relational.base import GraphLayer
+from marl_nets.relational.layers import RelationalAttention, RelationalLayer
+from marl_nets.stacked import run_stacked
+from marl_nets.units.settings import NetworkSettings
+from marl_nets.units.view import N_FLAGS, N_RELATIONS, Units
+
+
+class GraphNetwork(nn.Module):
+    """A linear map of the node inputs, then the layers; in C independent copies."""
+
+    def __init__(self, feature_size: int, settings: NetworkSettings, *, copies: int = 1) -> None:
+        super().__init__()
+        self.settings, self.copies = settings, copies
+        self.embedding = MLP([feature_size + N_FLAGS, settings.width], copies=copies)
+        self.layers = nn.ModuleList(self._layer(feature_size) for _ in range(settings.layers))
+
+    def _layer(self, feature_size: int) -> GraphLayer:
+        settings, width = self.settings, self.settings.width
+        common: dict[str, Any] = {
+            "n_types": 1 if settings.shared_update else 2,
+            "position_size": 2,
+            "hidden": settings.hidden_sizes,
+            "activation": settings.activation_name,
+            "copies": self.copies,
+        }
+        if settings.layer == "attention":
+            return RelationalAttention(
+                width, N_RELATIONS, heads=settings.heads, pooling=settings.pooling, **common
+            )
+        size = width + feature_size + N_FLAGS if settings.feed_inputs else width
+        return RelationalLayer(width, N_RELATIONS, input_size=size, aggregate=settings.aggregate, **common)
+
+    def forward(self, units: Units, wanted: Tensor | None = None) -> Tensor:
+        """Embed units [B, ...] as [C, B, N, width], with zeros for those not alive.
+
+        The last layer skips the rows where `wanted`, which broadcasts to [B, N], is false: they get zeros.
+        """
+        layers: list[Any] = list(self.layers)
+        inputs = units.inputs().flatten(0, 1).expand(self.copies, -1, -1)
+        edges, types = layers[0].read(units.graph(), inputs.dtype, self.settings.backend)
+        h = run_stacked(self.embedding, inputs)
+        for layer in layers:
+            if wanted is not None and layer is layers[-1]:
+                types = torch.where(wanted.expand_as(units.alive).flatten(), types, -1)
+            h = layer.propagate(edges, types, torch.cat([h, inputs], -1) if self.settings.feed_inputs else h)
+        return h.unflatten(1, units.alive.shape)

@@ -1,0 +1,77 @@
+"""The fast layer: one round of attention over pairs of an agent and a unit."""
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.layers import ACTIVATIONS, Dense
+from marl_nets.relational.backends import POOLINGS, geometry
+from marl_nets.stacked import linear_maps, run_stacked, stacked_affine
+from marl_nets.units.settings import NetworkSettings
+from marl_nets.units.view import N_FLAGS, Units
+
+EDGE_SIZE = 4  # Two offsets, the distance and the in-range flag.
+
+
+class PairNetwork(nn.Module):
+    """z_i = MLP([x_i, pooled allies, pooled enemies, 1 / (1 + their two counts)]), in C copies.
+
+    A pair has the features p_ij = activation(W [x_i, x_j, g_ij, in_range_ij] + b). Each head scores p_ij
+    linearly and pools its own share of it, apart over the agents' slots and the targets' slots. A weighted
+    mean hides how many units it covers; the last two inputs tell that, and stay within (0, 1].
+    """
+
+    def __init__(
+        self, feature_size: int, out_size: int, settings: NetworkSettings, *, copies: int = 1
+    ) -> None:
+        super().__init__()
+        self.settings, self.copies = settings, copies
+        self.input_size, width = feature_size + N_FLAGS, settings.width
+        self.pair = Dense(2 * self.input_size + EDGE_SIZE, width, copies=copies)
+        self.activation = ACTIVATIONS[settings.activation_name]()
+        self.score = linear_maps(copies, width, settings.heads)
+        self.update = settings.mlp(self.input_size + 2 * width + 2, out_size, copies)
+
+    def forward(self, units: Units, seen: Tensor, n_agents: int) -> tuple[Tensor, Tensor]:
+        """Let each of the first I units of `units` [B, ...] read those that `seen` [B, I, N] allows.
+
+        Returns:
+            z as [C, B, I, out_size], and the pairs with the targets as [C, E, B, I, width]. Entries of
+            dead readers and unseen targets are finite and mean nothing.
+        """
+        batch, n_readers, n_units = seen.shape
+        inputs = units.inputs()
+        own = inputs[:, :n_readers].flatten(0, 1)
+        # The unit that is read leads, so that each group is one block and sums run over whole rows.
+        pairs = self._pairs(units, inputs, own, n_readers)  # [C, N, B * I, width]
+        scores = POOLINGS[self.settings.pooling](pairs.flatten(1, 2) @ self.score)
+        seen = seen.flatten(0, 1).T.unsqueeze(-1)
+        scores = torch.where(seen, scores.unflatten(1, pairs.shape[1:3]), torch.finfo(scores.dtype).min)
+
+        sizes, parts = [n_agents, n_units - n_agents], [own.expand(self.copies, -1, -1)]
+        groups = pairs.split(sizes, 1)
+        for group, group_scores, mask in zip(groups, scores.split(sizes, 1), seen.split(sizes), strict=True):
+            weights = group_scores.softmax(1) * mask  # The mask clears a group with nobody in it.
+            by_head = group.unflatten(-1, (self.settings.heads, -1))
+            parts.append((weights.unsqueeze(-1) * by_head).sum(1).flatten(2))
+            parts.append((1 + mask.sum(0, dtype=own.dtype)).reciprocal().expand(self.copies, -1, -1))
+        embeddings = run_stacked(self.update, torch.cat(parts, -1))
+        return embeddings.unflatten(1, (batch, n_readers)), groups[1].unflatten(2, (batch, n_readers))
+
+    def _pairs(self, units: Units, inputs: Tensor, own: Tensor, n_readers: int) -> Tensor:
+        batch, n_units = units.alive.shape
+        position = units.scaled_position()
+        offsets = geometry(position[:, :n_readers], position.transpose(0, 1).unsqueeze(2))
+        in_range = units.in_range[:, :n_readers].permute(2, 0, 1).unsqueeze(-1)
+        edges = torch.cat([offsets, in_range], -1).to(inputs.dtype).flatten(0, 2)
+
+        # The layer is linear in x_i and in x_j, so those terms are taken once per unit and broadcast.
+        weight, bias = stacked_affine(self.pair)
+        of_own, of_other, of_edge = weight.split([self.input_size, self.input_size, EDGE_SIZE], 1)
+        shape = (self.copies, n_units, batch, n_readers, self.settings.width)
+        as_own = torch.baddbmm(bias, own.expand(self.copies, -1, -1), of_own).unflatten(1, (1, *shape[2:4]))
+        as_other = torch.bmm(inputs.transpose(0, 1).flatten(0, 1).expand(self.copies, -1, -1), of_other)
+        pairs = torch.bmm(edges.expand(self.copies, -1, -1), of_edge).view(shape) + as_own
+        pairs += as_other.unflatten(1, (n_units, batch, 1))
+        return (pairs.relu_() if isinstance(self.activation, nn.ReLU) else self.activation(pairs)).flatten(
+            2, 3
+        )

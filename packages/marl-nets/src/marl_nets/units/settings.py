@@ -1,0 +1,63 @@
+"""The options that the unit encoder and the mixers have in common."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from marl_nets.layers import ACTIVATIONS, MLP, choose
+from marl_nets.relational.backends import POOLINGS
+from marl_nets.relational.base import USES_DGL, check_at_least
+from marl_nets.relational.layers import TAKES_MEAN
+from marl_nets.relational.optional import load_dgl
+
+# The hidden sizes and the activation that each kind of layer takes by default.
+LAYERS = {"pair": ((64,), "relu"), "attention": ((64, 64), "mish"), "relational": ((64, 64), "mish")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    """One graph network. `UnitEncoder` describes the fields."""
+
+    layer: str = "pair"
+    width: int = 32
+    layers: int = 1
+    hidden: Sequence[int] | None = None
+    activation: str | None = None
+    heads: int = 2
+    pooling: str = "softmax"
+    aggregate: str = "sum"
+    shared_update: bool = False
+    feed_inputs: bool = False
+    backend: str = "dense"
+
+    def __post_init__(self) -> None:
+        choose(LAYERS, self.layer, "layer")
+        choose(ACTIVATIONS, self.activation_name, "activation")
+        choose(POOLINGS, self.pooling, "pooling")
+        choose(TAKES_MEAN, self.aggregate, "aggregate")
+        check_at_least(1, width=self.width, layers=self.layers, heads=self.heads)
+        if self.feed_inputs and self.layer != "relational":
+            raise ValueError(f'feed_inputs needs layer="relational", not {self.layer!r}.')
+        uses_dgl = choose(USES_DGL, self.backend, "backend")
+        if self.layer == "pair" and (uses_dgl or self.layers > 1):
+            raise ValueError(
+                f'layer="pair" is one dense layer, but got layers={self.layers} and '
+                f'backend={self.backend!r}. Use layer="attention" or "relational" for those.'
+            )
+        if self.layer == "pair" and self.width % self.heads:
+            raise ValueError(
+                f'layer="pair" shares its width among the heads, so width={self.width} must be a multiple '
+                f"of heads={self.heads}."
+            )
+        if uses_dgl:
+            load_dgl()  # Fail now rather than at the first step.
+
+    @property
+    def hidden_sizes(self) -> Sequence[int]:
+        return LAYERS[self.layer][0] if self.hidden is None else self.hidden
+
+    @property
+    def activation_name(self) -> str:
+        return LAYERS[self.layer][1] if self.activation is None else self.activation
+
+    def mlp(self, in_size: int, out_size: int, copies: int = 1) -> MLP:
+        return MLP([in_size, *self.hidden_sizes, out_size], copies=copies, activation=self.activation_name)
