@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_nets.layers import ACTIVATIONS, Dense
-from marl_nets.relational.backends import POOLINGS, geometry
+from marl_nets.relational.backends import POOLINGS
 from marl_nets.stacked import linear_maps, run_stacked, stacked_affine
 from marl_nets.units.settings import NetworkSettings
 from marl_nets.units.view import N_FLAGS, Units
@@ -43,26 +43,29 @@ class PairNetwork(nn.Module):
         own = inputs[:, :n_readers].flatten(0, 1)
         # The unit that is read leads, so that each group is one block and sums run over whole rows.
         pairs = self._pairs(units, inputs, own, n_readers)  # [C, N, B * I, width]
-        scores = POOLINGS[self.settings.pooling](pairs.flatten(1, 2) @ self.score)
-        seen = seen.flatten(0, 1).T.unsqueeze(-1)
-        scores = torch.where(seen, scores.unflatten(1, pairs.shape[1:3]), torch.finfo(scores.dtype).min)
+        scores = POOLINGS[self.settings.pooling](self.score.mT @ pairs.flatten(1, 2).mT)
+        seen = seen.flatten(0, 1).T.contiguous().to(scores.dtype)
+        scores = scores.unflatten(2, seen.shape) + (1 - seen) * (torch.finfo(scores.dtype).min / 2)
 
         sizes, parts = [n_agents, n_units - n_agents], [own.expand(self.copies, -1, -1)]
         groups = pairs.split(sizes, 1)
-        for group, group_scores, mask in zip(groups, scores.split(sizes, 1), seen.split(sizes), strict=True):
-            weights = group_scores.softmax(1) * mask  # The mask clears a group with nobody in it.
+        for group, group_scores, mask in zip(groups, scores.split(sizes, 2), seen.split(sizes), strict=True):
+            weights = group_scores.softmax(2) * mask  # The mask clears a group with nobody in it.
             by_head = group.unflatten(-1, (self.settings.heads, -1))
-            parts.append((weights.unsqueeze(-1) * by_head).sum(1).flatten(2))
-            parts.append((1 + mask.sum(0, dtype=own.dtype)).reciprocal().expand(self.copies, -1, -1))
+            parts.append((weights.movedim(1, -1).contiguous().unsqueeze(-1) * by_head).sum(1).flatten(2))
+            parts.append((1 + mask.sum(0).unsqueeze(-1)).reciprocal().expand(self.copies, -1, -1))
         embeddings = run_stacked(self.update, torch.cat(parts, -1))
         return embeddings.unflatten(1, (batch, n_readers)), groups[1].unflatten(2, (batch, n_readers))
 
     def _pairs(self, units: Units, inputs: Tensor, own: Tensor, n_readers: int) -> Tensor:
         batch, n_units = units.alive.shape
-        position = units.scaled_position()
-        offsets = geometry(position[:, :n_readers], position.transpose(0, 1).unsqueeze(2))
-        in_range = units.in_range[:, :n_readers].permute(2, 0, 1).unsqueeze(-1)
-        edges = torch.cat([offsets, in_range], -1).to(inputs.dtype).flatten(0, 2)
+        # Coordinates lead, as torch is slow on a short last axis.
+        position = units.scaled_position().to(inputs.dtype).permute(2, 1, 0)
+        readers = position[:, :n_readers].mT.flatten(1).unsqueeze(1)
+        dx, dy = position.repeat_interleave(n_readers, 2) - readers
+        distance = (dx * dx + dy * dy).clamp(min=torch.finfo(dx.dtype).tiny).sqrt()
+        in_range = units.in_range[:, :n_readers].flatten(0, 1).T.to(inputs.dtype)
+        edges = torch.stack([dx, dy, distance, in_range]).flatten(1).T
 
         # The layer is linear in x_i and in x_j, so those terms are taken once per unit and broadcast.
         weight, bias = stacked_affine(self.pair)
