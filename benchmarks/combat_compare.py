@@ -54,12 +54,12 @@ def faults(case: str, before: Arrays, after: Arrays) -> Arrays:
     # Whom an enemy walks towards is drawn, so its action must be one that some draw gives.
     possible, enemies = ~living[:, n_allies:], actions[:, n_allies:]
     for draw in (np.arange(n_allies) + 0.5) / n_allies:
-        draws = np.full(enemies.shape, draw, np.float32)
+        draws = np.full(enemies.T.shape, draw, np.float32)
         possible |= env._script(copies, n_allies, draws, shoots=env.options.enemy_shoots) == enemies
     remembered = np.where(enemies >= 5, enemies - 5, -1) == after["target"]
     starts = (before["time"] == 0)[:, None, None]
 
-    outcome = env._play(actions, after["jitter"], copies)
+    outcome = env._play(actions, after["jitter"].transpose(1, 2, 0).copy(), copies)
     frame, mask = outcome.frame, after["action_mask"]
     agreement = {
         "script": possible,

@@ -2,10 +2,12 @@
 
 Run it on Linux, where marl-envs and jaxmarl==0.2.0 are both installed. Each side plays random legal
 actions in 128 battles, builds observations, states and masks, and restarts the battles that end.
+The arguments name the maps; the default is 3m and 2s3z.
 """
 
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -76,7 +78,7 @@ def rate(play: Callable[[], None]) -> float:
 def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Before JAX counts the cores.
     os.environ["JAX_PLATFORMS"] = "cpu"
-    for name in ("3m", "2s3z"):
+    for name in sys.argv[1:] or ("3m", "2s3z"):
         sides = (ours(name), reference(name))
         for play in sides * 2:  # Compilation is not timed.
             play()

@@ -85,9 +85,10 @@ def test_a_win_returns_two_and_any_other_battle_at_most_one():
     assert env.spec.best_return == 2
 
 
-def test_a_whole_battle_is_the_same_alone_and_in_a_batch():
+@pytest.mark.parametrize("copies", [12, 100])  # A large batch runs on vector instructions.
+def test_a_whole_battle_is_the_same_alone_and_in_a_batch(copies):
     alone = [o.frame["state"][0] for _, o in scripted(make_env("combat:smacv2_5_units"), [9])]
-    batch = scripted(make_env("combat:smacv2_5_units", 12), range(12))
+    batch = scripted(make_env("combat:smacv2_5_units", copies), range(copies))
     assert_equal([o.frame["state"][running == 9][0] for running, o in batch if 9 in running], alone)
 
 

@@ -23,7 +23,7 @@ def battle(allies, enemies, copies=1, two_sided=True, **options):
 
 def play(env, *actions):
     """Step one battle without jitter."""
-    return env._play(np.array([actions]), np.zeros((1, 8, len(actions)), np.float32), np.array([0]))
+    return env._play(np.array([actions]), np.zeros((8, len(actions), 1), np.float32), np.array([0]))
 
 
 def duel(distance=4, **options):
@@ -51,9 +51,12 @@ def test_a_wall_stops_a_unit_and_may_kill_it(lethal):
 
 @pytest.mark.parametrize(("x", "expected"), [(10.5, [9.875, 10.625]), (10, [10, 10])])
 def test_one_push_shares_an_overlap_equally_and_cannot_part_coincident_units(x, expected):
-    xs, ys, radius = (np.array(values, np.float32) for values in ([10, x], [10, 10], [0.375, 0.375]))
-    kernels._push(xs, ys, radius, np.ones(2, np.float32), np.zeros((2, 2), np.float32))
-    assert_allclose([xs, ys], [expected, [10, 10]], atol=1e-5)
+    battles = kernels.LANES + 1  # The last one is left over from the vector loop.
+    xs, ys, radius, health = np.float32([[10, x], [10, 10], [0.375, 0.375], [1, 1]])[..., None].repeat(
+        battles, 2
+    )
+    kernels._push(xs, ys, radius, health, np.zeros((2, 2, battles), np.float32))
+    assert_allclose(np.dstack([xs.T, ys.T]), [np.column_stack([expected, [10, 10]])] * battles, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +77,7 @@ def test_shots_come_at_the_rate_of_the_cooldown_and_its_jitter(kind, jitter, gap
     damage, cooldown = kernels.STATS[kind, [kernels.DAMAGE, kernels.COOLDOWN]]
     for time in range(20):
         env.arrays["health"][0, 1] = 45
-        env._play(np.array([[ATTACK, STOP]]), np.full((1, 8, 2), jitter, np.float32), np.array([0]))
+        env._play(np.array([[ATTACK, STOP]]), np.full((8, 2, 1), jitter, np.float32), np.array([0]))
         if lost := 45 - env.arrays["health"][0, 1]:
             assert lost == damage  # Never two shots in a step. What is left of the cooldown dates this one.
             ticks.append(8 * time + 7 - round(16 * float(cooldown + jitter - env.arrays["cooldown"][0, 0])))

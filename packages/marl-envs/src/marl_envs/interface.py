@@ -136,11 +136,12 @@ class TeamEnv(ABC):
         shape, n_actions = (len(copies), self.spec.n_agents), self.spec.n_actions
         if actions.shape != shape or actions.dtype.kind not in "iu":
             raise ValueError(f"actions is {actions.dtype} {actions.shape}, but must be integers {shape}.")
-        if actions.min() < 0 or actions.max() >= n_actions:
+        joint = np.ascontiguousarray(actions, np.int64)
+        if joint.view(np.uint64).max() >= n_actions:  # Read as unsigned, a negative number is huge.
             raise ValueError(
                 f"Actions run from 0 to {n_actions - 1}, not {actions.min()} to {actions.max()}."
             )
-        return self._step(np.ascontiguousarray(actions, np.int64), copies)
+        return self._step(joint, copies)
 
     @property
     def layout(self) -> "TeamLayout":
@@ -192,7 +193,8 @@ class TeamEnv(ABC):
             return np.arange(self.num_envs)
         copies = np.ascontiguousarray(copies, np.int64)
         # Compiled tasks check no bounds.
-        if len(copies) == 0 or copies[0] < 0 or copies[-1] >= self.num_envs or (np.diff(copies) <= 0).any():
+        ascending = not np.count_nonzero(copies[1:] <= copies[:-1])
+        if len(copies) == 0 or copies[0] < 0 or copies[-1] >= self.num_envs or not ascending:
             raise ValueError(f"copies={copies.tolist()} must be ascending indices below {self.num_envs}.")
         return copies
 

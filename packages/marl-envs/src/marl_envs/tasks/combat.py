@@ -16,6 +16,7 @@ from marl_envs.tasks import combat_views as views
 from marl_envs.tasks.base import ArrayTask, agent_names, check_count
 from marl_envs.tasks.combat_common import checked_shapes, common_knowledge
 from marl_envs.tasks.combat_scenarios import SCENARIOS, Scenario
+from marl_envs.tasks.combat_script import decide, draw, script
 
 ATTACK_MODES = ("closest", "random")
 
@@ -104,62 +105,47 @@ class Combat(ArrayTask):
         )
         position, health, cooldown, kind, action = units.values()
         self._units = (position, health, cooldown, kind, action)
+        self._known_to_script = (position, health, kind, action, self.arrays["waypoint"])
 
     def scripted_actions(self, copies: np.ndarray | None = None) -> np.ndarray:
         """Return what the enemy's script would do in the agents' place, [E, A]. Asking changes nothing."""
         copies = self._checked(copies)
-        draws = kernels.draw(~self.arrays["rng"], copies, self.spec.n_agents, 0.0, 1.0)
+        draws = draw(~self.arrays["rng"], copies, self.spec.n_agents, 0.0, 1.0)
         return self._script(copies, 0, draws, shoots=True)
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         self.arrays["rng"][copies] = seeds
         self.arrays["time"][copies] = 0
         count = kernels.LAYOUT_DRAWS + kernels.DRAWS_PER_UNIT * len(self._line_up)
-        draws = kernels.draw(self.arrays["rng"], copies, count, 0.0, 1.0)
+        draws = draw(self.arrays["rng"], copies, count, 0.0, 1.0)
         kernels.spawn(*self._units, self.arrays["waypoint"], copies, self.n_allies, self._line_up, draws)
         return self._frame(copies, first=True)
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
-        n, rng, dt = len(self._line_up), self.arrays["rng"], float(kernels.DT)
-        if self.options.two_sided:
+        options, rng = self.options, self.arrays["rng"]
+        if options.two_sided:
             self._refuse_padding(actions, copies)
-        else:
-            draws = kernels.draw(rng, copies, n - self.n_allies, 0.0, 1.0)
-            scripted = self._script(copies, self.n_allies, draws, shoots=self.options.enemy_shoots)
-            actions = np.concatenate((actions, scripted), 1)
-        jitter = kernels.draw(rng, copies, kernels.TICKS * n, -dt, 2 * dt)
-        return self._play(actions, jitter.reshape(-1, kernels.TICKS, n), copies)
+        style = (options.enemy_shoots, options.attack_mode == "closest")
+        actions, jitter = decide(*self._known_to_script, copies, self.n_allies, rng, actions, *style)
+        return self._play(actions, jitter, copies)
 
     def _script(self, copies: np.ndarray, first: int, draws: np.ndarray, *, shoots: bool) -> np.ndarray:
-        position, health, _, kind, action = self._units
-        known = (position, health, kind, action, self.arrays["waypoint"])
         closest = self.options.attack_mode == "closest"
-        return kernels.script(*known, copies, self.n_allies, first, draws, shoots, closest)
+        return script(*self._known_to_script, copies, self.n_allies, first, draws, shoots, closest)
 
     def _play(self, actions: np.ndarray, jitter: np.ndarray, copies: np.ndarray) -> Outcome:
-        """Take a step in which nothing is left to chance: `actions` is [E, N], and `jitter` [E, TICKS, N]."""
+        """Take a step in which nothing is left to chance: `actions` is [E, N], and `jitter` [TICKS, N, E]."""
+        options, time = self.options, self.arrays["time"]
         lost, standing = kernels.fight(
-            *self._units, copies, self.n_allies, actions, jitter, self.options.walls_cause_death
+            *self._units, copies, self.n_allies, actions, jitter, options.walls_cause_death
         )
-        time = self.arrays["time"][copies] = self.arrays["time"][copies] + 1
-        terminated = ~(standing[:, 0] & standing[:, 1])
-        truncated = (time >= self.spec.max_steps) & ~terminated
-        extras = {"won": standing[:, 0] & terminated}
-        reward = self._reward(0, lost, standing)
-        if self.options.two_sided:
+        rules = (options.max_steps, float(options.won_battle_bonus), options.use_self_play_reward)
+        rewards, terminated, truncated, won = kernels.score(lost, standing, time, copies, *rules)
+        extras = {"won": won}
+        if options.two_sided:
             is_ally = np.arange(self.spec.n_agents) < self.n_allies
-            extras["agent_reward"] = np.where(is_ally, reward, self._reward(1, lost, standing))[..., None]
-        return Outcome(self._frame(copies, first=False), reward, terminated, truncated, extras)
-
-    def _reward(self, team: int, lost: np.ndarray, standing: np.ndarray) -> np.ndarray:
-        """Return [E, 1] for the allies (0) or the enemies (1)."""
-        ours, theirs, bonus = (
-            standing[:, team],
-            standing[:, 1 - team],
-            np.float32(self.options.won_battle_bonus),
-        )
-        rest = -bonus * (theirs > ours) if self.options.use_self_play_reward else lost[:, 1 - team]
-        return (bonus * (ours > theirs) + rest)[:, None]
+            extras["agent_reward"] = np.where(is_ally, *rewards)[..., None]
+        return Outcome(self._frame(copies, first=False), rewards[0], terminated, truncated, extras)
 
     def _refuse_padding(self, actions: np.ndarray, copies: np.ndarray) -> None:
         padding = (actions >= self._action_counts) & (self.arrays["health"][copies] > 0)
@@ -173,7 +159,7 @@ class Combat(ArrayTask):
     def _frame(self, copies: np.ndarray, *, first: bool) -> Frame:
         battles, see = (*self._units, copies, self.n_allies), self.options.see_enemy_actions
         obs, state, mask, alive = views.observe(*battles, self.spec.n_agents, self.spec.n_actions, see)
-        starts = np.full(alive.shape, first)
+        starts = alive.copy() if first else np.zeros(alive.shape, bool)  # All live at the start.
         frame = {"obs": obs, "state": state, "action_mask": mask, "alive": alive, "first": starts}
         if self.spec.extra_shapes:
             entities = dict(zip(ENTITY_FIELDS, views.entities(*battles, see), strict=True))

@@ -9,35 +9,22 @@ Per battle, with A allies followed by the enemies in one list of N units:
     action    [N]             what it last did, which is also the script's memory of its target
     waypoint  [N, 2] float32  where the script walks while it sees nobody
 
-Only `draw` touches a random stream. The other kernels are handed their draws, with a row for each of
-`copies`, so that a test can supply another simulator's.
+These kernels touch no random stream. They are handed their draws, so that a test can supply another
+simulator's. Draws and scratch arrays have the B battles of `copies` on their last axis: teams are too
+small for vector instructions, but a loop over battles is not.
 """
 
 import numpy as np
 from numba import njit
 
-from marl_envs.tasks.combat_scenarios import ANY, COOLDOWN, DAMAGE, HEALTH, RADIUS, RANGE, SIGHT, SPEED, STATS
+from marl_envs.tasks.combat_scenarios import ANY, COOLDOWN, DAMAGE, HEALTH, RADIUS, RANGE, SPEED, STATS
 
 F = np.float32  # A bare Python number would turn the arithmetic into float64.
 SIZE, DT, TICKS = F(32), F(1 / 16), 8
 STOP, ATTACK = 4, 5
 MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0], [0, 0]], F)  # north, east, south, west, stop
 LAYOUT_DRAWS, DRAWS_PER_UNIT = 6, 4
-
-
-@njit(cache=True)
-def draw(rng: np.ndarray, copies: np.ndarray, count: int, low: float, high: float) -> np.ndarray:
-    """Return [B, count] uniform numbers, and advance each battle's SplitMix64 stream in `rng`."""
-    draws = np.empty((len(copies), count), F)
-    for row, c in enumerate(copies):
-        stream = rng[c]
-        for n in range(count):
-            stream += np.uint64(0x9E3779B97F4A7C15)
-            z = (stream ^ (stream >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            draws[row, n] = low + np.int32(z >> np.uint64(40)) * ((high - low) / 2**24)
-        rng[c] = stream
-    return draws
+LANES = 32  # Fewer battles than this do not repay a vector loop.
 
 
 @njit(cache=True)
@@ -46,24 +33,46 @@ def opponent(unit: int, slot: int, n_allies: int) -> int:
     return n_allies + slot if unit < n_allies else n_allies - 1 - slot
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
+def _share(squared: F, touching: F) -> F:
+    """Return the part of the offset between two touching units by which each is pushed away."""
+    return F(0.5) * max(F(0), touching / (np.sqrt(squared) + F(1e-6)) - F(1))
+
+
+@njit(cache=True, error_model="numpy")  # A check for division by zero would keep the loops scalar.
 def _push(x: np.ndarray, y: np.ndarray, radius: np.ndarray, health: np.ndarray, shift: np.ndarray) -> None:
-    """Move overlapping living units apart, all at once. `shift` [N, 2] is scratch space, kept at zero."""
-    for i in range(len(x)):
-        if health[i] > 0:
-            for j in range(i):
-                dx, dy, touching = x[i] - x[j], y[i] - y[j], radius[i] + radius[j]
-                squared = dx * dx + dy * dy
-                if squared < touching * touching and health[j] > 0:
-                    share = F(0.5) * max(F(0), touching / (np.sqrt(squared) + F(1e-6)) - F(1))
-                    shift[i, 0] += dx * share
-                    shift[i, 1] += dy * share
-                    shift[j, 0] -= dx * share
-                    shift[j, 1] -= dy * share
-    for i in range(len(x)):
-        x[i] += shift[i, 0]
-        y[i] += shift[i, 1]
-        shift[i, 0] = shift[i, 1] = 0
+    """Move overlapping living units [N, B] apart, all at once. `shift` [2, N, B] is scratch, kept at zero."""
+    n, b = x.shape
+    wide = b - b % LANES
+    for i in range(n if wide else 0):  # Without a branch, this runs on several battles at once.
+        for j in range(i):
+            for row in range(wide):
+                dx, dy = x[i, row] - x[j, row], y[i, row] - y[j, row]
+                squared, touching = dx * dx + dy * dy, radius[i, row] + radius[j, row]
+                meet = (squared < touching * touching) & (health[i, row] > 0) & (health[j, row] > 0)
+                share = _share(squared, touching) * F(meet)
+                shift[0, i, row] += dx * share
+                shift[1, i, row] += dy * share
+                shift[0, j, row] -= dx * share
+                shift[1, j, row] -= dy * share
+    for row in range(wide, b):  # The same sums. One battle at a time, skipping pairs is faster.
+        for i in range(n):
+            if health[i, row] > 0:
+                own_x, own_y, own_radius = x[i, row], y[i, row], radius[i, row]
+                for j in range(i):
+                    dx, dy, touching = own_x - x[j, row], own_y - y[j, row], own_radius + radius[j, row]
+                    squared = dx * dx + dy * dy
+                    if squared < touching * touching and health[j, row] > 0:
+                        share = _share(squared, touching)
+                        shift[0, i, row] += dx * share
+                        shift[1, i, row] += dy * share
+                        shift[0, j, row] -= dx * share
+                        shift[1, j, row] -= dy * share
+    for i in range(n):
+        for row in range(b):
+            x[i, row] += shift[0, i, row]
+            y[i, row] += shift[1, i, row]
+            shift[0, i, row] = shift[1, i, row] = 0
 
 
 @njit(cache=True, inline="always")
@@ -101,27 +110,24 @@ def spawn(
     line_up: np.ndarray,
     draws: np.ndarray,
 ) -> None:
-    """Start battles between the types `line_up` [N], from `draws` [B, LAYOUT_DRAWS + DRAWS_PER_UNIT N]."""
-    n, random = len(line_up), line_up[0] == ANY
-    x, y, radius, shift = np.empty(n, F), np.empty(n, F), np.empty(n, F), np.zeros((n, 2), F)
+    """Start battles between the types `line_up` [N], from `draws` [LAYOUT_DRAWS + DRAWS_PER_UNIT N, B]."""
+    n, b, random = len(line_up), len(copies), line_up[0] == ANY
+    x, y, life, radius = np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F)
     for row, c in enumerate(copies):
         for i in range(n):
-            drawn = draws[row, LAYOUT_DRAWS + DRAWS_PER_UNIT * (i % n_allies) + 3]
+            drawn = draws[LAYOUT_DRAWS + DRAWS_PER_UNIT * (i % n_allies) + 3, row]
             k = kind[c, i] = int(drawn * len(STATS)) if random else line_up[i]
-            health[c, i], radius[i], cooldown[c, i], action[c, i] = (
-                STATS[k, HEALTH],
-                STATS[k, RADIUS],
-                0,
-                STOP,
-            )
-            x[i], y[i] = _place(i, n_allies, random, draws[row])
-        _push(x, y, radius, health[c], shift)
+            life[i, row], radius[i, row] = STATS[k, HEALTH], STATS[k, RADIUS]
+            health[c, i], cooldown[c, i], action[c, i] = life[i, row], 0, STOP
+            x[i, row], y[i, row] = _place(i, n_allies, random, draws[:, row])
+    _push(x, y, radius, life, np.zeros((2, n, b), F))
+    for row, c in enumerate(copies):
         for i in range(n):
-            position[c, i, 0], position[c, i, 1] = x[i], y[i]
-            waypoint[c, i, 0], waypoint[c, i, 1] = SIZE - x[i], SIZE - y[i]
+            position[c, i, 0], position[c, i, 1] = x[i, row], y[i, row]
+            waypoint[c, i, 0], waypoint[c, i, 1] = SIZE - x[i, row], SIZE - y[i, row]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def fight(
     position: np.ndarray,
     health: np.ndarray,
@@ -134,101 +140,88 @@ def fight(
     jitter: np.ndarray,
     lethal_walls: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Hold `actions` [B, N] for TICKS ticks. `jitter` [B, TICKS, N] is added to the cooldown of a shot.
+    """Hold `actions` [B, N] for TICKS ticks. `jitter` [TICKS, N, B] is added to the cooldown of a shot.
 
     Returns:
         For the allies and then the enemies, the mean share of full health that their units lost
         [B, 2], and whether any still lives [B, 2].
     """
-    n = health.shape[1]
-    lost, standing = np.zeros((len(copies), 2), F), np.zeros((len(copies), 2), np.bool_)
-    x, y, life, radius = np.empty(n, F), np.empty(n, F), np.empty(n, F), np.empty(n, F)
-    target, stride = np.empty(n, np.int64), np.empty((n, 2), F)
-    hits, shift = np.zeros(n, F), np.zeros((n, 2), F)
+    n, b = health.shape[1], len(copies)
+    x, y, life, radius = np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F)
+    stride, hits, shift = np.empty((2, n, b), F), np.zeros((n, b), F), np.zeros((2, n, b), F)
+    attacks, n_attacks = np.empty((n * b, 3), np.int64), 0  # Each is a row, a unit and its target.
     for row, c in enumerate(copies):
         for i in range(n):
             k, chosen = kind[c, i], actions[row, i] if health[c, i] > 0 else STOP
-            x[i], y[i], life[i] = position[c, i, 0], position[c, i, 1], health[c, i]
-            action[c, i], radius[i] = chosen, STATS[k, RADIUS]
-            target[i] = opponent(i, chosen - ATTACK, n_allies) if chosen >= ATTACK else -1
+            x[i, row], y[i, row], life[i, row] = position[c, i, 0], position[c, i, 1], health[c, i]
+            action[c, i], radius[i, row] = chosen, STATS[k, RADIUS]
             for axis in range(2):
-                stride[i, axis] = MOVES[min(chosen, STOP), axis] * STATS[k, SPEED] * DT
-        for tick in range(TICKS):
-            for i in range(n):  # Everybody fires before anybody is hurt or moves.
-                j, k = target[i], kind[c, i]
-                if j >= 0 and cooldown[c, i] <= 0 and life[i] > 0 and life[j] > 0:
-                    dx, dy = x[j] - x[i], y[j] - y[i]
-                    if dx * dx + dy * dy < STATS[k, RANGE] * STATS[k, RANGE]:
-                        hits[j] += STATS[k, DAMAGE]
-                        cooldown[c, i] = STATS[k, COOLDOWN] + jitter[row, tick, i]
-                        continue
-                cooldown[c, i] -= DT
-            for i in range(n):
-                if life[i] > 0:
-                    x[i] = min(max(x[i] + stride[i, 0], F(0)), SIZE)
-                    y[i] = min(max(y[i] + stride[i, 1], F(0)), SIZE)
-                    at_wall = min(x[i], y[i]) <= 0 or max(x[i], y[i]) >= SIZE
-                    life[i] = F(0) if lethal_walls and at_wall else max(F(0), life[i] - hits[i])
-                    hits[i] = 0
-            _push(x, y, radius, life, shift)
+                stride[axis, i, row] = MOVES[min(chosen, STOP), axis] * STATS[k, SPEED] * DT
+            if chosen >= ATTACK:
+                attacks[n_attacks] = row, i, opponent(i, chosen - ATTACK, n_allies)
+                n_attacks += 1
+            else:
+                for _ in range(TICKS):  # One subtraction would round differently.
+                    cooldown[c, i] -= DT
+    for tick in range(TICKS):
+        for attack in range(n_attacks):  # Everybody fires before anybody is hurt or moves.
+            row, i, j = attacks[attack, 0], attacks[attack, 1], attacks[attack, 2]
+            c = copies[row]
+            if cooldown[c, i] <= 0 and life[i, row] > 0 and life[j, row] > 0:
+                k, dx, dy = kind[c, i], x[j, row] - x[i, row], y[j, row] - y[i, row]
+                if dx * dx + dy * dy < STATS[k, RANGE] * STATS[k, RANGE]:
+                    hits[j, row] += STATS[k, DAMAGE]
+                    cooldown[c, i] = STATS[k, COOLDOWN] + jitter[tick, i, row]
+                    continue
+            cooldown[c, i] -= DT
+        _move(x, y, life, stride, hits, lethal_walls)
+        _push(x, y, radius, life, shift)
+    lost, standing = np.zeros((b, 2), F), np.zeros((b, 2), np.bool_)
+    for row, c in enumerate(copies):
         for i in range(n):
             team, size = (0, n_allies) if i < n_allies else (1, n - n_allies)
-            lost[row, team] += (health[c, i] - life[i]) / STATS[kind[c, i], HEALTH] / size
-            standing[row, team] |= life[i] > 0
-            position[c, i, 0], position[c, i, 1], health[c, i] = x[i], y[i], life[i]
+            lost[row, team] += (health[c, i] - life[i, row]) / STATS[kind[c, i], HEALTH] / size
+            standing[row, team] |= life[i, row] > 0
+            position[c, i, 0], position[c, i, 1], health[c, i] = x[i, row], y[i, row], life[i, row]
     return lost, standing
 
 
 @njit(cache=True)
-def script(
-    position: np.ndarray,
-    health: np.ndarray,
-    kind: np.ndarray,
-    action: np.ndarray,
-    waypoint: np.ndarray,
+def _move(
+    x: np.ndarray, y: np.ndarray, life: np.ndarray, stride: np.ndarray, hits: np.ndarray, lethal_walls: bool
+) -> None:
+    """Move the living units [N, B] by `stride` [2, N, B], hurt them by `hits`, and clear those."""
+    for i in range(x.shape[0]):
+        for row in range(x.shape[1]):
+            east = min(max(x[i, row] + stride[0, i, row], F(0)), SIZE)
+            north = min(max(y[i, row] + stride[1, i, row], F(0)), SIZE)
+            lives, at_wall = life[i, row] > 0, (min(east, north) <= 0) | (max(east, north) >= SIZE)
+            x[i, row], y[i, row] = (east, north) if lives else (x[i, row], y[i, row])
+            life[i, row] = F(0) if lethal_walls & at_wall else max(F(0), life[i, row] - hits[i, row])
+            hits[i, row] = 0
+
+
+@njit(cache=True)
+def score(
+    lost: np.ndarray,
+    standing: np.ndarray,
+    time: np.ndarray,
     copies: np.ndarray,
-    n_allies: int,
-    first: int,
-    draws: np.ndarray,
-    shoots: bool,
-    closest: bool,
-) -> np.ndarray:
-    """Return the scripted actions [B, M] of the M units from `first` on, given `draws` [B, M] in [0, 1)."""
-    n = health.shape[1]
-    actions = np.empty(draws.shape, np.int64)
-    visible, shootable = np.empty(n, np.int64), np.empty(n, np.int64)
+    max_steps: int,
+    bonus: float,
+    self_play: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Count a step of `fight`. Return both teams' rewards [2, B, 1], terminated, truncated and won [B]."""
+    b = len(copies)
+    rewards = np.empty((2, b, 1), F)
+    terminated, truncated, won = np.empty(b, np.bool_), np.empty(b, np.bool_), np.empty(b, np.bool_)
     for row, c in enumerate(copies):
-        for m in range(draws.shape[1]):
-            i, actions[row, m] = first + m, STOP
-            if health[c, i] <= 0:
-                continue
-            x, y = position[c, i, 0], position[c, i, 1]
-            sight, reach = STATS[kind[c, i], SIGHT], STATS[kind[c, i], RANGE]
-            n_visible, n_shootable, nearest, least, keeps_target = 0, 0, 0, F(np.inf), False
-            for slot in range(n - n_allies if i < n_allies else n_allies):
-                j = opponent(i, slot, n_allies)
-                dx, dy = position[c, j, 0] - x, position[c, j, 1] - y
-                squared = dx * dx + dy * dy
-                if health[c, j] > 0 and squared < sight * sight:
-                    visible[n_visible] = j
-                    n_visible += 1
-                    if shoots and squared < reach * reach:
-                        shootable[n_shootable] = slot
-                        n_shootable += 1
-                        keeps_target |= action[c, i] == ATTACK + slot
-                        if squared < least:
-                            nearest, least = slot, squared
-            if keeps_target:
-                actions[row, m] = action[c, i]
-            elif n_shootable:
-                actions[row, m] = ATTACK + (
-                    nearest if closest else shootable[int(draws[row, m] * n_shootable)]
-                )
-            else:
-                dx, dy = waypoint[c, i, 0] - x, waypoint[c, i, 1] - y
-                if n_visible:
-                    j = visible[int(draws[row, m] * n_visible)]
-                    dx, dy = position[c, j, 0] - x, position[c, j, 1] - y
-                most = max(abs(dx), abs(dy))
-                actions[row, m] = 0 if dy == most else 1 if dx == most else 2 if -dy == most else 3
-    return actions
+        time[c] += 1
+        terminated[row] = not (standing[row, 0] and standing[row, 1])
+        truncated[row] = time[c] >= max_steps and not terminated[row]
+        won[row] = standing[row, 0] and terminated[row]
+        for team in range(2):
+            ours, theirs = standing[row, team], standing[row, 1 - team]
+            rest = -F(bonus) * F(theirs > ours) if self_play else lost[row, 1 - team]
+            rewards[team, row, 0] = F(bonus) * F(ours > theirs) + rest
+    return rewards, terminated, truncated, won

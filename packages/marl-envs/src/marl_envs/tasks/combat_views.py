@@ -12,7 +12,7 @@ from marl_envs.tasks.combat_scenarios import COOLDOWN, HEALTH, RANGE, SIGHT, STA
 BLOCK, OWN, STATE_PER_UNIT, ENTITY_FEATURES = 13, 10, 12, 13
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def observe(
     position: np.ndarray,
     health: np.ndarray,
@@ -30,48 +30,47 @@ def observe(
     own = BLOCK * (n - 1)
     obs, state = np.zeros((b, n_agents, own + OWN), F), np.zeros((b, STATE_PER_UNIT * n), F)
     mask, alive = np.zeros((b, n_agents, n_actions), np.bool_), np.zeros((b, n_agents), np.bool_)
-    life, wait, attack = np.empty(n, F), np.empty(n, F), np.empty(n, F)
+    blocks = np.empty((n, BLOCK), F)  # What any observer sees of each unit, but for the offset.
     for row, c in enumerate(copies):
         for i in range(n):
-            k, at = kind[c, i], OWN * i
-            life[i] = health[c, i] / STATS[k, HEALTH]
-            wait[i] = min(max(cooldown[c, i] / STATS[k, COOLDOWN], F(0)), F(1))
+            k, at, move = kind[c, i], OWN * i, min(action[c, i], STOP)
             n_opponents = n - n_allies if i < n_allies else n_allies
-            attack[i] = F(action[c, i]) / F(STOP + n_opponents) if action[c, i] >= ATTACK else F(0)
+            life = blocks[i, 0] = health[c, i] / STATS[k, HEALTH]
+            blocks[i, 3], blocks[i, 4] = MOVES[move, 0], MOVES[move, 1]
+            blocks[i, 5] = F(action[c, i] * (action[c, i] >= ATTACK)) / F(STOP + n_opponents)
+            blocks[i, 6] = min(max(cooldown[c, i] / STATS[k, COOLDOWN], F(0)), F(1))
+            for other in range(len(STATS)):
+                blocks[i, 7 + other] = other == k
             state[row, OWN * n + i], state[row, (OWN + 1) * n + i] = i >= n_allies, k
-            if life[i] > 0:
-                state[row, at], state[row, at + 3], state[row, at + 4 + k] = life[i], cooldown[c, i], 1
+            if life > 0:
+                state[row, at], state[row, at + 3], state[row, at + 4 + k] = life, cooldown[c, i], 1
                 state[row, at + 1], state[row, at + 2] = position[c, i, 0], position[c, i, 1]
         for i in range(n_agents):
             mask[row, i, STOP] = True
-            if life[i] <= 0:
+            if blocks[i, 0] <= 0:
                 continue
             alive[row, i] = True
             for move in range(STOP):
                 mask[row, i, move] = True
             k, x, y, is_ally = kind[c, i], position[c, i, 0], position[c, i, 1], i < n_allies
-            sight, reach, n_mates = (
-                STATS[k, SIGHT],
-                STATS[k, RANGE],
-                (n_allies if is_ally else n - n_allies) - 1,
-            )
-            obs[row, i, own], obs[row, i, own + 1], obs[row, i, own + 2] = life[i], x / SIZE, y / SIZE
-            obs[row, i, own + 3], obs[row, i, own + 4 + k] = wait[i], 1
+            sight, reach = STATS[k, SIGHT], STATS[k, RANGE]
+            n_mates = (n_allies if is_ally else n - n_allies) - 1
+            obs[row, i, own], obs[row, i, own + 1], obs[row, i, own + 2] = blocks[i, 0], x / SIZE, y / SIZE
+            obs[row, i, own + 3], obs[row, i, own + 4 + k] = blocks[i, 6], 1
             for block in range(n - 1):
                 # Allies list the others upwards and enemies downwards, so team-mates always come first.
                 j = block + (block >= i) if is_ally else n - 1 - block - (n - 1 - block <= i)
                 dx, dy = position[c, j, 0] - x, position[c, j, 1] - y
                 squared, at = dx * dx + dy * dy, BLOCK * block
-                if life[j] <= 0 or squared >= sight * sight:
+                if (blocks[j, 0] <= 0) | (squared >= sight * sight):
                     continue
-                obs[row, i, at], obs[row, i, at + 1], obs[row, i, at + 2] = life[j], dx / sight, dy / sight
-                obs[row, i, at + 6], obs[row, i, at + 7 + kind[c, j]] = wait[j], 1
-                if see_enemy_actions or block < n_mates:
-                    move = min(action[c, j], STOP)
-                    obs[row, i, at + 3], obs[row, i, at + 4] = MOVES[move, 0], MOVES[move, 1]
-                    obs[row, i, at + 5] = attack[j]
+                for value in range(BLOCK):
+                    obs[row, i, at + value] = blocks[j, value]
+                obs[row, i, at + 1], obs[row, i, at + 2] = dx / sight, dy / sight
                 if block >= n_mates:
                     mask[row, i, ATTACK + block - n_mates] = squared < reach * reach
+                    if not see_enemy_actions:
+                        obs[row, i, at + 3] = obs[row, i, at + 4] = obs[row, i, at + 5] = 0
     return obs, state, mask, alive
 
 
