@@ -24,6 +24,13 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     assert names["run"].summary["updates"] > 0
 
 
+@pytest.mark.parametrize("page", ["docs/actor-critics.md"])
+def test_the_examples_that_check_themselves_run(page):
+    (example,) = blocks(page, "python")
+    assert "assert" in example
+    exec(example, {})
+
+
 def test_the_example_settings_load(tmp_path):
     (tmp_path / "my.toml").write_text(blocks("docs/settings.md", "toml")[0])
     assert marl_runner.load_config(tmp_path / "my.toml").algo.epsilon_steps == 25_000

@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 
-from marl_algos import QMIX, Task
-from marl_buffers import EpisodeReplay, PrioritisedReplay, SequenceReplay, TransitionReplay
+from marl_algos import MAPPO, QMIX, Task
+from marl_buffers import EpisodeReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay, TransitionReplay
 from marl_envs import list_tasks, make_env
-from marl_runner.collection.collector import Sink
+from marl_runner.collection.collector import Sink, step_fields
 
 
 @pytest.mark.parametrize("name", list_tasks())
@@ -32,7 +32,25 @@ def test_a_bare_loop_joins_an_environment_a_buffer_and_a_learner(name):
     assert losses[-1] < losses[0]
 
 
-@pytest.mark.parametrize("replay", [TransitionReplay, SequenceReplay, EpisodeReplay, PrioritisedReplay])
+@pytest.mark.parametrize("algorithm", [QMIX(lam=0.5), MAPPO(encoder="gru")], ids=lambda method: method.name)
+def test_q_learners_and_actor_critics_both_take_a_rollout(algorithm):
+    env = make_env("two-step", 4)
+    policy, frame, buffer = algorithm.make_policy(env.spec, seed=0), env.reset(range(4)), None
+    for _ in range(5):
+        decision = policy.act(frame, explore_at=0)
+        outcome = env.step(decision.actions.numpy())
+        step = step_fields(decision, outcome)
+        buffer = RolloutBuffer(5, frame, step) if buffer is None else buffer
+        buffer.add(frame, step, outcome.frame, outcome.done)
+        frame = env.reset(range(4)) if outcome.done.all() else outcome.frame
+    batch = buffer.sample()
+    targets = algorithm.make_learner(policy).update(batch).details["target"].view(5, 4)
+    np.testing.assert_array_equal(targets[[1, 3]], batch["reward"][[1, 4], :, 0])  # Each episode's last.
+
+
+@pytest.mark.parametrize(
+    "replay", [RolloutBuffer, TransitionReplay, SequenceReplay, EpisodeReplay, PrioritisedReplay]
+)
 @pytest.mark.parametrize("method", ["add", "cut_episodes"])
 def test_every_replay_is_a_sink_for_the_collector(replay, method):
     ours, wanted = (list(inspect.signature(getattr(kind, method)).parameters) for kind in (replay, Sink))

@@ -6,10 +6,10 @@ import pytest
 from matplotlib.image import imread
 
 from marl_dcg import cli
-from marl_dcg.drawing import read_curve
-from marl_dcg.figures import FIGURES, Curve
+from marl_dcg.figures import FIGURES
 from marl_runner import load_config, train
-from marl_runner.jobs import Job, run_jobs
+from marl_runner.comparison import Curve
+from marl_runner.jobs import run_jobs
 
 
 @pytest.mark.parametrize("task", ["predator-prey", "ghost"])
@@ -45,8 +45,8 @@ def test_a_run_that_is_too_short_is_extended(tmp_path):
     curve = Curve("penalty", "vdn")
     folder = curve.folder(tmp_path, 1)
     for steps in (64, 128):
-        list(run_jobs([Job(folder, curve.settings(1, steps) | {"eval.every": 32})], 1))
+        list(run_jobs([curve.job(tmp_path, 1, {"steps": steps, "eval.every": 32})], 1))
     assert json.loads((folder / "summary.json").read_text())["steps"] == 128
-    steps, returns = read_curve(tmp_path, curve, [1], 128)
+    steps, returns = curve.read(tmp_path, [1], "eval/return_mean")
     np.testing.assert_array_equal(steps, [0, 32, 64, 96, 128])
     assert returns.shape == (1, 5)

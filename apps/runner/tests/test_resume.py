@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from marl_runner import UsageError, resume
+from marl_runner import Callback, UsageError, resume
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.storage.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from toys import HERE, SMALL_HUNT, At, Relay, logged, short_run, weights
@@ -34,9 +34,18 @@ VECTOR_CASES = {
     ),
     "team, insertion": ("mo-penalty", {**SMALL_FRONT, "replay.priority": "insertion"}),
 }
+SHORT_BATTLES = {"env.args.max_steps": 9, "algo.normalise_obs": True}
+ROLLOUT_CASES = {
+    "built-in": ("combat:3m", {**SHORT_BATTLES, "rollout.length": 1, "algo.epsilon_start": 0.5}),
+    "memory": ("combat:3m", {**SHORT_BATTLES, "rollout.length": 53, "algo.encoder": "lstm"}),
+}
 
 
 def cases(algo):
+    if hasattr(find_algorithm(algo), "update"):
+        for name, (env, settings) in ROLLOUT_CASES.items():
+            yield pytest.param(algo, env, settings, id=f"{algo}, {name}")
+        return
     for name, (env, settings) in (VECTOR_CASES if find_algorithm(algo).multi_objective else CASES).items():
         if hasattr(find_algorithm(algo), "round_steps"):
             settings = {**settings, "algo.round_steps": 110}
@@ -45,6 +54,15 @@ def cases(algo):
 
 def interrupt(trainer):
     signal.raise_signal(signal.SIGINT)
+
+
+class StopAfter(Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_iteration_end(self, trainer):
+        if trainer.step >= self.step:
+            trainer.stop()
 
 
 def crash(trainer):
@@ -79,6 +97,16 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(algo, env, settings, t
         short_run(tmp_path / "stopped", callbacks=[At(212, interrupt)], **arguments)
     assert weights(tmp_path / "stopped") != weights(unbroken)
     assert_resumes_as(tmp_path / "stopped", unbroken)
+
+
+@pytest.mark.parametrize("length", [3, "none"])
+def test_an_on_policy_run_resumes_on_agents_that_come_and_go(length, tmp_path):
+    settings = {"rollout.length": length, "algo.encoder": "gru", "collect.workers": 2, "algo.lr_steps": 200}
+    unbroken = short_run(tmp_path / "unbroken", settings, algo="coma")
+    short_run(tmp_path / "stopped", settings, algo="coma", callbacks=[StopAfter(100)])
+    assert weights(tmp_path / "stopped") != weights(unbroken)
+    resume(tmp_path / "stopped", progress=False)
+    assert weights(tmp_path / "stopped") == weights(unbroken)
 
 
 def test_rows_logged_after_the_last_checkpoint_are_not_repeated(stopped, unbroken):

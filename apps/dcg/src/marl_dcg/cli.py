@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 import tyro
 
 from marl_dcg.drawing import draw
-from marl_dcg.figures import FIGURES, Curve
+from marl_dcg.figures import FIGURES
 from marl_runner import UsageError
 from marl_runner.cli.running import run_app
-from marl_runner.jobs import Job, run_jobs
+from marl_runner.comparison import Curve
+from marl_runner.jobs import finish_jobs
 
 Name = Literal["methods", "punishment", "graphs", "ranks", "ghost"]
 
@@ -50,13 +51,12 @@ def redraw(
         for curve in (curve for curves in figure.panels.values() for curve in curves.values()):
             lengths[curve] = max(figure.steps, lengths.get(curve, 0))
     todo = [
-        Job(curve.folder(out, seed), curve.settings(seed, steps) | (QUICK_SETTINGS if quick else {}))
+        curve.job(out, seed, {"steps": steps} | (QUICK_SETTINGS if quick else {}))
         for seed in seeds
         for curve, steps in lengths.items()
     ]
     print(f"{len(todo)} runs, {len(seeds) * sum(lengths.values()):,} steps in all, in {out}", flush=True)
-    for number, job in enumerate(run_jobs(todo, jobs), 1):
-        print(f"[{number}/{len(todo)}] {job.folder.name}", flush=True)
+    finish_jobs(todo, jobs)
 
     for name, figure in chosen.items():
         print(f"\n{out / name}.png: median return at {figure.steps:,} steps (and each seed's)")

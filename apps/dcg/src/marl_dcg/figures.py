@@ -1,26 +1,9 @@
 """The paper's comparisons, as panels of curves. Each curve is the tuned preset with a few changes."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Curve:
-    env: str
-    algo: str
-    changes: tuple[tuple[str, Any], ...] = ()
-
-    @property
-    def name(self) -> str:
-        """Names its run folders. Figures that show the same curve share them."""
-        return "-".join([self.env, self.algo, *(f"{key.rpartition('.')[2]}={v}" for key, v in self.changes)])
-
-    def folder(self, root: Path, seed: int) -> Path:
-        return root / f"{self.name}-seed{seed}"
-
-    def settings(self, seed: int, steps: int) -> dict[str, Any]:
-        return {"algo": self.algo, "env": self.env, "seed": seed, "steps": steps, **dict(self.changes)}
+from marl_runner.comparison import Curve
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import marl_runner
 from marl_envelope.table import METHODS, TASKS, format_table
 from marl_runner import UsageError
 from marl_runner.cli.running import run_app
-from marl_runner.jobs import Job, run_jobs
+from marl_runner.jobs import Job, finish_jobs
 
 Task = Literal["deep-sea-treasure", "fruit-tree-5", "fruit-tree-6", "fruit-tree-7"]
 Method = Literal["scalarised", "envelope", "per-preference", "ols"]
@@ -58,8 +58,7 @@ def tabulate(
     }
     todo = [job for row in rows.values() for job in row]
     print(f"{len(todo)} runs in {out}", flush=True)
-    for number, job in enumerate(run_jobs(todo, jobs), 1):
-        print(f"[{number}/{len(todo)}] {job.folder.name}", flush=True)
+    finish_jobs(todo, jobs)
 
     table = format_table({names: [_scores(job, sampled) for job in row] for names, row in rows.items()})
     (out / "table.md").write_text(table, encoding="utf-8")

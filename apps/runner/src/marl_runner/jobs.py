@@ -37,6 +37,12 @@ def run_jobs(jobs: Sequence[Job], processes: int = 1) -> Iterator[Job]:
         pool.shutdown(cancel_futures=True)
 
 
+def finish_jobs(jobs: Sequence[Job], processes: int = 1) -> None:
+    """Finish every job, and print a line as each is done."""
+    for number, job in enumerate(run_jobs(jobs, processes), 1):
+        print(f"[{number}/{len(jobs)}] {job.folder.name}", flush=True)
+
+
 def _finish(job: Job) -> Job:
     saved, steps = job.summary, job.settings.get("steps")
     if saved and (saved["finished"] if steps is None else saved["steps"] >= steps):

@@ -21,7 +21,7 @@ class Neural(Algorithm):
     """Widths of the encoder's dense layers. A memory has the width of the last."""
     head_hidden: tuple[int, ...] = ()
     """Widths of ReLU layers inside the heads that follow the encoder."""
-    activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"
+    activation: Literal["relu", "elu", "gelu", "silu", "tanh", "mish"] = "relu"
     """After each dense layer of the encoder."""
     norm: Literal["none", "layer", "rms"] = "layer"
     """Before each activation of the encoder."""

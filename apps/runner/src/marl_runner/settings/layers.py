@@ -101,7 +101,9 @@ def _tuned(chosen: Layer) -> Layer:
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
     layers = [(preset, flatten(preset.settings.items())) for preset in list_presets().values()]
     own = [(preset, layer) for preset, layer in layers if layer.get("env.name") == env]
-    related = [(preset, layer) for preset, layer in layers if preset.family and str(env).startswith(preset.family)]
+    related = [
+        (preset, layer) for preset, layer in layers if preset.family and str(env).startswith(preset.family)
+    ]
     for preset, layer in own + related:
         name = algorithm or layer.get("algo.name", "")
         if name not in preset.tuned_for:

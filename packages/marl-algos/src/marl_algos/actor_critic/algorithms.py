@@ -156,7 +156,7 @@ class MACKRL(StateValued):
     team_epsilon: tuple[float, ...] = (0.0, 0.0)
     """The same for the selector."""
     team_epsilon_steps: int = field(default=50_000, metadata={"share_of_run": 0.1})
-    """Likewise."""
+    """Environment steps between those two."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,0 +1,1 @@
+"""The experiments of Multi-Agent Common Knowledge Reinforcement Learning (Schroeder de Witt et al., 2019)."""
