@@ -122,7 +122,7 @@ def test_value_clipping_stops_the_critic_at_its_reach(episode):
 
 
 def test_an_agent_that_dies_bootstraps_from_the_others_and_has_no_loss(episode, monkeypatch):
-    monkeypatch.setattr(IPPO, "_to_learn", ("state",))
+    monkeypatch.setattr(IPPO, "_reads_state", True)
     algorithm = IPPO(**FROZEN, update="a2c", gamma=1, lam=0)
     alive = [[True, True], [True, False], [True, False]]
     update = episode(algorithm, [1, 2], [[0, 0], [5, 99], [0, 0]], terminated=True, n_values=2, alive=alive)

@@ -18,7 +18,7 @@ def draw(figure: Figure, root: Path, seeds: Sequence[int], path: Path) -> dict[s
     count = len(figure.panels)
     canvas = matplotlib.figure.Figure(figsize=(max(6.5, 2.6 * count), 3.6), layout="constrained")
     panels = canvas.subplots(1, count, sharey=True, squeeze=False)[0]
-    last = {}
+    last: dict[str, list[float]] = {}
     for axes, (title, curves) in zip(panels, figure.panels.items(), strict=True):
         read = {
             label: c.read(root, seeds, "eval/return_mean", figure.steps + MARGIN)

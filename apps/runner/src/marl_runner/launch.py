@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,9 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
             source = read_policy(init_from)
             check_fit(source, copies.spec, config.env.name)
             copy_weights(source, policy)
-        policy.notes = {"layout": copies.layout.to_dict()}
+        # A loaded policy must not ask for extras that it never reads.
+        read = {name: shape for name, shape in copies.layout.extra_shapes.items() if name in needs.to_act}
+        policy.notes = {"layout": replace(copies.layout, extra_shapes=read).to_dict()}
         if "state" in needs.fields and not copies.spec.has_state:
             log.info("The joined observations stand in for the environment's state.")
         yield Trainer(config, policy.to(config.device), copies, others)
@@ -121,7 +123,7 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
 
 
 def _why_no_update(config: Config) -> str | None:
-    if config.algo.needs.data == "rollouts":
+    if config.algo.needs.is_on_policy:
         return None
     waits = {"replay.warmup": config.replay.warmup}
     if config.algo.needs.data != "episodes":

@@ -18,6 +18,8 @@ from marl_runner.storage.folder import PathLike, RunFolder
 HOW_TO_SUPPLY = {
     "common": "That is the agents' common knowledge. Return it in info under those names, as "
     "docs/environments.md shows under 'Supplying common knowledge', or use central-v, which needs none.",
+    "entity": "The graph encoder reads entities. Return at least entity.features in info, as "
+    "docs/graph-agents.md shows under 'Your own entities', or use another encoder.",
 }
 
 
@@ -106,6 +108,12 @@ def check_device(name: str) -> None:
         )
 
 
+def execution_of(policy: Policy) -> dict[str, str]:
+    """Return the label that a graph policy's results carry: central play is not comparable with the rest."""
+    settings: Any = policy.algorithm
+    return {"execution": settings.execution} if settings.needs.any_team else {}
+
+
 def check_offered(algorithm: str, fields: Collection[str], spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment that lacks any of the `fields`, and say how to supply them."""
     if missing := [name for name in fields if name not in ("state", *spec.extras)]:
@@ -117,24 +125,29 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment on which `policy` cannot act."""
     to_act = policy.algorithm.needs.to_act
     check_offered(policy.algorithm.name, to_act, spec, env_name)
+    wanted, any_team = policy.sizes_for(spec), policy.algorithm.needs.any_team
     # A scalar policy acts the same whatever the rewards are.
-    n_objectives = policy.task.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
+    n_objectives = wanted.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
     differences = [
         f"{what} {ours} against {theirs}"
         for what, ours, theirs in (
-            ("agents", policy.task.n_agents, spec.n_agents),
-            ("actions", policy.task.n_actions, spec.n_actions),
+            ("agents", wanted.n_agents, spec.n_agents),
+            ("actions", wanted.n_actions, spec.n_actions),
             ("objectives", n_objectives, spec.n_objectives),
-            ("observations", dict(policy.task.obs_shapes), dict(spec.obs_shapes)),
-            *((name, policy.task.extra_shapes[name], spec.extra_shapes[name]) for name in to_act),
+            ("observations", dict(wanted.obs_shapes), {} if any_team else dict(spec.obs_shapes)),
+            *((name, wanted.extra_shapes[name], spec.extra_shapes[name]) for name in to_act),
         )
         if ours != theirs
     ]
     if differences:
-        raise UsageError(
-            f"The policy does not fit {env_name}: {'; '.join(differences)}. "
-            "Name an environment with the sizes that it was trained on, with --env."
-        )
+        advice = "Name an environment with the sizes that it was trained on, with --env."
+        if any_team:
+            advice = (
+                "Its team may have any size, but the entities' features and the plain actions must agree."
+            )
+        elif env_name.startswith(("combat:", "smac:")):
+            advice += " Only a policy trained with algo.encoder=graph plays teams of other sizes."
+        raise UsageError(f"The policy does not fit {env_name}: {'; '.join(differences)}. {advice}")
 
 
 def copy_weights(source: Policy, target: Policy) -> None:

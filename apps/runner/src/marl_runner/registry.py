@@ -26,6 +26,11 @@ ALGORITHMS = {
     "jal": ("marl_algos:JAL", "One policy over joint actions that sees all; not decentralised"),
     "ck-jal": ("marl_algos:CKJAL", "One policy over joint actions, on the team's common knowledge"),
     "mackrl": ("marl_algos:MACKRL", "Pairs act on their common knowledge, or delegate to their members"),
+    "graph-qmix": ("marl_algos:GraphQMIX", "Q-learning on a graph of units, with a mixer for any team size"),
+    "graph-hqmix": ("marl_algos:GraphHQMIX", "The same, with agents mixed in learned groups"),
+    "graph-ac": ("marl_algos:GraphAC", "Soft actor-critic on a graph of units, with twin critics"),
+    "graph-shared-ac": ("marl_algos:GraphSharedAC", "The same, with one encoder for actor and critic"),
+    "graph-pg": ("marl_algos:GraphPG", "The policy gradient of whole episodes, on a graph of units"),
     "envelope": (
         "marl_morl:Envelope",
         "One network of vector values, for every trade-off of several objectives",

@@ -17,7 +17,7 @@ from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, 
 from marl_runner.collection.fronts import FrontScorer, read_preference
 from marl_runner.errors import UsageError
 from marl_runner.launch import torch_threads
-from marl_runner.policies import check_fit, read_policy
+from marl_runner.policies import check_fit, execution_of, read_policy
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.loading import load_config
 from marl_runner.settings.schema import Config
@@ -60,7 +60,7 @@ def evaluate(
     with _open_task(policy, folder, env, changes) as (config, copies):
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
         if not isinstance(policy, PreferencePolicy):
-            return summarise(play(policy, copies, seeds))
+            return summarise(play(policy, copies, seeds)) | execution_of(policy)
         scorer = FrontScorer(config, copies)
         if chosen is not None:
             return scorer.probe(policy, chosen, seeds) | scorer.at(policy, chosen, seeds, judged_by=chosen)

@@ -44,6 +44,11 @@ class AgentInputs(nn.Module):
         )
         self.size = vector_size + sum(front.output_size for front in fronts) + len(self.action_numbers)
 
+    def observe(self, rows: Mapping[str, Tensor]) -> None:
+        """Add frames [N, ...] to the running statistics, if there are any."""
+        if self.norm is not None:
+            self.norm.update(rows["obs"][rows["alive"]])
+
     def forward(self, frame: Mapping[str, Tensor]) -> Tensor:
         """Read the observations and "last_action" [..., A], which is `NO_ACTION` at an agent's first step."""
         dtype = torch.get_default_dtype()

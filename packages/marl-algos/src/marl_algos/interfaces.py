@@ -64,14 +64,22 @@ class Sizes:
 class Needs:
     """What an algorithm learns from, so that a trainer can supply it or refuse before it starts."""
 
-    data: Literal["transitions", "sequences", "episodes", "rollouts"]
-    """Replayed steps, short runs of them or whole episodes; or all the steps since the last update."""
+    data: Literal["transitions", "sequences", "episodes", "rollouts", "fresh_episodes"]
+    """Replayed steps, runs of steps or whole episodes; or the steps or episodes since the last update."""
     fields: tuple[str, ...] = ()
     """What it reads beyond observations, masks and flags, such as "state"."""
     to_act: tuple[str, ...] = ()
     """Those of the `fields` that its policy reads too, and so also needs after training."""
     allows_nan: bool = False
     """Whether it deals with NaN in its inputs."""
+    history: int = 0
+    """The frames that must come before each replayed step."""
+    any_team: bool = False
+    """Whether it reads entities in place of observations, and so acts for a team of any size."""
+
+    @property
+    def is_on_policy(self) -> bool:
+        return self.data in ("rollouts", "fresh_episodes")
 
 
 class Decision(NamedTuple):
@@ -113,6 +121,10 @@ class Policy(nn.Module, ABC):
     def is_memoryless(self) -> bool:
         """Whether its greedy actions are sure to depend on the current frame alone."""
         return False
+
+    def sizes_for(self, task: Task) -> Sizes:
+        """Return the sizes that `task` must have for this policy to act in it; usually the policy's own."""
+        return self.task
 
     @abstractmethod
     def act(

@@ -65,3 +65,8 @@ class Optimiser:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         moments = {int(index): {k: v.clone() for k, v in saved.items()} for index, saved in state.items()}
         self._inner.load_state_dict({**self._inner.state_dict(), "state": moments})
+
+
+def generator_for(network: nn.Module) -> torch.Generator:
+    """Return a learner's source of randomness. It is seeded by the first weights, and so by the run."""
+    return torch.Generator().manual_seed(hash(next(network.parameters()).sum().item()) % 2**63)

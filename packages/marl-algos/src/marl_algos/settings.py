@@ -1,11 +1,15 @@
 """The settings that Q-learners and actor-critics have in common."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from marl_algos.interfaces import Algorithm, Learner, Policy
-from marl_nets import Encoder
+from torch import Tensor, nn
+
+from marl_algos.inputs import AgentInputs
+from marl_algos.interfaces import Algorithm, Learner, Needs, Policy, Sizes
+from marl_nets import MLP, Encoder
 
 MAX_WIDTH = 8192
 EncoderKind = Literal["mlp", "gru", "lstm"]
@@ -15,8 +19,8 @@ EncoderKind = Literal["mlp", "gru", "lstm"]
 class Neural(Algorithm):
     """A method that trains the agents' encoder, and whatever follows it, by gradient descent."""
 
-    encoder: EncoderKind = "mlp"
-    """gru and lstm put a memory after the dense layers."""
+    encoder: Literal["mlp", "gru", "lstm", "graph"] = "mlp"
+    """gru and lstm put a memory after the dense layers. graph reads entities instead of observations."""
     hidden: tuple[int, ...] = (64, 64)
     """Widths of the encoder's dense layers. A memory has the width of the last."""
     head_hidden: tuple[int, ...] = ()
@@ -45,6 +49,7 @@ class Neural(Algorithm):
     """Larger gradients are scaled down to this norm."""
 
     _needs_hidden = True
+    _reads_graphs = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,6 +59,9 @@ class Neural(Algorithm):
                 raise ValueError(f"{name}={value!r} must be one of: {', '.join(get_args(hint))}.")
             if get_origin(hint) is tuple and not isinstance(value, tuple):
                 raise ValueError(f"{name}={value!r} must be a list, such as [{value!r}].")
+        if self.encoder == "graph" and not self._reads_graphs:
+            able = sorted(name for name, kind in self.named.items() if getattr(kind, "_reads_graphs", False))
+            raise ValueError(f"encoder=graph does not work with {self.name}. Use one of: {', '.join(able)}.")
         self._check_range(["hidden", "head_hidden"], 1, MAX_WIDTH)
         self._check_range(["lr_end"], 0)
         self._check_range(["lr", "max_grad_norm"], 1e-12)
@@ -69,6 +77,35 @@ class Neural(Algorithm):
 
     @abstractmethod
     def _build_learner(self, policy: Any) -> Learner: ...
+
+    def _refuse_changes(self, names: Iterable[str], why: str) -> None:
+        """Refuse settings that would do nothing, unless they have their defaults."""
+        defaults = {setting.name: setting.default for setting in fields(self)}
+        for name in names:
+            if getattr(self, name) != defaults[name]:
+                raise ValueError(f"{name}={getattr(self, name)} {why}. Remove it.")
+
+    def _with_entities(self, needs: Needs) -> Needs:
+        """Add what the encoder needs."""
+        return needs
+
+    def _allowed(self, task: Sizes, mask: Tensor) -> Tensor:
+        """Return those of the legal actions [..., U] that the agents may choose."""
+        return mask
+
+    def _team_sizes(self, task: Sizes, n_agents: int, n_units: int) -> Sizes:
+        """Return the sizes that a policy built for `task` needs, given so many agents and entities."""
+        return task
+
+    def _build_front(self, task: Sizes, **changes: Any) -> tuple[Any, Any]:
+        """Return a module from frames to the agents' inputs, and the encoder of those."""
+        inputs = AgentInputs(task, last_action=self.last_action, normalise=self.normalise_obs)
+        return inputs, self._build_encoder(inputs.size, task.n_agents, **changes)
+
+    def _build_head(self, task: Sizes, feature_size: int, **options: Any) -> nn.Module:
+        """Return a module from the encoder's features to a score for each action."""
+        copies = task.n_agents if self.sharing == "none" else 1
+        return MLP([feature_size, *self.head_hidden, task.n_actions], copies=copies, init=self.init)
 
     def _build_encoder(self, input_size: int, n_agents: int, **changes: Any) -> Encoder:
         """Return the agents' encoder, or with `changes` to its arguments another of the same make."""

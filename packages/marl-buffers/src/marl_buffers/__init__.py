@@ -6,8 +6,16 @@ dictionaries of arrays with one row per environment. A sample puts time first: f
 """
 
 from marl_buffers.episodes import EpisodeReplay
+from marl_buffers.history import HistoryReplay
 from marl_buffers.prioritised import PrioritisedReplay
 from marl_buffers.rollouts import RolloutBuffer
 from marl_buffers.sequences import SequenceReplay, TransitionReplay
 
-__all__ = ["EpisodeReplay", "PrioritisedReplay", "RolloutBuffer", "SequenceReplay", "TransitionReplay"]
+__all__ = [
+    "EpisodeReplay",
+    "HistoryReplay",
+    "PrioritisedReplay",
+    "RolloutBuffer",
+    "SequenceReplay",
+    "TransitionReplay",
+]

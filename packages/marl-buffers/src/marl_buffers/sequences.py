@@ -33,8 +33,11 @@ class SequenceReplay(Replay):
         starts = np.empty(0, np.int64)
         while len(starts) < batch_size:
             drawn = rng.integers(used, size=draws)
-            starts = np.concatenate([starts, drawn[self._has_step[drawn]]])
+            starts = np.concatenate([starts, drawn[self._is_item(drawn)]])
         return self._read(starts[:batch_size])
+
+    def _is_item(self, rows: np.ndarray) -> np.ndarray:
+        return self._has_step[rows]
 
     def _read(self, items: np.ndarray) -> dict[str, np.ndarray]:
         return self._gather(items, self.length)

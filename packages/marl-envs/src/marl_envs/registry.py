@@ -13,6 +13,7 @@ from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS
 from marl_envs.interface import TeamEnv
 from marl_envs.tasks import ck_matrix, combat, crp, cue, dialogue, hunt, item_gathering, matrix
+from marl_envs.tasks.combat_mix import combat_mix
 from marl_envs.tasks.combat_scenarios import SCENARIOS
 
 TASKS: dict[str, Callable[..., TeamEnv]] = {
@@ -28,6 +29,7 @@ TASKS: dict[str, Callable[..., TeamEnv]] = {
     "crp-small": crp.crp_small,
     "item-gathering": item_gathering.item_gathering,
     **combat.TASKS,
+    "combat:mix": combat_mix,
 }
 
 
@@ -138,5 +140,5 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if colon:
         advice = suggest(family, [*LOADERS, "combat", "smac"])
         raise EnvError(f"Unknown kind of environment {family!r} in {name!r}. {advice} {forms}")
-    plain = [task for task in TASKS if task not in combat.TASKS]
+    plain = [task for task in TASKS if not task.startswith("combat:")]
     raise EnvError(f"Unknown environment {name!r}. {suggest(name, plain)} {forms}")

@@ -39,7 +39,7 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
     _check_keys(layer, {"": Config, "algo": algorithm, **TABLES})
     steps = convert("steps", layer.get("steps", Config.steps), int)
     algo = _build(algorithm, "algo", layer, steps)
-    if algo.needs.data == "rollouts":
+    if algo.needs.is_on_policy:
         layer = {"collect.envs": 32} | layer  # An update has only their newest steps to learn from.
     tables = {name: _build(kind, name, layer, steps) for name, kind in TABLES.items() if name != "env"}
     config = _build(Config, "", layer, steps, **tables, algo=algo, env=load_env_settings(layer))

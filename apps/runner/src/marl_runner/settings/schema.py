@@ -173,6 +173,11 @@ class Config(Table):
             )
 
     @property
+    def rollout_length(self) -> int | None:
+        """The steps of each copy in a rollout, or None if it is a whole episode."""
+        return None if self.algo.needs.data == "fresh_episodes" else self.rollout.length
+
+    @property
     def front_gamma(self) -> float:
         """The discount of the returns that fronts are made of."""
         return self.algo.gamma if self.front.gamma is None else self.front.gamma

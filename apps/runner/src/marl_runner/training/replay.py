@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from marl_algos import Policy
-from marl_buffers import EpisodeReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay, TransitionReplay
+from marl_buffers import EpisodeReplay, HistoryReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay
 from marl_buffers.storage import Replay
 from marl_envs import Outcome, TeamEnv
 from marl_runner.collection.collector import step_fields
@@ -23,7 +23,7 @@ FRAME_FIELDS = ("action_mask", "alive", "first")
 def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | PrioritisedReplay, int]:
     """Return a buffer for the fields that the algorithm reads, and the size of a batch drawn from it."""
     needs, settings = config.algo.needs, config.replay
-    if needs.data == "rollouts":
+    if needs.is_on_policy:
         return _make_rollouts(config, env, policy), 1
     if settings.priority == "insertion" and needs.data != "transitions":
         raise UsageError(
@@ -37,8 +37,8 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | 
         build = functools.partial(EpisodeReplay, max_episodes=settings.episodes)
     else:
         _check_room_for_steps(config)
-        sequences = functools.partial(SequenceReplay, length=settings.sequence_length)
-        build = sequences if needs.data == "sequences" else TransitionReplay
+        build = functools.partial(HistoryReplay, history=needs.history) if needs.history else SequenceReplay
+        build = functools.partial(build, length=settings.sequence_length if needs.data == "sequences" else 1)
     try:
         replay = build(settings.capacity, frame, step, max_bytes=int(SHARE_OF_MEMORY * available_memory()))
     except MemoryError as error:
@@ -54,7 +54,7 @@ def _make_rollouts(config: Config, env: TeamEnv, policy: Policy) -> RolloutBuffe
     # The batch and the learner's rows are copies of it.
     room = int(SHARE_OF_MEMORY * available_memory()) // 3
     try:
-        return RolloutBuffer(config.rollout.length or env.spec.max_steps, frame, step, max_bytes=room)
+        return RolloutBuffer(config.rollout_length or env.spec.max_steps, frame, step, max_bytes=room)
     except MemoryError as error:
         raise UsageError(f"{error} Lower rollout.length or collect.envs.") from None
 
@@ -92,14 +92,14 @@ def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[di
     if wanted := set(extras) - frame.keys():
         played = env.step(decision.actions.cpu().numpy())
         step |= {name: played.extras[name] for name in sorted(wanted)}
-    kept = (*spec.obs_shapes, *FRAME_FIELDS, *extras)
+    kept = (*(() if policy.algorithm.needs.any_team else spec.obs_shapes), *FRAME_FIELDS, *extras)
     return {name: array for name, array in frame.items() if name in kept}, step
 
 
 def _check_room_for_steps(config: Config) -> None:
     settings, envs = config.replay, config.collect.envs
     # In the worst case every other place holds an episode's last frame.
-    if settings.capacity < (least := 2 * settings.batch_size + 3 * envs):
+    if settings.capacity < (least := 2 * settings.batch_size + (3 + config.algo.needs.history) * envs):
         raise UsageError(
             f"replay.capacity={settings.capacity} is too small for replay.batch_size={settings.batch_size} "
             f"and collect.envs={envs}. Raise it to {least:,}, or lower those."

@@ -77,7 +77,7 @@ class RolloutSchedule:
 
     def iterate(self, trainer: "Trainer") -> None:
         config, before = trainer.config, trainer.step
-        trainer.collect(config.rollout.length and config.rollout.length * config.collect.envs)
+        trainer.collect(config.rollout_length and config.rollout_length * config.collect.envs)
         trainer.update(1)
         if passed(config.eval.every, before, trainer.step):
             trainer.evaluate()
@@ -90,6 +90,6 @@ class RolloutSchedule:
 
 
 def schedule_for(learner: Learner, needs: Needs) -> Schedule:
-    if needs.data == "rollouts":
+    if needs.is_on_policy:
         return RolloutSchedule()
     return RoundSchedule(learner) if isinstance(learner, RoundLearner) else ReplaySchedule()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from marl_algos.actor_critic.distributions import Distribution, Independent, Joint
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Memory, Sizes
-from marl_nets import MLP
+from marl_nets import MLP, UnitHead
 
 if TYPE_CHECKING:
     from marl_algos.actor_critic.settings import ActorCritic
@@ -44,20 +44,25 @@ class Sequences(NamedTuple):
 
 
 class Actor(nn.Module, ABC):
-    nodes: Tensor
-    """[n_nodes] a key for each of the random numbers that one joint action takes."""
+    def nodes(self, n_agents: int) -> Tensor:
+        """Return a key for each of the random numbers that one joint action takes, as [n_nodes]."""
+        return torch.arange(n_agents)
 
     @abstractmethod
     def forward(self, sequences: Sequences) -> tuple[Distribution, Memory]:
         """Return the distribution in each real frame, and the memories after the last."""
 
 
-def build_head(settings: "ActorCritic", feature_size: int, n_outputs: int, copies: int = 1) -> MLP:
-    """Return a head of logits, whose last layer starts at `action_gain` times its usual size."""
-    head = MLP([feature_size, *settings.head_hidden, n_outputs], copies=copies, init=settings.init)
+def build_head(settings: "ActorCritic", feature_size: int, n_outputs: int) -> nn.Module:
+    return _softened(MLP([feature_size, *settings.head_hidden, n_outputs], init=settings.init), settings)
+
+
+def _softened(head: nn.Module, settings: "ActorCritic") -> nn.Module:
+    """Scale the first weights of the layers that give logits by `action_gain`."""
     with torch.no_grad():
-        for parameter in head[-1].parameters():
-            parameter.mul_(settings.action_gain)
+        for layers in (module for module in head.modules() if isinstance(module, MLP)):
+            for parameter in layers[-1].parameters():
+                parameter.mul_(settings.action_gain)
     return head
 
 
@@ -66,16 +71,15 @@ class OwnActor(Actor):
 
     def __init__(self, settings: "ActorCritic", task: Sizes, *, as_team: bool) -> None:
         super().__init__()
-        self.inputs = AgentInputs(task, last_action=settings.last_action, normalise=settings.normalise_obs)
-        self.encoder = settings._build_encoder(self.inputs.size, task.n_agents)
-        copies = task.n_agents if settings.sharing == "none" else 1
-        self.head = build_head(settings, self.encoder.output_size, task.n_actions, copies)
-        self.nodes, self._as_team = torch.arange(task.n_agents), as_team
+        self.inputs, self.encoder = settings._build_front(task)
+        self.head = _softened(settings._build_head(task, self.encoder.output_size), settings)
+        self._as_team = as_team
 
     def forward(self, sequences: Sequences) -> tuple[Independent, Memory]:
         frames, memory, lengths = sequences
         features, hidden = self.encoder(self.inputs(frames), frames["first"], memory.get("hidden"), lengths)
-        logits, mask = self.head(sequences.rows(features)), sequences.rows(frames["action_mask"])
+        features, mask = sequences.rows(features), sequences.rows(frames["action_mask"])
+        logits = self.head(features, mask) if isinstance(self.head, UnitHead) else self.head(features)
         return Independent(logits, mask, sequences.epsilon(), as_team=self._as_team), {"hidden": hidden}
 
 
@@ -99,7 +103,6 @@ class JointActor(Actor):
             size = task.n_agents * self.inputs.size
         self.encoder = settings._build_encoder(size, 1, agent_id=False)
         self.head = build_head(settings, self.encoder.output_size, task.n_actions**task.n_agents)
-        self.nodes = torch.arange(1)
 
     def forward(self, sequences: Sequences) -> tuple[Joint, Memory]:
         frames, memory, lengths = sequences

@@ -4,14 +4,15 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_algos.actor_critic import partitions
 from marl_algos.actor_critic.actors import Actor, JointActor, OwnActor
 from marl_algos.actor_critic.counterfactual import CounterfactualLearner
-from marl_algos.actor_critic.critics import CounterfactualInputs, Critic, StateInputs
+from marl_algos.actor_critic.critics import CounterfactualInputs, Critic, FlatCritic, StateInputs, UnitCritic
 from marl_algos.actor_critic.settings import ActorCritic
 from marl_algos.actor_critic.tree import TreeActor
+from marl_algos.graphs import ReadsGraphs
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Learner, Sizes
 from marl_algos.settings import MAX_WIDTH, EncoderKind
@@ -24,17 +25,40 @@ MAX_PAIR_ACTIONS = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class IPPO(ActorCritic):
-    """Independent PPO: each agent has its own probability ratio, and a critic on its own history."""
+class OwnActors(ActorCritic, ReadsGraphs):
+    """A method in which each agent acts on its own history, and has its own probability in the update."""
 
-    name = "ippo"
+    hierarchical_actor: bool = False
+    """With the graph encoder: first choose between moving, holding and attacking, then among those."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoder != "graph":
+            self._refuse_changes(["hierarchical_actor"], f"needs encoder=graph, not {self.encoder}")
 
     def _build_actor(self, task: Sizes) -> Actor:
         return OwnActor(self, task, as_team=False)
 
+    def _build_head(self, task: Sizes, feature_size: int, **options: Any) -> nn.Module:
+        return super()._build_head(task, feature_size, hierarchical=self.hierarchical_actor)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IPPO(OwnActors):
+    """Independent PPO: each agent has its own probability ratio, and a critic on its own history."""
+
+    name = "ippo"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoder == "graph":
+            self._refuse_changes(["critic_encoder"], "reads observations, but encoder=graph has entities")
+
     def _build_critic(self, task: Sizes) -> Critic:
+        if self._has_unit_critic:
+            return UnitCritic(self, task, per_agent=True)
         inputs = AgentInputs(task, last_action=self.last_action, normalise=self.normalise_obs)
-        return Critic(self, inputs, task.n_agents)
+        return FlatCritic(self, inputs, task.n_agents)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +74,12 @@ class IAC(IPPO):
 class Centralised(ActorCritic):
     """A method whose critic reads the state."""
 
-    _to_learn = ("state",)
-
     normalise_state: bool = True
     """Standardise the state by running statistics, even without `normalise_obs`."""
+
+    @property
+    def _reads_state(self) -> bool:
+        return not self._has_unit_critic
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,22 +90,23 @@ class StateValued(Centralised):
     """Show the critic the previous joint action too."""
 
     def _build_critic(self, task: Sizes) -> Critic:
+        if self._has_unit_critic:
+            return UnitCritic(self, task, per_agent=False)
         normalise = self.normalise_state or self.normalise_obs
-        return Critic(self, StateInputs(task, last_actions=self.critic_last_actions, normalise=normalise), 1)
+        return FlatCritic(
+            self, StateInputs(task, last_actions=self.critic_last_actions, normalise=normalise), 1
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class MAPPO(StateValued):
+class MAPPO(StateValued, OwnActors):
     """Multi-agent PPO: each agent has its own probability ratio, and the critic reads the state."""
 
     name = "mappo"
 
-    def _build_actor(self, task: Sizes) -> Actor:
-        return OwnActor(self, task, as_team=False)
-
 
 @dataclass(frozen=True, kw_only=True)
-class CentralV(StateValued):
+class CentralV(StateValued, OwnActors):
     """Independent actors, updated as one policy over joint actions, with a critic of the state."""
 
     name = "central-v"
@@ -103,7 +130,7 @@ class COMA(Centralised):
     def _build_critic(self, task: Sizes) -> Critic:
         normalise = self.normalise_state or self.normalise_obs
         inputs = CounterfactualInputs(task, normalise_state=normalise, normalise_obs=self.normalise_obs)
-        return Critic(self, inputs, task.n_agents, task.n_actions)
+        return FlatCritic(self, inputs, task.n_agents, task.n_actions)
 
     def _build_learner(self, policy: Any) -> Learner:
         return CounterfactualLearner(policy)

@@ -1,5 +1,6 @@
 """Values for training. A critic gives X values for each frame: one for each agent, or one for the team."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,11 @@ class StateInputs(nn.Module):
         self._n_actions = task.n_actions if last_actions else 0
         self.size = task.state_size + task.n_agents * self._n_actions
 
+    def observe(self, rows: Frames) -> None:
+        """Add frames [N, ...] to the running statistics, if there are any."""
+        if self.norm is not None:
+            self.norm.update(rows["state"])
+
     def forward(self, frames: Frames) -> Tensor:
         state = frames["state"].to(torch.get_default_dtype())
         last_actions = _one_hot(frames["last_action"], self._n_actions).flatten(-2)
@@ -49,7 +55,36 @@ class CounterfactualInputs(nn.Module):
         return torch.cat([state, own, (actions.unsqueeze(-3) * others).flatten(-2)], -1)
 
 
-class Critic(nn.Module):
+class Critic(nn.Module, ABC):
+    per_agent: bool
+
+    @abstractmethod
+    def forward(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
+        """Return values [T, B, X, outputs], and the memory [T, B, ..., M] after each frame."""
+
+
+class UnitCritic(Critic):
+    """Each agent's value from its own view of the graph, or the team's: their mean, from the whole graph."""
+
+    def __init__(self, settings: "ActorCritic", task: Sizes, *, per_agent: bool) -> None:
+        super().__init__()
+        whole = {} if per_agent else {"execution": "central", "history": 0}
+        self.inputs, self.encoder = settings._build_front(task, **whole)
+        sizes = [self.encoder.output_size, *settings.critic_hidden, 1]
+        self.head, self.per_agent = MLP(sizes, activation=settings.activation), per_agent
+
+    def forward(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
+        frames, memory, lengths = sequences
+        features, memories = self.encoder(
+            self.inputs(frames), frames["first"], memory.get("critic"), lengths, every_memory=True
+        )
+        values, alive = self.head(features[..., 0, :]), frames["alive"].unsqueeze(-1)
+        if self.per_agent:
+            return values, memories
+        return (values * alive).sum(-2, keepdim=True) / alive.sum(-2, keepdim=True).clamp(min=1), memories
+
+
+class FlatCritic(Critic):
     """An encoder and a head on `inputs` [..., X, size]. With several `outputs` it values each action."""
 
     def __init__(
@@ -74,7 +109,6 @@ class Critic(nn.Module):
         )
 
     def forward(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
-        """Return values [T, B, X, outputs], and the memory [T, B, X, M] after each frame."""
         frames, memory, lengths = sequences
         first = frames["first"] if self.per_agent else sequences.episode_starts()
         features, memories = self.encoder(

@@ -12,9 +12,10 @@ from marl_algos.actor_critic.actors import Sequences
 from marl_algos.actor_critic.critics import Critic, StateInputs
 from marl_algos.actor_critic.policy import ActorCriticPolicy, has_memory
 from marl_algos.actor_critic.rollouts import Rollout
+from marl_algos.graphs import UnitInputs
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Arrays, Learner, Update
-from marl_algos.optimisers import NonFiniteGradient, Optimiser
+from marl_algos.optimisers import NonFiniteGradient, Optimiser, generator_for
 from marl_nets import RunningNorm
 from marl_ops import linear_schedule, n_step_return, td_lambda_return
 
@@ -37,8 +38,7 @@ class ActorCriticLearner(Learner):
         self.critic_steps = 0
         self._critic_memory: Tensor | None = None
         self._weights = torch.tensor(settings.weights or [1], device=policy.device).float().unsqueeze(-1)
-        # Seeded by the weights, and so by the run.
-        self._generator = torch.Generator().manual_seed(hash(next(policy.parameters()).sum().item()) % 2**63)
+        self._generator = generator_for(policy)
         self._log: dict[str, list[float]] = defaultdict(list)
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
@@ -51,13 +51,13 @@ class ActorCriticLearner(Learner):
                 self.env_steps, start=settings.lr, end=settings.lr_end, duration=settings.lr_steps
             )
             self.optimiser.set_lr(rate)
-        self._update_statistics(StateInputs, rollout.before.get("state"))
+        self._update_statistics(rollout, StateInputs)
         if self.target is None:
             self._learn_together(rollout)
         else:
             self._learn_in_turn(rollout, self.target)
         # Last, so that the actor is trained on the inputs with which it acted.
-        self._update_statistics(AgentInputs, rollout.before["obs"], rollout.before["alive"])
+        self._update_statistics(rollout, AgentInputs, UnitInputs)
 
         value, target, advantage = (rollout.before[name] for name in ("value", "target", "advantage"))
         metrics = {name: sum(values) / len(values) for name, values in self._log.items()}
@@ -129,9 +129,8 @@ class ActorCriticLearner(Learner):
         """Return the values [N, X] before and after each step, in the units of the reward."""
         outputs = rollout.evaluate(critic, self._critic_memory)
         values = self._unscaled(self._value_of(outputs, rollout.frames))
-        if (
-            critic.per_agent
-        ):  # An absent agent has no value of its own. What follows is worth the others' mean.
+        if critic.per_agent:
+            # An absent agent has no value of its own. What follows is worth the others' mean.
             alive = rollout.frames["alive"]
             mean = values.where(alive, 0.0).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)
             values = values.where(alive, mean)
@@ -210,10 +209,10 @@ class ActorCriticLearner(Learner):
         except FloatingPointError as error:
             raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_value.") from None
 
-    def _update_statistics(self, kind: type, values: Tensor | None, counted: Tensor | None = None) -> None:
+    def _update_statistics(self, rollout: Rollout, *kinds: Any) -> None:
         for module in self.policy.modules():
-            if isinstance(module, kind) and (norm := getattr(module, "norm", None)) is not None:
-                norm.update(values if values is None or counted is None else values[counted])
+            if isinstance(module, kinds):
+                module.observe(rollout.before)
 
     def _scaled(self, values: Tensor) -> Tensor:
         norm = self.policy.value_norm

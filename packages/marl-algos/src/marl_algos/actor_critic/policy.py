@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ class ActorCriticPolicy(FramePolicy):
     def __init__(self, algorithm: "ActorCritic", task: Task) -> None:
         super().__init__(algorithm, task)
         self.actor = algorithm._build_actor(self.task)
-        self.critic = algorithm._build_critic(self.task)
+        self.critic: Any = algorithm._build_critic(self.task)
         self.value_norm = RunningNorm(1) if algorithm.normalise_value else None
         # Without any uniform exploration, at the start or at the end, the softmax is cheaper.
         self._mixes = any(algorithm._epsilons(0) + algorithm._epsilons(2**62))
@@ -66,7 +66,8 @@ class ActorCriticPolicy(FramePolicy):
         draws = None
         if explore_at is not None:
             memories |= _advance_clock(frame.get("seed"), rows["first"].all(-1), memory, generator)
-            draws = keyed_draws(memories["seed"], memories["step"], self.actor.nodes).to(self.device)
+            nodes = self.actor.nodes(rows["alive"].shape[-1])
+            draws = keyed_draws(memories["seed"], memories["step"], nodes).to(self.device)
         actions = distribution.choose(draws)
         stored["log_prob"] = distribution.log_prob(actions)
         return Decision(actions, memories | {"last_action": actions.to(torch.int16)}, stored)

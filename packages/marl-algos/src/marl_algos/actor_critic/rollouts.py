@@ -38,7 +38,9 @@ class Rollout(StepRows):
             if values.is_floating_point() and not values.sum().isfinite():
                 policy.finite({name: self.select(values[1:])})
                 self.frames[name] = values.nan_to_num(0.0)
-        self.before["action_mask"] = usable_mask(self.before["action_mask"], self.before["alive"])
+        self.before["action_mask"] = policy.allowed(
+            usable_mask(self.before["action_mask"], self.before["alive"])
+        )
         self.before["row"] = torch.arange(len(stored["action"]), device=policy.device)
         self.last_critic_memory: Tensor | None = None
         self._in_order = has_memory(policy)

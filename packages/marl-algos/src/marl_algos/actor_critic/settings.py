@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from marl_algos.actor_critic.actors import Actor
 from marl_algos.actor_critic.critics import Critic
@@ -44,7 +44,7 @@ class ActorCritic(Neural):
     critic_encoder: EncoderKind | None = None
     """None is the actor's `encoder`."""
     critic_hidden: tuple[int, ...] = ()
-    """The critic's dense layers; empty is the actor's `hidden`."""
+    """The critic's dense layers; empty is the actor's `hidden`, or none after a graph."""
     action_gain: float = 0.01
     """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
     normalise_advantage: bool = True
@@ -66,8 +66,7 @@ class ActorCritic(Neural):
     nan_inputs: Literal["error", "zero"] = "error"
     """Stop at NaN in an input, or read it as 0 and warn once."""
 
-    _to_act = ()  # type: tuple[str, ...]
-    _to_learn = ()  # type: tuple[str, ...]
+    _to_act: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,12 +78,19 @@ class ActorCritic(Neural):
 
     @property
     def needs(self) -> Needs:
-        return Needs(
-            data="rollouts",
-            fields=(*self._to_learn, *self._to_act),
-            to_act=self._to_act,
-            allows_nan=self.nan_inputs == "zero",
+        fields = ("state", *self._to_act) if self._reads_state else self._to_act
+        allows_nan = self.nan_inputs == "zero"
+        return self._with_entities(
+            Needs(data="rollouts", fields=fields, to_act=self._to_act, allows_nan=allows_nan)
         )
+
+    @property
+    def _reads_state(self) -> bool:
+        return False
+
+    @property
+    def _has_unit_critic(self) -> bool:
+        return self.critic_encoder is None and self.encoder == "graph"
 
     def _epsilons(self, step: int) -> list[float]:
         """Return the share of uniform exploration at each level of the actor."""
@@ -105,4 +111,4 @@ class ActorCritic(Neural):
     def _build_actor(self, task: Sizes) -> Actor: ...
 
     @abstractmethod
-    def _build_critic(self, task: Sizes) -> Critic: ...
+    def _build_critic(self, task: Sizes) -> Critic | None: ...

@@ -32,7 +32,7 @@ class Tables:
         possible = chances > 0
         seen, common = (torch.as_tensor(frame[name][possible]) for name in ("obs", "common.pair"))
         n_seen, n_actions = seen.shape[-1], payoffs.shape[-1]
-        self._worth = torch.as_tensor(chances[:, None, None] * payoffs)[possible].flatten(1).float()
+        self._worth = torch.as_tensor((chances[:, None, None] * payoffs)[possible]).flatten(1).float()
         self._seen, self._common, n_common = seen.argmax(-1), common[:, 0].argmax(-1), common.shape[-1]
         if method == "jal":
             self._common, n_common = self._seen[:, :1] * n_seen + self._seen[:, 1:], n_seen**2

@@ -146,10 +146,9 @@ class TreeActor(Actor):
         bias[DELEGATE] = settings.delegate_bias
         self.register_buffer("delegate_bias", bias, persistent=False)
 
-    @property
-    def nodes(self) -> Tensor:  # type: ignore[override]
-        pairs = self._n_agents + 1 + self.pairing.index.cpu()
-        return torch.cat([self.own.nodes, pairs, torch.tensor([self._n_agents])])
+    def nodes(self, n_agents: int) -> Tensor:
+        pairs = n_agents + 1 + self.pairing.index.cpu()
+        return torch.cat([self.own.nodes(n_agents), pairs, torch.tensor([n_agents])])
 
     def forward(self, sequences: Sequences) -> tuple[Tree, Memory]:
         own, memory = self.own(sequences)

@@ -6,30 +6,71 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from marl_algos.interfaces import Learner, Needs, Policy, Task
+from marl_algos.graphs import ReadsGraphs
+from marl_algos.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.q.learner import QLearner
 from marl_algos.q.policy import QPolicy
 from marl_algos.q.values import GraphValue, MixedValue, TeamValue
 from marl_algos.settings import MAX_WIDTH, Neural
-from marl_nets import MLP, CoordinationGraph, QMixer, StateBias, VDNMixer, make_edges
+from marl_nets import CoordinationGraph, QMixer, StateBias, VDNMixer, make_edges
 
 
 @dataclass(frozen=True, kw_only=True)
-class QLearning(Neural):
-    """What all Q-learners have in common. With a memory, they train on whole episodes."""
+class ValueLearning(Neural):
+    """A method that learns action values from replay. With a GRU or an LSTM, it trains on whole episodes."""
 
     normalise_reward: bool = False
     """Divide training rewards by their running root mean square."""
     lam: float = 0.0
     """Lambda of Peng's Q(lambda). 0 is the one-step target."""
-    double_q: bool = True
-    """Let the online network choose the next action, and the target network value it."""
     target_every: int = 100
     """Updates between copies to the target network."""
+    tau: float | None = None
+    """Instead of copying, move the target this share of the way after every update."""
     lr_updates: int = 10_000
     """Updates over which the rate moves to `lr_end`."""
     max_grad_value: float | None = None
     """Each element of the gradient is also clamped to this size."""
+
+    _reads_state = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_range(["lam"], 0, 1)
+        self._check_range(["tau"], 1e-12, 1)
+        self._check_range(["target_every"], 1)
+        self._check_range(["lr_updates"], 0)
+        self._check_range(["max_grad_value"], 1e-12)
+
+    @property
+    def needs(self) -> Needs:
+        fields = ("state",) if self._reads_state else ()
+        if self.encoder in ("gru", "lstm"):
+            return Needs(data="episodes", fields=fields)
+        return self._with_entities(Needs(data="sequences" if self.lam > 0 else "transitions", fields=fields))
+
+    @property
+    @abstractmethod
+    def _target_mode(self) -> str: ...
+
+    @property
+    def _is_noisy(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _build_value(self, task: Sizes, feature_size: int) -> TeamValue: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearning(ValueLearning):
+    """What all Q-learners have in common."""
+
+    q_target: Literal["none", "target", "double", "clipped"] = "double"
+    """Which networks choose the next action and value it."""
+    double_q: bool = True
+    """False is short for `q_target` = target."""
+    noisy: bool = False
+    """Explore by learned noise on the weights of the heads and the mixer, instead of by epsilon."""
     epsilon_start: float = 1.0
     """Each agent's chance of a random legal action, at first."""
     epsilon_end: float = 0.05
@@ -39,19 +80,20 @@ class QLearning(Neural):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_range(["lam", "epsilon_start", "epsilon_end"], 0, 1)
-        self._check_range(["target_every"], 1)
-        self._check_range(["epsilon_steps", "lr_updates"], 0)
-        self._check_range(["max_grad_value"], 1e-12)
+        self._check_range(["epsilon_start", "epsilon_end"], 0, 1)
+        self._check_range(["epsilon_steps"], 0)
+        if self.q_target == "clipped" and not self.double_q:
+            raise ValueError("q_target=clipped is a form of double Q. Remove double_q=false.")
+        if self.q_target == "clipped" and self.multi_objective:
+            raise ValueError("q_target=clipped takes the lower of two values, so it needs one objective.")
 
     @property
-    def needs(self) -> Needs:
-        fields = ("state",) if self._reads_state else ()
-        if self.encoder != "mlp":
-            return Needs(data="episodes", fields=fields)
-        return Needs(data="sequences" if self.lam > 0 else "transitions", fields=fields)
+    def _target_mode(self) -> str:
+        return "target" if self.q_target == "double" and not self.double_q else self.q_target
 
-    _reads_state = False
+    @property
+    def _is_noisy(self) -> bool:
+        return self.noisy
 
     def _build_learner(self, policy: Any) -> Learner:
         return QLearner(policy)
@@ -59,17 +101,12 @@ class QLearning(Neural):
     def _build_policy(self, task: Task) -> Policy:
         return QPolicy(self, task)
 
-    @abstractmethod
-    def _build_value(self, task: Task, feature_size: int) -> TeamValue: ...
-
     def _mixed_value(self, task: Task, feature_size: int, mixer: nn.Module | None) -> TeamValue:
-        copies = task.n_agents if self.sharing == "none" else 1
-        head = MLP([feature_size, *self.head_hidden, task.n_actions], copies=copies, init=self.init)
-        return MixedValue(head, mixer)
+        return MixedValue(self._build_head(Sizes.of(task), feature_size), mixer)
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQL(QLearning):
+class IQL(QLearning, ReadsGraphs):
     """Independent Q-learning: each agent learns alone from the team's reward. With one agent, DQN."""
 
     name = "iql"
@@ -79,7 +116,7 @@ class IQL(QLearning):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VDN(QLearning):
+class VDN(QLearning, ReadsGraphs):
     """Value decomposition: the team's value is the sum of the agents'."""
 
     name = "vdn"
@@ -89,7 +126,7 @@ class VDN(QLearning):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QMIX(QLearning):
+class QMIX(QLearning, ReadsGraphs):
     """The team's value is a monotone mix of the agents', with weights that depend on the state."""
 
     name = "qmix"

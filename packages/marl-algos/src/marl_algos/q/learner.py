@@ -1,76 +1,131 @@
-"""The one Q-learning update, behind IQL, VDN, QMIX, DCG and the learners of marl-morl."""
+"""The one Q-learning update, behind every off-policy method here and in marl-morl."""
 
 import copy
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_algos.batches import StepRows
 from marl_algos.inputs import usable_mask
 from marl_algos.interfaces import Arrays, Learner, Update
-from marl_algos.optimisers import Optimiser
-from marl_algos.q.policy import QPolicy
+from marl_algos.optimisers import Optimiser, generator_for
+from marl_algos.q.policy import Encode, ValuePolicy
 from marl_algos.q.values import Rows, TeamValue
 from marl_ops import linear_schedule, td_lambda_return
 
 
 class QLearner(Learner):
-    """Regresses the team's value on Peng's Q(lambda) target, with double Q and a target network."""
+    """Regresses the team's value on Peng's Q(lambda) target.
 
-    def __init__(self, policy: QPolicy) -> None:
+    For clipped double Q it also trains a twin of the policy, which has a target of its own and never acts.
+
+    Attributes:
+        target: The network that values the next step; the policy itself, if the settings have no target.
+    """
+
+    def __init__(self, policy: ValuePolicy) -> None:
         self.policy = policy
         self.settings = settings = policy.algorithm
-        self.target = copy.deepcopy(policy).requires_grad_(False)
-        self.target.inputs.norm = policy.inputs.norm  # Both networks must read the same inputs.
+        self._generator = generator_for(policy)
+        self._online = [policy]
+        if settings._target_mode == "clipped":
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(self._generator.initial_seed() + 1)
+                self._online.append(self._build_twin().to(policy.device))
+        has_target = settings._target_mode != "none"
+        self._targets = [copy.deepcopy(n).requires_grad_(False) if has_target else n for n in self._online]
+        self.target = self._targets[0]
+        for network in (*self._online, *self._targets):
+            network.inputs.norm = policy.inputs.norm  # All must read the same inputs.
         self.optimiser = Optimiser(
-            policy, settings.optimiser, settings.lr, settings.max_grad_norm, settings.max_grad_value
+            nn.ModuleList(self._online),
+            settings.optimiser,
+            settings.lr,
+            settings.max_grad_norm,
+            settings.max_grad_value,
         )
         self.n_updates = 0
         self._frame_fields = (*policy.frame_fields, *self.settings.needs.fields)
         self._weights = torch.tensor(self.settings.weights or [1], device=policy.device).float().unsqueeze(-1)
+        self._metrics: dict[str, float] = {}
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
         rows = self._read(batch)
         self._update_statistics(rows)
-        prediction, target = self._predict(rows, self.target)
-        losses, errors = self._compare(prediction, target, rows)
-        loss = rows.weighted_mean(losses)
-        if (end := self.settings.lr_end) is not None:
-            start, duration = self.settings.lr, self.settings.lr_updates
-            self.optimiser.set_lr(linear_schedule(self.n_updates, start=start, end=end, duration=duration))
-        try:
-            grad_norm = self.optimiser.step(loss)
-        except FloatingPointError as error:
-            _refuse_non_finite(rows)
-            raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_reward.") from None
-
+        with ExitStack() as stack:
+            for network in dict.fromkeys((*self._online, *self._targets)):
+                stack.enter_context(network.noise(True, self._generator))
+            prediction, target = self._predict(rows, self._targets)
+            losses, errors = self._compare(prediction, target, rows)
+            loss = rows.weighted_mean(losses)
+            for twin in self._online[1:]:
+                loss = loss + rows.weighted_mean(
+                    self._compare(self._estimate(twin, rows)[0], target, rows)[0]
+                )
+            grad_norm = self._descend(loss, rows)
         self.n_updates += 1
-        if self.n_updates % self.settings.target_every == 0:
-            self.target.load_state_dict(self.policy.state_dict())
+        self._follow()
         prediction = prediction.detach()
         metrics = {"loss": loss.item(), "value_mean": prediction.mean().item(), "grad_norm": grad_norm}
         details = {"prediction": prediction, "target": target}
-        return Update(metrics, rows.sequence_means(errors) if priorities else None, details)
+        return Update(metrics | self._metrics, rows.sequence_means(errors) if priorities else None, details)
 
     @torch.no_grad()
     def priorities(self, batch: Arrays) -> Tensor:
         rows = self._read(batch, learning=False)
         _refuse_non_finite(rows)
-        return rows.sequence_means(self._compare(*self._predict(rows, self.policy), rows)[1])
+        return rows.sequence_means(self._compare(*self._predict(rows, [self.policy]), rows)[1])
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "target": self.target.state_dict(),
+            **{name: network.state_dict() for name, network in self._own_networks().items()},
             "optimiser": self.optimiser.state_dict(),
             "n_updates": self.n_updates,
+            "noise": self._generator.get_state(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.target.load_state_dict(state["target"])
+        for name, network in self._own_networks().items():
+            network.load_state_dict(state[name])
         self.optimiser.load_state_dict(state["optimiser"])
         self.n_updates = state["n_updates"]
+        if self.settings._is_noisy:
+            self._generator.set_state(state["noise"])
+
+    def _own_networks(self) -> dict[str, ValuePolicy]:
+        others = [network for network in (*self._targets, *self._online) if network is not self.policy]
+        return dict(zip(("target", "twin_target", "twin"), others, strict=False))
+
+    def _build_twin(self) -> ValuePolicy:
+        return type(self.policy)(self.settings, self.policy.task)
+
+    def _rate(self) -> float:
+        start, end = self.settings.lr, self.settings.lr_end
+        if end is None:
+            return start
+        return linear_schedule(self.n_updates, start=start, end=end, duration=self.settings.lr_updates)
+
+    def _descend(self, loss: Tensor, rows: StepRows) -> float:
+        self.optimiser.set_lr(self._rate())
+        try:
+            return self.optimiser.step(loss)
+        except FloatingPointError as error:
+            _refuse_non_finite(rows)
+            raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_reward.") from None
+
+    @torch.no_grad()
+    def _follow(self) -> None:
+        """Bring the targets nearer to the online networks."""
+        if self.target is self.policy:
+            return
+        for target, online in zip(self._targets, self._online, strict=True):
+            if self.settings.tau is not None:
+                torch._foreach_lerp_(list(target.parameters()), list(online.parameters()), self.settings.tau)
+            elif self.n_updates % self.settings.target_every == 0:
+                target.load_state_dict(online.state_dict())
 
     def _read(self, batch: Arrays, *, learning: bool = True) -> StepRows:
         rows = StepRows(batch, self._frame_fields, self.policy.device)
@@ -86,15 +141,14 @@ class QLearner(Learner):
         policy = self.policy
         if self.settings.normalise_obs or self.settings.normalise_reward:
             _refuse_non_finite(rows)  # One NaN would stay in the statistics for good.
-        if policy.inputs.norm is not None:
-            policy.inputs.norm.update(rows.before["obs"][rows.before["alive"]])
+        policy.inputs.observe(rows.before)
         if policy.state_norm is not None:
             policy.state_norm.update(rows.before["state"])
         if policy.reward_norm is not None:
             policy.reward_norm.update(self._reward(rows).reshape(-1, 1))
 
-    def _predict(self, rows: StepRows, valuer: QPolicy) -> tuple[Tensor, Tensor]:
-        """Return the value of each step's actions, and its target under the network `valuer`."""
+    def _predict(self, rows: StepRows, valuers: list[ValuePolicy]) -> tuple[Tensor, Tensor]:
+        """Return the value of each step's actions, and its target under the lowest of the `valuers`."""
         policy, reward = self.policy, self._reward(rows)
         if policy.reward_norm is not None:
             reward = policy.reward_norm(reward)
@@ -102,34 +156,41 @@ class QLearner(Learner):
             for frame in (rows.before, rows.after):
                 state = frame["state"].float()
                 frame["state"] = state if policy.state_norm is None else policy.state_norm(state)
-        features, next_features = self._encode(rows)
-        prediction = policy.value(features, rows.select(rows.steps["action"]).long(), rows.before)
-        return prediction, self._target(rows, reward, next_features, valuer)
+        prediction, next_features = self._estimate(policy, rows)
+        return prediction, self._target(rows, reward, next_features, valuers)
+
+    def _estimate(self, network: ValuePolicy, rows: StepRows) -> tuple[Tensor, Tensor | None]:
+        """Return the value of each step's actions and, if they come for free, the features after it."""
+        features, next_features = self._encode(network.features, rows)
+        if network is self.policy:
+            self._metrics = network.value.metrics(features, rows.before)
+        return network.value(features, rows.select(rows.steps["action"]).long(), rows.before), next_features
 
     def _compare(self, prediction: Tensor, target: Tensor, rows: StepRows) -> tuple[Tensor, Tensor]:
         """Return the losses [N, X], and the absolute errors [N, X] that become priorities."""
         losses = torch.nn.functional.mse_loss(prediction, target, reduction="none")
         return losses, (prediction.detach() - target).abs()
 
-    def _encode(self, rows: StepRows) -> tuple[Tensor, Tensor | None]:
-        """Return the features [N, A, H] before each step and, if a memory gives them for free, after it."""
+    def _encode(self, encode: Encode, rows: StepRows) -> tuple[Tensor, Tensor | None]:
+        """Return the features before each step and, if a memory gives them for free, after it."""
         if not self.policy.encoder.memory_size:
-            return _encode_alone(self.policy, rows.before), None
-        features, _ = self.policy.features(rows.frames, lengths=rows.frame_counts())
+            return _encode_alone(encode, rows.before), None
+        features, _ = encode(rows.frames, None, rows.frame_counts())
         return rows.select(features[:-1]), rows.select(features[1:].detach())
+
+    def _encode_after(self, encode: Encode, rows: StepRows) -> Tensor:
+        if not self.policy.encoder.memory_size:
+            return _encode_alone(encode, rows.after)
+        return rows.select(encode(rows.frames, None, rows.frame_counts())[0][1:])
 
     @torch.no_grad()
     def _target(
-        self, rows: StepRows, reward: Tensor, next_features: Tensor | None, valuer: QPolicy
+        self, rows: StepRows, reward: Tensor, next_features: Tensor | None, valuers: list[ValuePolicy]
     ) -> Tensor:
         goes_on = ~rows.select(rows.steps["terminated"] | rows.steps["truncated"]).unsqueeze(-1)
-        rows.after["action_mask"] = usable_mask(rows.after["action_mask"], rows.after["alive"] & goes_on)
-        valued = valuer.value, _encode_after(valuer, rows)
-        chosen = valued
-        if self.settings.double_q:
-            features = _encode_after(self.policy, rows) if next_features is None else next_features
-            chosen = self.policy.value, features
-        next_value = self._next_value(*chosen, *valued, rows.after)
+        mask = usable_mask(rows.after["action_mask"], rows.after["alive"] & goes_on)
+        rows.after["action_mask"] = self.policy.allowed(mask)
+        next_value = self._bootstrap(rows, next_features, valuers)
         returns = td_lambda_return(
             rows.spread(reward.expand_as(next_value)),
             rows.spread(next_value),
@@ -141,6 +202,19 @@ class QLearner(Learner):
         )
         return rows.select(returns)
 
+    def _bootstrap(self, rows: StepRows, next_features: Tensor | None, valuers: list[ValuePolicy]) -> Tensor:
+        """Return the value [N, ...] of the frame after each step."""
+        chooser = valuers[0] if self.settings._target_mode == "target" else self.policy
+        features = {} if next_features is None else {self.policy: next_features}
+        for network in (chooser, *valuers):
+            if network not in features:
+                features[network] = self._encode_after(network.features, rows)
+        values = [
+            self._next_value(chooser.value, features[chooser], valuer.value, features[valuer], rows.after)
+            for valuer in valuers
+        ]
+        return values[0] if len(values) == 1 else torch.minimum(*values)
+
     def _next_value(
         self, chooser: TeamValue, seen: Tensor, valuer: TeamValue, features: Tensor, after: Rows
     ) -> Tensor:
@@ -148,14 +222,8 @@ class QLearner(Learner):
         return valuer(features, chooser.greedy(seen, after), after)
 
 
-def _encode_alone(network: QPolicy, frames: Rows) -> Tensor:
-    return network.features({name: values.unsqueeze(0) for name, values in frames.items()})[0].squeeze(0)
-
-
-def _encode_after(network: QPolicy, rows: StepRows) -> Tensor:
-    if not network.encoder.memory_size:
-        return _encode_alone(network, rows.after)
-    return rows.select(network.features(rows.frames, lengths=rows.frame_counts())[0][1:])
+def _encode_alone(encode: Encode, frames: Rows) -> Tensor:
+    return encode({name: values.unsqueeze(0) for name, values in frames.items()}, None, None)[0].squeeze(0)
 
 
 def _refuse_non_finite(rows: StepRows) -> None:

@@ -22,6 +22,10 @@ class TeamValue(nn.Module, ABC):
     def greedy(self, features: Tensor, rows: Rows) -> Tensor:
         """Return the best legal joint action [N, A]. It never reads the state."""
 
+    def metrics(self, features: Tensor, rows: Rows) -> dict[str, float]:
+        """Return any numbers that are worth logging."""
+        return {}
+
 
 class MixedValue(TeamValue):
     """A value per agent and action, and a monotone `mixer` of the chosen ones.
@@ -34,8 +38,12 @@ class MixedValue(TeamValue):
         super().__init__()
         self.head, self.mixer = head, mixer
 
+    def chosen(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Return each agent's value [N, A] of its action."""
+        return self.head(features).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
     def forward(self, features: Tensor, actions: Tensor, rows: Rows) -> Tensor:
-        values = self.head(features).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+        values = self.chosen(features, actions)
         if self.mixer is None:
             return values
         return self.mixer(values, rows["alive"], rows.get("state")).unsqueeze(-1)

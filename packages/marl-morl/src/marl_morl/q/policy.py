@@ -54,8 +54,11 @@ class ConditionedPolicy(QPolicy, PreferencePolicy):
             preference = self._preference(frame)
         else:
             preference = self._episode_preference(rows["first"].all(-1), memory, generator)
-        actions, _ = self._choose(features, {**rows, "preferences": preference.unsqueeze(1)})
-        decision = self._decide(actions.squeeze(1), rows, hidden, explore_at, generator)
+        with self.noise(explore_at is not None, generator):
+            actions, _ = self._choose(features, {**rows, "preferences": preference.unsqueeze(1)})
+        decision = self._decision(
+            self._explore(actions.squeeze(1), rows, explore_at, generator), rows, hidden
+        )
         decision.memory["preference"] = preference.contiguous()
         return decision
 
