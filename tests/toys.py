@@ -35,6 +35,8 @@ def short_run(out, settings=None, **arguments):
         "algo.epsilon_steps": 150,
         "replay.correction_steps": 200,
     }
+    if arguments["algo"].endswith("-ac"):  # They have no epsilon.
+        del defaults["algo.epsilon_steps"]
     return train(settings={**SMALL, **defaults, **(settings or {})}, out=out, progress=False, **arguments)
 
 

@@ -39,11 +39,22 @@ ROLLOUT_CASES = {
     "built-in": ("combat:3m", {**SHORT_BATTLES, "rollout.length": 1, "algo.epsilon_start": 0.5}),
     "memory": ("combat:3m", {**SHORT_BATTLES, "rollout.length": 53, "algo.encoder": "lstm"}),
 }
+GRAPH_CASES = {
+    "plain": ("combat:3m", {**SHORT_BATTLES, "replay.capacity": 160, "update.every": 16}),
+    "mixed, history": (
+        "combat:mix",
+        {**SHORT_BATTLES, "algo.history": 2, "algo.lam": 0.5, "replay.capacity": 160, "update.every": 32},
+    ),
+}
+CLIPPED = {"algo.q_target": "clipped", "algo.noisy": True, "algo.tau": 0.1, "replay.priority": "error"}
 
 
 def cases(algo):
-    if hasattr(find_algorithm(algo), "update"):
-        for name, (env, settings) in ROLLOUT_CASES.items():
+    if algo == "graph-pg":  # Its updates fall where episodes end: see the test of on-policy runs.
+        return
+    if algo.startswith("graph-") or hasattr(find_algorithm(algo), "update"):
+        for name, (env, settings) in (GRAPH_CASES if algo.startswith("graph-") else ROLLOUT_CASES).items():
+            settings = settings | (CLIPPED if algo == "graph-hqmix" else {})
             yield pytest.param(algo, env, settings, id=f"{algo}, {name}")
         return
     for name, (env, settings) in (VECTOR_CASES if find_algorithm(algo).multi_objective else CASES).items():
@@ -99,11 +110,18 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(algo, env, settings, t
     assert_resumes_as(tmp_path / "stopped", unbroken)
 
 
-@pytest.mark.parametrize("length", [3, "none"])
-def test_an_on_policy_run_resumes_on_agents_that_come_and_go(length, tmp_path):
-    settings = {"rollout.length": length, "algo.encoder": "gru", "collect.workers": 2, "algo.lr_steps": 200}
-    unbroken = short_run(tmp_path / "unbroken", settings, algo="coma")
-    short_run(tmp_path / "stopped", settings, algo="coma", callbacks=[StopAfter(100)])
+@pytest.mark.parametrize(
+    ("algo", "env", "settings"),
+    [
+        ("coma", f"{HERE}:Relay", {"rollout.length": 3, "algo.encoder": "gru", "collect.workers": 2}),
+        ("coma", f"{HERE}:Relay", {"rollout.length": "none", "algo.encoder": "gru", "collect.workers": 2}),
+        ("graph-pg", "combat:mix", {**SHORT_BATTLES, "algo.history": 2, "algo.target_every": 200}),
+        ("ippo", "combat:mix", {"algo.encoder": "graph", "algo.history": 2, "rollout.length": 7}),
+    ],
+)
+def test_an_on_policy_run_resumes_wherever_its_rollouts_end(algo, env, settings, tmp_path):
+    unbroken = short_run(tmp_path / "unbroken", settings, algo=algo, env=env)
+    short_run(tmp_path / "stopped", settings, algo=algo, env=env, callbacks=[StopAfter(100)])
     assert weights(tmp_path / "stopped") != weights(unbroken)
     resume(tmp_path / "stopped", progress=False)
     assert weights(tmp_path / "stopped") == weights(unbroken)

@@ -10,10 +10,9 @@ import tyro
 
 from marl_dcg.drawing import draw
 from marl_dcg.figures import FIGURES
-from marl_runner import UsageError
 from marl_runner.cli.running import run_app
 from marl_runner.comparison import Curve
-from marl_runner.jobs import finish_jobs
+from marl_runner.jobs import distinct_seeds, finish_jobs
 
 Name = Literal["methods", "punishment", "graphs", "ranks", "ghost"]
 
@@ -38,10 +37,8 @@ def redraw(
         out: The folder for the runs and the figures.
         quick: Only check that it all works: the first seed, for 4,000 steps, in OUT/quick.
     """
-    if jobs < 1 or not seeds:
-        raise UsageError("Give --jobs at least 1, and --seeds at least one seed.")
     chosen = {name: figure for name, figure in FIGURES.items() if name in figures or not figures}
-    seeds = tuple(dict.fromkeys(seeds))
+    seeds = distinct_seeds(seeds, jobs)
     if quick:
         chosen = {name: dataclasses.replace(figure, steps=QUICK_STEPS) for name, figure in chosen.items()}
         seeds, out = seeds[:1], out / "quick"

@@ -8,9 +8,8 @@ import tyro
 
 import marl_runner
 from marl_envelope.table import METHODS, TASKS, format_table
-from marl_runner import UsageError
 from marl_runner.cli.running import run_app
-from marl_runner.jobs import Job, finish_jobs
+from marl_runner.jobs import Job, distinct_seeds, finish_jobs
 
 Task = Literal["deep-sea-treasure", "fruit-tree-5", "fruit-tree-6", "fruit-tree-7"]
 Method = Literal["scalarised", "envelope", "per-preference", "ols"]
@@ -40,9 +39,7 @@ def tabulate(
         sampled: Score at 2,000 half-normal preferences, as the paper does, instead of on an even grid.
         quick: Only check that it all works: the first seed, for 2,048 steps, in OUT/quick.
     """
-    if jobs < 1 or not seeds:
-        raise UsageError("Give --jobs at least 1, and --seeds at least one seed.")
-    seeds = tuple(dict.fromkeys(seeds))
+    seeds = distinct_seeds(seeds, jobs)
     if quick:
         seeds, out = seeds[:1], out / "quick"
     rows = {

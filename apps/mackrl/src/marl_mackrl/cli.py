@@ -7,9 +7,8 @@ from typing import Annotated, Literal, get_args
 import tyro
 
 from marl_mackrl import combat, matrix
-from marl_runner import UsageError
 from marl_runner.cli.running import run_app
-from marl_runner.jobs import finish_jobs
+from marl_runner.jobs import distinct_seeds, finish_jobs
 from marl_runner.launch import torch_threads
 
 Name = Literal["knowledge", "noise", "combat", "delegation"]
@@ -34,9 +33,7 @@ def redraw(
         out: The folder for the runs and the figures.
         quick: Only check that it all works: the first seed, for a few steps, in OUT/quick.
     """
-    if jobs < 1 or not seeds:
-        raise UsageError("Give --jobs at least 1, and --seeds at least one seed.")
-    figures, seeds = figures or get_args(Name), tuple(dict.fromkeys(seeds))
+    figures, seeds = figures or get_args(Name), distinct_seeds(seeds, jobs)
     if quick:
         seeds, out = seeds[:1], out / "quick"
     out.mkdir(parents=True, exist_ok=True)

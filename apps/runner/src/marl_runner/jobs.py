@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import marl_runner
+from marl_runner.errors import UsageError
 from marl_runner.storage.folder import RunFolder
 
 
@@ -23,6 +24,13 @@ class Job:
         """The run's summary.json; empty if there is none yet."""
         path = RunFolder(self.folder).summary
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+
+
+def distinct_seeds(seeds: Sequence[int], processes: int) -> tuple[int, ...]:
+    """Check an app's --seeds and --jobs, and return the seeds without repeats."""
+    if processes < 1 or not seeds:
+        raise UsageError("Give --jobs at least 1, and --seeds at least one seed.")
+    return tuple(dict.fromkeys(seeds))
 
 
 def run_jobs(jobs: Sequence[Job], processes: int = 1) -> Iterator[Job]:

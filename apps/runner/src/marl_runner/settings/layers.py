@@ -99,12 +99,15 @@ def _keys(algorithm: str) -> set[str]:
 def _tuned(chosen: Layer) -> Layer:
     """Return the preset tuned for the chosen pair, or for the environment if no algorithm was chosen."""
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
-    layers = [(preset, flatten(preset.settings.items())) for preset in list_presets().values()]
-    own = [(preset, layer) for preset, layer in layers if layer.get("env.name") == env]
-    related = [
-        (preset, layer) for preset, layer in layers if preset.family and str(env).startswith(preset.family)
-    ]
-    for preset, layer in own + related:
+    wants_graph, candidates = chosen.get("algo.encoder") == "graph", []
+    for preset in list_presets().values():
+        layer = flatten(preset.settings.items())
+        is_own = layer.get("env.name") == env
+        if is_own or (preset.family and str(env).startswith(preset.family)):
+            # The kind of encoder matters most. Without an algorithm, a family's first preset speaks for it.
+            rank = (layer.get("algo.encoder") == "graph") != wants_graph, bool(algorithm) and not is_own
+            candidates.append((rank, preset, layer))
+    for _, preset, layer in sorted(candidates, key=lambda candidate: candidate[0]):
         name = algorithm or layer.get("algo.name", "")
         if name not in preset.tuned_for:
             continue

@@ -84,7 +84,7 @@ class QLearner(Learner):
             **{name: network.state_dict() for name, network in self._own_networks().items()},
             "optimiser": self.optimiser.state_dict(),
             "n_updates": self.n_updates,
-            "noise": self._generator.get_state(),
+            **({"noise": self._generator.get_state()} if self.settings._is_noisy else {}),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

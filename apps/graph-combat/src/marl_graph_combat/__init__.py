@@ -1,0 +1,1 @@
+"""The graph agents on combat. Run `marl-graph-combat`."""

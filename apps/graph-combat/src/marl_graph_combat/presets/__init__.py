@@ -1,0 +1,1 @@
+"""The settings of the original research code, cu-rie/sc2rl."""

@@ -1,0 +1,101 @@
+"""Win rates of runs with the fast presets, on the maps that they trained on and on others."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import marl_runner
+from marl_envs import make_env
+from marl_runner.comparison import Curve, draw_curves
+
+GRAPH = (("algo.encoder", "graph"),)
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Mapping[str, Curve]
+    maps: tuple[str, ...]
+
+
+TABLES = {
+    "transfer": Table(
+        {
+            "Graph MAPPO, trained on `3m`": Curve("combat:3m", "mappo", GRAPH),
+            "Graph MAPPO, trained on `mix`": Curve("combat:mix", "mappo", GRAPH),
+            "Flat MAPPO, trained on `smacv2_5_units`": Curve("combat:smacv2_5_units", "mappo"),
+        },
+        ("3m", "2s3z", "smacv2_5_units", "8m", "3s5z", "smacv2_10_units"),
+    ),
+    "mixing": Table(
+        {
+            "QMIX, no graph": Curve("combat:3m", "qmix"),
+            "Graph QMIX, flat": Curve("combat:3m", "graph-qmix"),
+            "Hard groups": Curve("combat:3m", "graph-hqmix", (("algo.grouping", "hard"),)),
+            "Soft groups": Curve("combat:3m", "graph-hqmix"),
+        },
+        ("3m", "8m"),
+    ),
+    "actors": Table(
+        {f"`{algo}`": Curve("combat:3m", algo) for algo in ("graph-ac", "graph-shared-ac", "graph-pg")},
+        ("3m", "8m"),
+    ),
+}
+
+
+def win_rates(table: Table, root: Path, seeds: Sequence[int], battles: int) -> str:
+    """Return the median win rate, and each seed's, of every row on every map that it fits."""
+    lines = [["Policy", "Execution", "Steps", "Seconds", *(f"`{name}`" for name in table.maps)]]
+    lines.append(["---"] * len(lines[0]))
+    for label, curve in table.rows.items():
+        jobs = [curve.job(root, seed, {}) for seed in seeds]
+        summary, seconds = jobs[0].summary, statistics.median(job.summary["train_seconds"] for job in jobs)
+        is_graph = "execution" in summary["eval"]
+        line = [
+            label,
+            summary["eval"].get("execution", "decentralised"),
+            f"{summary['steps']:,}",
+            f"{seconds:.0f}",
+        ]
+        for env in (f"combat:{name}" for name in table.maps):
+            if is_graph or env == curve.env:
+                rates = [
+                    marl_runner.evaluate(job.folder, env=env, episodes=battles)["win_rate"] for job in jobs
+                ]
+                line.append(f"{statistics.median(rates):.2f} ({', '.join(f'{rate:.2f}' for rate in rates)})")
+            else:
+                line.append("")
+        lines.append(line)
+    scripted = (f"{scripted_win_rate(name, battles):.2f}" for name in table.maps)
+    lines.append(["The enemy's script", "decentralised", "", "", *scripted])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def scripted_win_rate(name: str, battles: int) -> float:
+    """Return the share of battles that the enemy's script wins when it leads the allies."""
+    env: Any = make_env(f"combat:{name}", battles)
+    env.reset(range(battles))
+    playing, wins = np.arange(battles), 0
+    while len(playing):
+        outcome = env.step(env.scripted_actions(playing), playing)
+        playing, wins = playing[~outcome.done], wins + int(outcome.extras["won"].sum())
+    return wins / battles
+
+
+def draw(table: Table, root: Path, seeds: Sequence[int], path: Path) -> None:
+    """Draw each row's win rate during training."""
+    figure = Figure(figsize=(6.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    draw_curves(
+        axes,
+        {label.replace("`", ""): c.read(root, seeds, "eval/win_rate") for label, c in table.rows.items()},
+    )
+    axes.set(
+        ylim=(-0.03, 1.03), ylabel=f"greedy win rate where it trains\nmedian and range of {len(seeds)} seeds"
+    )
+    axes.legend(loc="lower right")
+    figure.savefig(path, dpi=100)
