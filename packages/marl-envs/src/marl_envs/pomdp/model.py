@@ -1,0 +1,175 @@
+"""A tabular POMDP with S states, A actions and Z observations, and its exact Bayes filter."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from marl_envs.errors import EnvError, suggest
+
+MODES = ("auto", "episodic", "continuing")
+SUM_TOLERANCE = 1e-6
+
+RewardFunction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class POMDP:
+    """A partially observable task as tables. They are shared between users, so do not write to them.
+
+    In the *episodic* mode a step that is flagged in `ends` finishes the episode. In the *continuing*
+    mode it silently redraws the state from `start`. "auto" is episodic if any step is flagged.
+    """
+
+    discount: float
+    start: np.ndarray
+    """[S] float64, the distribution of the first state."""
+    transitions: tuple[csr_array, ...]
+    """A matrices [S, S] of P(s' | s, a). The row of a flagged step is `start`."""
+    observations: tuple[csr_array, ...]
+    """A matrices [S, Z] of P(o | a, s'), where the row s' is the state arrived in."""
+    rewards: np.ndarray
+    """[S, A] float64, the expected reward."""
+    ends: np.ndarray
+    """[A, S] bool. Taking the action in the state ends the episode."""
+    sampled_reward: RewardFunction | None = None
+    """R(a, s, s', o), from four integer arrays [N] to floats [N]. None pays `rewards[s, a]`."""
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    observation_names: tuple[str, ...] = ()
+    start_observation: np.ndarray | None = None
+    """[S] int, what is observed of each first state before any action. None observes nothing."""
+    layout: np.ndarray | None = None
+    """[S] int below K, the hidden part of each state, if the rest of it is known to the agent."""
+    known_features: np.ndarray | None = None
+    """[S, F] float32, the known part of each state. It follows the K marginals in the belief input."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.discount <= 1:
+            raise EnvError(f"discount={self.discount} is outside [0, 1]. Try 0.95.")
+        if not self.transitions or len(self.observations) != len(self.transitions):
+            raise EnvError(
+                f"Got {len(self.transitions)} transition and {len(self.observations)} observation "
+                "matrices. Pass one of each for every action."
+            )
+        for name, dtype in (("start", np.float64), ("rewards", np.float64), ("ends", bool)):
+            object.__setattr__(self, name, np.ascontiguousarray(getattr(self, name), dtype))
+        for name in ("transitions", "observations"):  # Dense arrays are welcome too.
+            matrices = tuple(csr_array(matrix, dtype=np.float64) for matrix in getattr(self, name))
+            object.__setattr__(self, name, matrices)
+        self._check_shapes()
+        self._check_numbers()
+
+    @property
+    def n_states(self) -> int:
+        return len(self.start)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.transitions)
+
+    @property
+    def n_observations(self) -> int:
+        return int(self.observations[0].shape[1])
+
+    def is_episodic(self, mode: str = "auto") -> bool:
+        """Say whether flagged steps end the episode in `mode`."""
+        if mode not in MODES:
+            raise EnvError(f"Unknown mode={mode!r}. Use auto, episodic or continuing.")
+        return mode == "episodic" or (mode == "auto" and bool(self.ends.any()))
+
+    def start_belief(self, observation: int | None = None) -> np.ndarray:
+        """Return the first belief [S]: `start`, given the start `observation` if the model has one."""
+        if observation is None or self.start_observation is None:
+            return self.start.copy()
+        joint = self.start * (self.start_observation == observation)
+        if not joint.any():
+            raise EnvError(f"No episode starts with observation {observation}.")
+        return joint / joint.sum()
+
+    def update_belief(
+        self, belief: np.ndarray, action: int, observation: int, mode: str = "auto"
+    ) -> tuple[np.ndarray, float]:
+        """Return the belief [S] after a step that did not end the episode, and that step's probability.
+
+        u(s') = O[a, s', o] * sum_s T[a, s, s'] b(s). The probability is sum(u) and the new belief is
+        u / sum(u). In the episodic mode flagged pairs are left out, since carrying on is evidence too.
+        """
+        if not (0 <= action < self.n_actions and 0 <= observation < self.n_observations):
+            raise EnvError(
+                f"Got action {action} and observation {observation}, but the model has "
+                f"{self.n_actions} actions and {self.n_observations} observations."
+            )
+        carried = belief * ~self.ends[action] if self.is_episodic(mode) else belief
+        likelihood = self.observations[action][:, [observation]].toarray()[:, 0]
+        joint = likelihood * (carried @ self.transitions[action])
+        probability = float(joint.sum())
+        if not probability > 0:
+            raise EnvError(f"Observation {observation} cannot follow action {action} at this belief.")
+        return joint / probability, probability
+
+    def with_terminal(self, states: Iterable[int | str]) -> Self:
+        """Return the model in which every action in `states`, given by name or index, is flagged."""
+        chosen = np.zeros(self.n_states, bool)
+        chosen[[self._state_index(state) for state in states]] = True
+        transitions = tuple(restart_rows(matrix, chosen, self.start) for matrix in self.transitions)
+        rewards = self.rewards.copy()
+        if self.sampled_reward is not None and chosen.any():  # R may depend on s', which is now redrawn.
+            for action, sensor in enumerate(self.observations):
+                arrival = sensor.multiply(self.start[:, None]).tocoo()
+                possible = arrival.data > 0
+                s2, o, weight = arrival.row[possible], arrival.col[possible], arrival.data[possible]
+                for state in np.flatnonzero(chosen):
+                    paid = self.sampled_reward(np.full(len(o), action), np.full(len(o), state), s2, o)
+                    rewards[state, action] = weight @ paid
+        return dataclasses.replace(self, transitions=transitions, rewards=rewards, ends=self.ends | chosen)
+
+    def _state_index(self, state: int | str) -> int:
+        if state in self.state_names:
+            return self.state_names.index(str(state))
+        if str(state).isdecimal() and int(state) < self.n_states:
+            return int(state)
+        advice = f"{suggest(str(state), self.state_names)} " if self.state_names else ""
+        raise EnvError(f"Unknown state {state!r}. {advice}Indices run from 0 to {self.n_states - 1}.")
+
+    def _check_shapes(self) -> None:
+        s, a, z = self.n_states, self.n_actions, self.n_observations
+        shapes = [("start", self.start.shape, (s,)), ("rewards", self.rewards.shape, (s, a))]
+        shapes += [("ends", self.ends.shape, (a, s))]
+        shapes += [("a transition matrix", matrix.shape, (s, s)) for matrix in self.transitions]
+        shapes += [("an observation matrix", matrix.shape, (s, z)) for matrix in self.observations]
+        for name, size in (("state_names", s), ("action_names", a), ("observation_names", z)):
+            shapes += [(name, (len(getattr(self, name)) or size,), (size,))]
+        for name in ("start_observation", "layout", "known_features"):
+            if (table := getattr(self, name)) is not None:
+                shapes += [(name, table.shape[: -1 if name == "known_features" else None], (s,))]
+        for name, got, expected in shapes:
+            if tuple(got) != expected:
+                raise EnvError(f"The shape of {name} is {tuple(got)}, but must be {expected}.")
+
+    def _check_numbers(self) -> None:
+        tables = [("start", csr_array(self.start[None]))]
+        tables += [(f"transitions[{a}]", matrix) for a, matrix in enumerate(self.transitions)]
+        tables += [(f"observations[{a}]", matrix) for a, matrix in enumerate(self.observations)]
+        for name, matrix in tables:
+            sums = matrix.sum(axis=1)
+            if (wrong := ~(np.abs(sums - 1) <= SUM_TOLERANCE)).any():
+                raise EnvError(f"Row {wrong.argmax()} of {name} sums to {sums[wrong.argmax()]:.7g}, not 1.")
+            if matrix.data.min() < 0:
+                raise EnvError(f"{name} holds {matrix.data.min():.7g}, which is not a probability.")
+        if not np.isfinite(self.rewards).all():
+            raise EnvError("rewards must be finite.")
+        seen = self.start_observation
+        if seen is not None and not 0 <= seen.min() <= seen.max() < self.n_observations:
+            raise EnvError(f"start_observation must lie between 0 and {self.n_observations - 1}.")
+        if self.layout is not None and self.layout.min() < 0:
+            raise EnvError("layout must number the layouts from 0.")
+
+
+def restart_rows(matrix: csr_array, rows: np.ndarray, start: np.ndarray) -> csr_array:
+    """Return `matrix` [S, S] with `start` [S] in place of the `rows` [S] bool."""
+    restarts = csr_array(rows[:, None].astype(np.float64)) @ csr_array(start[None])
+    return csr_array(matrix.multiply(~rows[:, None]) + restarts)
