@@ -39,7 +39,7 @@ def tabulate(
     curves = [curve for table in chosen.values() for curve in table.rows.values()]
     finish_jobs([curve.job(out, seed, QUICK if quick else {}) for seed in seeds for curve in curves], jobs)
     for name, table in chosen.items():
-        text = win_rates(table, out, seeds, 2 if quick else 256)
+        text = win_rates(table, out, seeds, 2 if quick else 512)
         (out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
         draw(table, out, seeds, out / f"{name}.png")
         print(f"\n{out / name}.md and .png\n{text}", flush=True)

@@ -63,7 +63,9 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
         open_env(config.env, config.collect, factory, needs) as copies,
         open_eval_env(config, factory, needs) as others,
     ):
-        check_offered(config.algo.name, needs.fields, copies.spec, config.env.name)
+        check_offered(
+            config.algo.name, needs.fields, copies.spec, config.env.name, true_state=needs.true_state
+        )
         try:
             policy = config.algo.make_policy(copies.spec, seed=stream_seed(config.seed, WEIGHTS))
         except ValueError as error:

@@ -18,6 +18,10 @@ from marl_runner.storage.folder import PathLike, RunFolder
 HOW_TO_SUPPLY = {
     "common": "That is the agents' common knowledge. Return it in info under those names, as "
     "docs/environments.md shows under 'Supplying common knowledge', or use central-v, which needs none.",
+    "belief": "Return the exact belief in info, as docs/belief.md shows under 'Your own environment', "
+    "or use ah-ch, which needs none.",
+    "state": "Return it from state() or in info, with env.own_state left on, or use ah-ch, which needs none.",
+    "expert": "Only a tabular task has a solver. Name a trained ab-cb run with --set algo.expert=DIR.",
     "entity": "The graph encoder reads entities. Return at least entity.features in info, as "
     "docs/graph-agents.md shows under 'Your own entities', or use another encoder.",
 }
@@ -114,9 +118,12 @@ def execution_of(policy: Policy) -> dict[str, str]:
     return {"execution": settings.execution} if settings.needs.any_team else {}
 
 
-def check_offered(algorithm: str, fields: Collection[str], spec: EnvSpec, env_name: str) -> None:
+def check_offered(
+    algorithm: str, fields: Collection[str], spec: EnvSpec, env_name: str, *, true_state: bool = False
+) -> None:
     """Refuse an environment that lacks any of the `fields`, and say how to supply them."""
-    if missing := [name for name in fields if name not in ("state", *spec.extras)]:
+    offered = (*spec.extras, "state") if spec.has_state or not true_state else spec.extras
+    if missing := [name for name in fields if name not in offered]:
         advice = HOW_TO_SUPPLY.get(missing[0].partition(".")[0], "Choose another algorithm.")
         raise UsageError(f"{algorithm} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
 

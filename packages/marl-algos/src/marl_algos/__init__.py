@@ -10,6 +10,8 @@ An algorithm is a frozen dataclass of settings that builds both:
 from marl_algos.actor_critic.algorithms import CKJAL, COMA, IAC, IPPO, JAL, MACKRL, MAPPO, CentralV
 from marl_algos.actor_critic.decentralised import LoneAgent
 from marl_algos.actor_critic.reinforce import GraphPG
+from marl_algos.belief.cloning import BC
+from marl_algos.belief.grounded import BGN
 from marl_algos.interfaces import Algorithm, Decision, Learner, Needs, Policy, Task, Update
 from marl_algos.q.algorithms import DCG, DCGS, IQL, QMIX, VDN
 from marl_algos.q.graph import GraphHQMIX, GraphQMIX
@@ -17,6 +19,8 @@ from marl_algos.q.soft import GraphAC, GraphSharedAC
 from marl_algos.saving import load_policy, save_policy
 
 __all__ = [
+    "BC",
+    "BGN",
     "CKJAL",
     "COMA",
     "DCG",

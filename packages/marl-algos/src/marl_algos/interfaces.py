@@ -70,6 +70,10 @@ class Needs:
     """What it reads beyond observations, masks and flags, such as "state"."""
     to_act: tuple[str, ...] = ()
     """Those of the `fields` that its policy reads too, and so also needs after training."""
+    optional: tuple[str, ...] = ()
+    """Further fields that it learns from if the task has them."""
+    true_state: bool = False
+    """Whether the joined observations cannot stand in for "state"."""
     allows_nan: bool = False
     """Whether it deals with NaN in its inputs."""
     history: int = 0

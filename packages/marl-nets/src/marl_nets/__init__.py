@@ -14,6 +14,7 @@ from marl_nets.units.encoder import UnitEncoder
 from marl_nets.units.heads import UnitHead
 from marl_nets.units.mixers import GraphMixer, HierarchicalMixer
 from marl_nets.units.view import Units
+from marl_nets.windows import Window
 
 __all__ = [
     "MLP",
@@ -33,6 +34,7 @@ __all__ = [
     "UnitHead",
     "Units",
     "VDNMixer",
+    "Window",
     "from_dgl",
     "make_edges",
     "make_noisy",

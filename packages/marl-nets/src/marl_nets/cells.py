@@ -12,9 +12,9 @@ class Cell(nn.Module):
     n_gates: int
     n_states: int
 
-    def __init__(self, size: int, *, copies: int, init: str) -> None:
+    def __init__(self, size: int, *, copies: int, init: str, input_size: int | None = None) -> None:
         super().__init__()
-        self.from_input = Dense(size, self.n_gates * size, copies=copies, init=init)
+        self.from_input = Dense(input_size or size, self.n_gates * size, copies=copies, init=init)
         self.from_hidden = Dense(size, self.n_gates * size, copies=copies, init=init)
 
 

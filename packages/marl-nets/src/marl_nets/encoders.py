@@ -17,11 +17,12 @@ class Encoder(nn.Module):
         input_size: Numbers per agent and step.
         n_agents: The team's size.
         kind: mlp, gru or lstm.
-        hidden: The widths of the dense layers. With none, an "mlp" passes its inputs on, with a one-hot id.
+        hidden: The widths of the dense layers. With none, the inputs are passed on, with a one-hot id.
         shared: One set of weights for the team, or one per agent.
         agent_id: Learn a first-layer bias per agent. It equals a one-hot id in the input, at a cost
             that does not grow with the team.
         activation, norm, init: As for `MLP`.
+        memory_width: Another width for the GRU or LSTM.
 
     Attributes:
         output_size: H, the features per agent.
@@ -43,24 +44,26 @@ class Encoder(nn.Module):
         activation: str = "relu",
         norm: str = "none",
         init: str = "default",
+        memory_width: int | None = None,
     ) -> None:
         super().__init__()
         cell = choose(CELLS, kind, "encoder")
         copies = 1 if shared else n_agents
-        if not hidden and cell is None:
-            self.layers, self.cell, self.memory_size = None, None, 0
-            self._n_ids = n_agents if agent_id else 0
-            self.output_size = input_size + self._n_ids
-            return
-        self.layers = MLP([input_size, *hidden], copies=copies, activation=activation, norm=norm, init=init)
-        self.layers.extend(nonlinearity(hidden[-1], activation, norm))
-        bound = (input_size + n_agents) ** -0.5
-        self.identity = (
-            nn.Parameter(torch.empty(n_agents, hidden[0]).uniform_(-bound, bound)) if agent_id else None
-        )
-        self.cell = cell(hidden[-1], copies=copies, init=init) if cell else None
-        self.output_size = hidden[-1]
-        self.memory_size = cell.n_states * hidden[-1] if cell else 0
+        if hidden:
+            self.layers = MLP(
+                [input_size, *hidden], copies=copies, activation=activation, norm=norm, init=init
+            )
+            self.layers.extend(nonlinearity(hidden[-1], activation, norm))
+            bound = (input_size + n_agents) ** -0.5
+            self.identity = (
+                nn.Parameter(torch.empty(n_agents, hidden[0]).uniform_(-bound, bound)) if agent_id else None
+            )
+        else:
+            self.layers, self._n_ids = None, n_agents if agent_id else 0
+        size = hidden[-1] if hidden else input_size + self._n_ids
+        self.output_size = (memory_width or size) if cell else size
+        self.cell = cell(self.output_size, copies=copies, init=init, input_size=size) if cell else None
+        self.memory_size = cell.n_states * self.output_size if cell else 0
 
     def forward(
         self,

@@ -59,7 +59,7 @@ def open_env(
     settings: EnvSettings, collect: CollectSettings, factory: Factory | None, needs: "Needs"
 ) -> TeamEnv:
     """Return the copies that a run trains on."""
-    build = builder(settings, factory, needs.fields, allow_nan=needs.allows_nan)
+    build = builder(settings, factory, needs.fields + needs.optional, allow_nan=needs.allows_nan)
     return _open(build, settings, collect, collect.envs)
 
 

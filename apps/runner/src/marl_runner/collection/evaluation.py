@@ -53,14 +53,20 @@ def play(
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     """Return the scores of `episodes`. Returns are numbers, or lists with several objectives."""
     totals = np.array([episode.total for episode in episodes])
-    spread = totals.std(0, ddof=1) if len(episodes) > 1 else np.zeros(totals.shape[1])
+    discounted = np.array([episode.discounted for episode in episodes])
     scores = {
         "episodes": len(episodes),
         "return_mean": totals.mean(0).squeeze().tolist(),
-        "return_se": (spread / len(episodes) ** 0.5).squeeze().tolist(),
-        "discounted_return_mean": np.mean([episode.discounted for episode in episodes], 0).squeeze().tolist(),
+        "return_se": _standard_error(totals),
+        "discounted_return_mean": discounted.mean(0).squeeze().tolist(),
+        "discounted_return_se": _standard_error(discounted),
         "length_mean": float(np.mean([episode.length for episode in episodes])),
     }
     if episodes[0].won is not None:
         scores["win_rate"] = sum(bool(episode.won) for episode in episodes) / len(episodes)
     return scores
+
+
+def _standard_error(returns: np.ndarray) -> Any:
+    spread = returns.std(0, ddof=1) if len(returns) > 1 else np.zeros(returns.shape[1])
+    return (spread / len(returns) ** 0.5).squeeze().tolist()

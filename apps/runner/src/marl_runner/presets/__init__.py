@@ -16,8 +16,8 @@ class Preset:
     tuned_for: list[str]
     """The algorithms that get this preset when only they and its environment are named."""
     settings: dict[str, Any]
-    family: str | None = None
-    """It also serves the environments whose names begin so, unless they have a preset of their own."""
+    family: tuple[str, ...] = ()
+    """It also serves the environments whose names begin with one of these, unless they have their own."""
 
 
 @functools.cache
@@ -29,6 +29,7 @@ def list_presets() -> dict[str, Preset]:
             if file.name.endswith(".toml"):
                 values = parse_toml(file.read_text(encoding="utf-8"))
                 description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
-                family = values.pop("family", None)
+                family = values.pop("family", [])
+                family = (family,) if isinstance(family, str) else tuple(family)
                 presets[file.name.removesuffix(".toml")] = Preset(description, tuned_for, values, family)
     return dict(sorted(presets.items()))

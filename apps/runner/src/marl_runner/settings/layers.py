@@ -103,7 +103,7 @@ def _tuned(chosen: Layer) -> Layer:
     for preset in list_presets().values():
         layer = flatten(preset.settings.items())
         is_own = layer.get("env.name") == env
-        if is_own or (preset.family and str(env).startswith(preset.family)):
+        if is_own or str(env).startswith(preset.family):
             # The kind of encoder matters most. Without an algorithm, a family's first preset speaks for it.
             rank = (layer.get("algo.encoder") == "graph") != wants_graph, bool(algorithm) and not is_own
             candidates.append((rank, preset, layer))

@@ -92,7 +92,12 @@ def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[di
     if wanted := set(extras) - frame.keys():
         played = env.step(decision.actions.cpu().numpy())
         step |= {name: played.extras[name] for name in sorted(wanted)}
-    kept = (*(() if policy.algorithm.needs.any_team else spec.obs_shapes), *FRAME_FIELDS, *extras)
+    kept = (
+        *(() if policy.algorithm.needs.any_team else spec.obs_shapes),
+        *FRAME_FIELDS,
+        *extras,
+        *policy.algorithm.needs.optional,
+    )
     return {name: array for name, array in frame.items() if name in kept}, step
 
 

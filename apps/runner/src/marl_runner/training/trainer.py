@@ -23,6 +23,7 @@ from marl_runner.collection.evaluation import (
     summarise,
 )
 from marl_runner.collection.fronts import FrontScorer, returns_at
+from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.replay import make_replay
@@ -60,7 +61,10 @@ class Trainer:
         schedule: Schedule | None = None,
     ) -> None:
         self.config, self.policy, self.spec = config, policy, env.spec
-        self.learner = config.algo.make_learner(policy)
+        try:
+            self.learner = config.algo.make_learner(policy)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         self.updates = 0
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}

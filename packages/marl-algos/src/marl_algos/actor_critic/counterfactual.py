@@ -8,6 +8,7 @@ from torch import Tensor
 from marl_algos.actor_critic.actors import Sequences
 from marl_algos.actor_critic.learner import ActorCriticLearner
 from marl_algos.actor_critic.rollouts import Rollout, stored_memory
+from marl_algos.actor_critic.scaling import restored
 from marl_algos.inputs import usable_mask
 from marl_algos.interfaces import Arrays
 
@@ -42,9 +43,8 @@ class CounterfactualLearner(ActorCriticLearner):
 
     @torch.no_grad()
     def _advantages(self, rollout: Rollout, returns: Tensor) -> Tensor:
-        values = self._unscaled(
-            rollout.select(rollout.evaluate(self.policy.critic, self._critic_memory)[:-1])
-        )
+        outputs = rollout.select(rollout.evaluate(self.policy.critic, self._critic_memory)[:-1])
+        values = restored(outputs, self.policy.value_norm)
         whole = rollout.whole()
         probs = torch.empty_like(values)
         probs[whole.rows(whole.frames["row"])] = self.policy.actor(whole)[0].log_probs.exp()

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from marl_algos.actor_critic.actors import Sequences
 from marl_algos.actor_critic.critics import Critic, StateInputs
+from marl_algos.actor_critic.distributions import Distribution
 from marl_algos.actor_critic.policy import ActorCriticPolicy, has_memory
 from marl_algos.actor_critic.rollouts import Rollout
+from marl_algos.actor_critic.scaling import restored, scale_rewards, standardised
 from marl_algos.graphs import UnitInputs
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Arrays, Learner, Update
 from marl_algos.optimisers import NonFiniteGradient, Optimiser, generator_for
 from marl_nets import RunningNorm
 from marl_ops import linear_schedule, n_step_return, td_lambda_return
-
-LEAST_VALUE_SCALE = 0.01
 
 
 class ActorCriticLearner(Learner):
@@ -37,6 +37,7 @@ class ActorCriticLearner(Learner):
             self.target = copy.deepcopy(policy.critic, norms).requires_grad_(False)
         self.critic_steps = 0
         self._critic_memory: Tensor | None = None
+        self._returns: Tensor | None = None
         self._weights = torch.tensor(settings.weights or [1], device=policy.device).float().unsqueeze(-1)
         self._generator = generator_for(policy)
         self._log: dict[str, list[float]] = defaultdict(list)
@@ -72,6 +73,7 @@ class ActorCriticLearner(Learner):
             "optimiser": self.optimiser.state_dict(),
             "critic_steps": self.critic_steps,
             "critic_memory": self._critic_memory,
+            "returns": self._returns,
             "generator": self._generator.get_state(),
         }
 
@@ -79,18 +81,21 @@ class ActorCriticLearner(Learner):
         if self.target is not None:
             self.target.load_state_dict(state["target"])
         self.optimiser.load_state_dict(state["optimiser"])
-        self.critic_steps, memory = state["critic_steps"], state["critic_memory"]
-        self._critic_memory = None if memory is None else memory.to(self.policy.device)
+        self.critic_steps = state["critic_steps"]
+        self._critic_memory, self._returns = (
+            None if (saved := state[name]) is None else saved.to(self.policy.device)
+            for name in ("critic_memory", "returns")
+        )
         self._generator.set_state(state["generator"])
 
     def _learn_together(self, rollout: Rollout) -> None:
         """PPO and A2C: fix the targets and advantages, then descend on both losses at once."""
-        settings, rows = self.settings, rollout.before
+        rows = rollout.before
         rows["value"], next_value = self._values(self.policy.critic, rollout)
         self._set_targets(rollout, next_value)
         self._set_advantages(rollout, rows["target"])
         for part in self._minibatches(rollout):
-            self._descend(self._actor_loss(part) + settings.value_weight * self._critic_loss(part))
+            self._descend(self._actor_loss(part) + self._critic_loss(part))
         self._critic_memory = rollout.last_critic_memory
 
     def _learn_in_turn(self, rollout: Rollout, target: Critic) -> None:
@@ -113,7 +118,10 @@ class ActorCriticLearner(Learner):
 
     def _read(self, batch: Arrays) -> Rollout:
         rollout = Rollout(batch, self.policy)
-        rollout.before["reward"] = rollout.before["reward"].float() @ self._weights
+        reward = rollout.before["reward"].float() @ self._weights
+        if (norm := self.policy.return_norm) is not None:
+            reward, self._returns = scale_rewards(rollout, reward, norm, self._returns, self.settings.gamma)
+        rollout.before["reward"] = reward
         return rollout
 
     def _minibatches(self, rollout: Rollout) -> Iterator[Sequences]:
@@ -128,7 +136,7 @@ class ActorCriticLearner(Learner):
     def _values(self, critic: Critic, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """Return the values [N, X] before and after each step, in the units of the reward."""
         outputs = rollout.evaluate(critic, self._critic_memory)
-        values = self._unscaled(self._value_of(outputs, rollout.frames))
+        values = restored(self._value_of(outputs, rollout.frames), self.policy.value_norm)
         if critic.per_agent:
             # An absent agent has no value of its own. What follows is worth the others' mean.
             alive = rollout.frames["alive"]
@@ -158,11 +166,16 @@ class ActorCriticLearner(Learner):
         return returns - rollout.before["value"]
 
     def _actor_loss(self, part: Sequences) -> Tensor:
+        return self._policy_loss(self.policy.actor(part)[0], part)
+
+    def _critic_loss(self, part: Sequences) -> Tensor:
+        return self._value_loss(self.policy.critic(part)[0], part)
+
+    def _policy_loss(self, distribution: Distribution, part: Sequences) -> Tensor:
         settings = self.settings
         action, advantage, acted, alive = (
             part.rows(part.frames[name]) for name in ("action", "advantage", "log_prob", "alive")
         )
-        distribution, _ = self.policy.actor(part)
         log_prob, counted = distribution.log_prob(action.long()), _counted(advantage, alive)
         if settings.update == "ppo":
             shift = (log_prob - acted).clamp(max=20)
@@ -182,19 +195,19 @@ class ActorCriticLearner(Learner):
         loss = -_mean(gain, counted) / agents
         with torch.no_grad():
             self._note(actor_loss=loss, entropy=entropy, **distribution.metrics())
-        return loss - settings.entropy * entropy
+        return loss - settings._entropy_weight(self.env_steps) * entropy
 
-    def _critic_loss(self, part: Sequences) -> Tensor:
+    def _value_loss(self, outputs: Tensor, part: Sequences) -> Tensor:
         settings = self.settings
-        value = part.rows(self._value_of(self.policy.critic(part)[0], part.frames))
-        target = self._scaled(part.rows(part.frames["target"]))
+        value = part.rows(self._value_of(outputs, part.frames))
+        target = standardised(part.rows(part.frames["target"]), self.policy.value_norm)
         losses = self._squared(value, target)
         if settings.update == "ppo" and (reach := settings.value_clip) is not None:
-            old = self._scaled(part.rows(part.frames["value"]))
+            old = standardised(part.rows(part.frames["value"]), self.policy.value_norm)
             losses = torch.maximum(losses, self._squared(value.clamp(old - reach, old + reach), target))
         loss = _mean(losses, _counted(losses, part.rows(part.frames["alive"])))
         self._note(critic_loss=loss)
-        return loss
+        return loss if settings.update == "td" else settings.value_weight * loss
 
     def _squared(self, value: Tensor, target: Tensor) -> Tensor:
         if (delta := self.settings.huber_delta) is None:
@@ -213,22 +226,6 @@ class ActorCriticLearner(Learner):
         for module in self.policy.modules():
             if isinstance(module, kinds):
                 module.observe(rollout.before)
-
-    def _scaled(self, values: Tensor) -> Tensor:
-        norm = self.policy.value_norm
-        return (
-            values
-            if norm is None
-            else (values - norm.mean) / norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE)
-        )
-
-    def _unscaled(self, outputs: Tensor) -> Tensor:
-        norm = self.policy.value_norm
-        return (
-            outputs
-            if norm is None
-            else outputs * norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE) + norm.mean
-        )
 
     def _note(self, **metrics: Tensor | float) -> None:
         for name, value in metrics.items():

@@ -34,6 +34,7 @@ class ActorCriticPolicy(FramePolicy):
         self.actor = algorithm._build_actor(self.task)
         self.critic: Any = algorithm._build_critic(self.task)
         self.value_norm = RunningNorm(1) if algorithm.normalise_value else None
+        self.return_norm = RunningNorm(1) if algorithm.normalise_reward else None
         # Without any uniform exploration, at the start or at the end, the softmax is cheaper.
         self._mixes = any(algorithm._epsilons(0) + algorithm._epsilons(2**62))
         self._has_warned = False

@@ -21,7 +21,9 @@ class Rollout(StepRows):
     """
 
     def __init__(self, batch: Arrays, policy: ActorCriticPolicy) -> None:
-        super().__init__(batch, (*policy.frame_fields, *policy.algorithm.needs.fields), policy.device)
+        needs = policy.algorithm.needs
+        offered = (name for name in needs.optional if name in policy.task.extra_shapes)
+        super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), policy.device)
         policy.check_shapes(self.before)
         self.check_steps(policy.task)
         names = [

@@ -10,7 +10,7 @@ from marl_algos.actor_critic.learner import ActorCriticLearner
 from marl_algos.actor_critic.policy import ActorCriticPolicy
 from marl_algos.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.settings import MAX_WIDTH, EncoderKind, Neural
-from marl_ops import linear_schedule
+from marl_ops import exponential_schedule, linear_schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,10 @@ class ActorCritic(Neural):
     """Of the critic's loss, for ppo and a2c."""
     entropy: float = 0.003
     """Of the bonus for each agent's entropy."""
+    entropy_end: float | None = None
+    """That weight falls to this, by the same factor at every step; none keeps it constant."""
+    entropy_steps: int = field(default=200_000, metadata={"share_of_run": 1.0})
+    """Environment steps over which it does so."""
     td_steps: int = 1
     """Rewards in the advantage of td, before the critic's value."""
     target_every: int = 200
@@ -51,6 +55,8 @@ class ActorCritic(Neural):
     """Standardise the advantages of each rollout."""
     normalise_value: bool = True
     """Let the critic learn its targets standardised by running statistics."""
+    normalise_reward: bool = False
+    """Divide training rewards by the running spread of the discounted return."""
     lr: float = 2e-3
     lr_end: float | None = 0.0001
     lr_steps: int = field(default=200_000, metadata={"share_of_run": 1.0})
@@ -72,9 +78,11 @@ class ActorCritic(Neural):
         super().__post_init__()
         self._check_range(["lam", "epsilon_start", "epsilon_end"], 0, 1)
         self._check_range(["epochs", "minibatches", "chunk_length", "td_steps", "target_every"], 1)
-        self._check_range(["clip", "value_clip", "huber_delta", "action_gain"], 1e-12)
-        self._check_range(["value_weight", "entropy", "lr_steps", "epsilon_steps"], 0)
+        self._check_range(["clip", "value_clip", "huber_delta", "action_gain", "entropy_end"], 1e-12)
+        self._check_range(["value_weight", "entropy", "entropy_steps", "lr_steps", "epsilon_steps"], 0)
         self._check_range(["critic_hidden"], 1, MAX_WIDTH)
+        if self.entropy_end is not None and self.entropy == 0:
+            raise ValueError(f"entropy_end={self.entropy_end} needs an entropy above 0 to fall from.")
 
     @property
     def needs(self) -> Needs:
@@ -91,6 +99,13 @@ class ActorCritic(Neural):
     @property
     def _has_unit_critic(self) -> bool:
         return self.critic_encoder is None and self.encoder == "graph"
+
+    def _entropy_weight(self, step: int) -> float:
+        if self.entropy_end is None:
+            return self.entropy
+        return exponential_schedule(
+            step, start=self.entropy, end=self.entropy_end, duration=self.entropy_steps
+        )
 
     def _epsilons(self, step: int) -> list[float]:
         """Return the share of uniform exploration at each level of the actor."""
