@@ -40,13 +40,15 @@ class EnvSpec:
     n_objectives: int = 1
     action_kind: str = "discrete"
     has_state: bool = True
-    """False if "state" only joins the observations."""
+    """False if "state" only joins the observations, or is a placeholder for one that was not asked for."""
     extras: tuple[str, ...] = ()
     """Further names in each frame or in `Outcome.extras`."""
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """One copy's shape in each of the `extras` that is in the frames."""
     best_return: float | None = None
     """The highest possible return, if it is known."""
+    discount: float | None = None
+    """The discount that is part of the task's definition, if there is one."""
 
     @property
     def n_agents(self) -> int:

@@ -12,6 +12,7 @@ from marl_envs.adapters.smac import SmacEnv
 from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS
 from marl_envs.interface import TeamEnv
+from marl_envs.pomdp import catalog
 from marl_envs.tasks import ck_matrix, combat, crp, cue, dialogue, hunt, item_gathering, matrix
 from marl_envs.tasks.combat_mix import combat_mix
 from marl_envs.tasks.combat_scenarios import SCENARIOS
@@ -28,6 +29,7 @@ TASKS: dict[str, Callable[..., TeamEnv]] = {
     "crp": crp.crp,
     "crp-small": crp.crp_small,
     "item-gathering": item_gathering.item_gathering,
+    **catalog.TASKS,
     **combat.TASKS,
     "combat:mix": combat_mix,
 }
@@ -36,6 +38,16 @@ TASKS: dict[str, Callable[..., TeamEnv]] = {
 def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
     """Return each built-in task's one-line description and its arguments with their defaults."""
     return {name: ((task.__doc__ or "").partition("\n")[0], _defaults(task)) for name, task in TASKS.items()}
+
+
+def is_batched(name: str) -> bool:
+    """Say whether the task steps all its copies at once, so that more of them cost next to nothing."""
+    return name in TASKS or catalog.is_pomdp(name)
+
+
+def task_discount(name: str, args: Mapping[str, Any] | None = None) -> float | None:
+    """Return the discount that is part of a task's definition, or None, without building any copy."""
+    return catalog.pomdp_model(name, args).discount if catalog.is_pomdp(name) else None
 
 
 def make_env(
@@ -55,15 +67,17 @@ def make_env(
     """Build `num_envs` copies of a task in this process.
 
     Args:
-        source: A built-in name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP", "PATH.py:FUNCTION",
-            or a function that returns a new PettingZoo or Gymnasium environment on each call.
+        source: A built-in name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP", "pomdp:PATH",
+            "PATH.py:FUNCTION", or a function that returns a new PettingZoo or Gymnasium environment on
+            each call.
         num_envs: The number of copies.
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
             limit is cut at 1,000 steps.
-        extras: The frame fields that the caller wants, such as "common.pair" or "entity.features". A battle
-            switches them on, and an adapted environment's are read from its infos. Names that the task
-            cannot supply are ignored, so look for them in `spec.extras`.
+        extras: The frame fields that the caller wants, such as "common.pair" or "belief". A battle or a
+            POMDP switches them on, and an adapted environment's are read from its infos. Names that the
+            task cannot supply are ignored, so look for them in `spec.extras`. "state" asks for a large
+            POMDP's state, or for the info's of a Gymnasium environment without `state()`.
         team_reward: "mean" or "sum", over the agents that were given a reward at the step.
         own_state: With False, `state()` is never called, and the state joins the observations.
         image_layout: Where images keep their channels: "first", "last", or "auto", which says first
@@ -80,6 +94,9 @@ def make_env(
     args = dict(args or {})
     if isinstance(source, str) and source.startswith(("combat:", "smac:")):
         args |= _battle_arguments(extras, two_sided=bool(args.get("two_sided")))
+    if isinstance(source, str) and catalog.is_pomdp(source):
+        args |= catalog.switches(extras) | ({} if max_steps is None else {"max_steps": max_steps})
+        return catalog.make_pomdp_task(source, num_envs, **args)
     if isinstance(source, str) and source in TASKS:
         return _make_task(source, num_envs, args if max_steps is None else {**args, "max_steps": max_steps})
     if isinstance(source, str) and source.startswith("smac:"):
@@ -129,7 +146,12 @@ def _find_factory(name: str) -> Callable[..., Any]:
         return LOADERS[family](rest)
     if is_file_name(name):
         return file_factory(name)
-    forms = "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, smac:MAP and PATH.py:FUNCTION."
+    if not colon and name.lower().endswith(".pomdp"):
+        raise EnvError(f"Unknown environment {name!r}. Did you mean pomdp:{name}?")
+    forms = (
+        "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, pomdp:PATH, smac:MAP and "
+        "PATH.py:FUNCTION."
+    )
     if Path(f"{family}.py").is_file():
         raise EnvError(f"Unknown environment {name!r}. Did you mean {family}.py:{rest or 'FUNCTION'}?")
     if version := re.search(r"([-_])v\d+$", family):
@@ -138,7 +160,7 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if name in SCENARIOS:
         raise EnvError(f"Unknown environment {name!r}. Did you mean combat:{name}?")
     if colon:
-        advice = suggest(family, [*LOADERS, "combat", "smac"])
+        advice = suggest(family, [*LOADERS, "combat", "pomdp", "smac"])
         raise EnvError(f"Unknown kind of environment {family!r} in {name!r}. {advice} {forms}")
     plain = [task for task in TASKS if not task.startswith("combat:")]
     raise EnvError(f"Unknown environment {name!r}. {suggest(name, plain)} {forms}")

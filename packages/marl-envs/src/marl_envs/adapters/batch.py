@@ -13,6 +13,7 @@ import numpy as np
 from marl_envs.adapters.declared_fronts import declared_front
 from marl_envs.adapters.dialects import Dialect, dialect_of
 from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.info_state import info_state_parts
 from marl_envs.adapters.layout import TeamLayout
 from marl_envs.adapters.observations import Part, infer_space, split_space
 from marl_envs.adapters.single import AdaptedCopy, Rules
@@ -144,7 +145,11 @@ def _probe(
     trial = AdaptedCopy(dialect, rules, index)
     frame = trial.reset(seed=0, find_extras=extras)
     if state_layout is not None:
-        trial.rules = rules = dataclasses.replace(rules, state_parts=_state_parts(dialect, state_layout))
+        rules = dataclasses.replace(rules, state_parts=_state_parts(dialect, state_layout))
+        if rules.state_parts is None and "state" in extras:
+            parts = info_state_parts(dialect, trial.infos, state_layout)
+            rules = dataclasses.replace(rules, state_parts=parts, state_in_info=parts is not None)
+        trial.rules = rules
     outcome = trial.step(frame["action_mask"][0].argmax(-1).tolist())
     n_objectives, declared = outcome.reward.shape[1], dialect.declared_objectives()
     if not trial.was_rewarded:
@@ -161,6 +166,7 @@ def _probe(
         has_state=rules.state_parts is not None,
         extras=("agent_reward", *trial.layout.extra_shapes),
         extra_shapes=trial.layout.extra_shapes,
+        discount=dialect.declared_discount(),
     )
     return dataclasses.replace(rules, n_objectives=n_objectives), spec, trial.layout
 

@@ -13,6 +13,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_envs.adapters.layout import TeamLayout
 from marl_envs.errors import EnvError
+from marl_envs.pomdp.gym_env import POMDPEnv
 
 RESET_RESULTS = ("observation", "info")
 STEP_RESULTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -63,6 +64,10 @@ class Dialect(ABC):
         space = self.find("reward_space")
         space = space(self.layout.agents[0]) if callable(space) else space
         return int(np.prod(space.shape)) if isinstance(space, spaces.Box) else None
+
+    def declared_discount(self) -> float | None:
+        inner = getattr(self.env, "unwrapped", None)
+        return inner.model.discount if isinstance(inner, POMDPEnv) else None
 
     @abstractmethod
     def listed_agents(self) -> list[Any]:
@@ -131,6 +136,8 @@ class GymDialect(Dialect):
             if isinstance(layer, gymnasium.wrappers.TimeLimit):  # It has no spec unless it was registered.
                 return layer._max_episode_steps
             layer = layer.env
+        if isinstance(layer, POMDPEnv):
+            return layer.max_steps
         return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
 
     def _key(self, what: str, values: Any) -> Mapping[Any, Any]:

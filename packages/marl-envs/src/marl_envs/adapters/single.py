@@ -11,6 +11,7 @@ import numpy as np
 
 from marl_envs.adapters.dialects import Dialect, Reply
 from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.info_state import state_in
 from marl_envs.adapters.layout import about, with_extras
 from marl_envs.adapters.observations import Part, check_finite, thumbnail
 from marl_envs.errors import EnvError, InexactRestore
@@ -28,6 +29,8 @@ class Rules:
     """None while it is still being found out."""
     state_parts: tuple[Part, ...] | None = None
     """None joins the observations instead of calling `state()`."""
+    state_in_info: bool = False
+    """`state_parts` describe info["state"], and `state()` is not called."""
 
 
 class AdaptedCopy:
@@ -41,6 +44,8 @@ class AdaptedCopy:
         self.dialect, self.layout, self.rules, self.index = dialect, dialect.layout, rules, index
         self._state_function = dialect.find("state")
         self.was_rewarded = False
+        self.infos: Mapping[Any, Any] = {}
+        """The latest, by agent."""
         self._seed: int | None = None
         self._actions: list[list[int]] = []
         self._present: list[Any] = []
@@ -60,6 +65,7 @@ class AdaptedCopy:
             if find_extras:
                 self.layout = with_extras(self.layout, find_extras, infos, self._present)
             frame = self.layout.encode(observations, infos, self._present)
+            self.infos = infos
             return self._complete(frame, first=np.ones_like(frame["alive"]))
 
     def step(self, actions: list[int]) -> Outcome:
@@ -77,7 +83,8 @@ class AdaptedCopy:
             frame = self.layout.encode(
                 reply.observations, reply.infos, shown, last=terminated or truncated, terminated=terminated
             )
-            frame = self._complete(frame, first=frame["alive"] & ~self._frame["alive"])
+            self.infos = reply.infos
+            frame = self._complete(frame, frame["alive"] & ~self._frame["alive"], terminated)
         return Outcome(
             frame, reward, np.array([terminated]), np.array([truncated]), {"agent_reward": agent_reward}
         )
@@ -138,25 +145,36 @@ class AdaptedCopy:
         divisor = max(len(given), 1) if self.rules.team_reward == "mean" else 1
         return (table.sum(1) / divisor).astype(np.float32), table.astype(np.float32)
 
-    def _complete(self, frame: Frame, first: np.ndarray) -> Frame:
+    def _complete(self, frame: Frame, first: np.ndarray, terminated: bool = False) -> Frame:
         if self.rules.state_parts is None:
             pieces = [
                 frame[n].reshape(-1) if n == "obs" else thumbnail(frame[n]) for n in self.layout.obs_shapes
             ]
             state = np.concatenate(pieces)
+        elif self.rules.state_in_info:
+            state = self._info_state(self.rules.state_parts, terminated)
         else:
-            state = self._own_state(self.rules.state_parts)
+            with own_code(f"state() of environment copy {self.index}"):
+                value = self._state_function()
+            state = self._read_state(self.rules.state_parts, value, "The result of state()")
         self._frame = {**frame, "state": state[None], "first": first}
         return self._frame
 
-    def _own_state(self, parts: tuple[Part, ...]) -> np.ndarray:
-        with own_code(f"state() of environment copy {self.index}"):
-            value = self._state_function()
+    def _info_state(self, parts: tuple[Part, ...], terminated: bool) -> np.ndarray:
+        if (value := state_in(self.infos)) is not None:
+            return self._read_state(parts, value, "info['state']")
+        if not terminated:
+            raise EnvError("The info has no 'state'. Put it there in reset() and in every step().")
+        # Nothing is learned from this frame, and many leave its info empty.
+        sizes = [thumbnail(np.zeros(p.output_shape)).size if p.is_image else p.output_shape[0] for p in parts]
+        return np.zeros(sum(sizes), np.float32)
+
+    def _read_state(self, parts: tuple[Part, ...], value: Any, source: str) -> np.ndarray:
         try:
             state = np.concatenate([thumbnail(p.read(value)) if p.is_image else p.read(value) for p in parts])
             check_finite(state, self.layout.allow_nan)
         except EnvError as error:
-            raise EnvError(f"The result of state() {error}") from None
+            raise EnvError(f"{source} {error}") from None
         return state.astype(np.float32)
 
     def _check_names(self, *results: Mapping[Any, Any]) -> None:

@@ -21,14 +21,16 @@ class POMDP:
     """A partially observable task as tables. They are shared between users, so do not write to them.
 
     In the *episodic* mode a step that is flagged in `ends` finishes the episode. In the *continuing*
-    mode it silently redraws the state from `start`. "auto" is episodic if any step is flagged.
+    mode it silently redraws the state from `start`. "auto" is episodic if any step is flagged, unless
+    the model is marked `continuing`.
     """
 
     discount: float
     start: np.ndarray
     """[S] float64, the distribution of the first state."""
     transitions: tuple[csr_array, ...]
-    """A matrices [S, S] of P(s' | s, a). The row of a flagged step is `start`."""
+    """A matrices [S, S] of P(s' | s, a). A flagged step leads to `start`, so its row is `start` or, to
+    save memory, empty."""
     observations: tuple[csr_array, ...]
     """A matrices [S, Z] of P(o | a, s'), where the row s' is the state arrived in."""
     rewards: np.ndarray
@@ -42,6 +44,8 @@ class POMDP:
     observation_names: tuple[str, ...] = ()
     start_observation: np.ndarray | None = None
     """[S] int, what is observed of each first state before any action. None observes nothing."""
+    continuing: bool = False
+    """The "auto" mode is continuing although steps are flagged."""
     layout: np.ndarray | None = None
     """[S] int below K, the hidden part of each state, if the rest of it is known to the agent."""
     known_features: np.ndarray | None = None
@@ -79,7 +83,7 @@ class POMDP:
         """Say whether flagged steps end the episode in `mode`."""
         if mode not in MODES:
             raise EnvError(f"Unknown mode={mode!r}. Use auto, episodic or continuing.")
-        return mode == "episodic" or (mode == "auto" and bool(self.ends.any()))
+        return mode == "episodic" or (mode == "auto" and not self.continuing and bool(self.ends.any()))
 
     def start_belief(self, observation: int | None = None) -> np.ndarray:
         """Return the first belief [S]: `start`, given the start `observation` if the model has one."""
@@ -103,9 +107,10 @@ class POMDP:
                 f"Got action {action} and observation {observation}, but the model has "
                 f"{self.n_actions} actions and {self.n_observations} observations."
             )
-        carried = belief * ~self.ends[action] if self.is_episodic(mode) else belief
-        likelihood = self.observations[action][:, [observation]].toarray()[:, 0]
-        joint = likelihood * (carried @ self.transitions[action])
+        arrival = (belief * ~self.ends[action]) @ self.transitions[action]
+        if not self.is_episodic(mode):
+            arrival += belief[self.ends[action]].sum() * self.start
+        joint = arrival * self.observations[action][:, [observation]].toarray()[:, 0]
         probability = float(joint.sum())
         if not probability > 0:
             raise EnvError(f"Observation {observation} cannot follow action {action} at this belief.")
@@ -125,7 +130,8 @@ class POMDP:
                 for state in np.flatnonzero(chosen):
                     paid = self.sampled_reward(np.full(len(o), action), np.full(len(o), state), s2, o)
                     rewards[state, action] = weight @ paid
-        return dataclasses.replace(self, transitions=transitions, rewards=rewards, ends=self.ends | chosen)
+        ends = self.ends | chosen
+        return dataclasses.replace(self, transitions=transitions, rewards=rewards, ends=ends)
 
     def _state_index(self, state: int | str) -> int:
         if state in self.state_names:
@@ -151,14 +157,14 @@ class POMDP:
                 raise EnvError(f"The shape of {name} is {tuple(got)}, but must be {expected}.")
 
     def _check_numbers(self) -> None:
-        tables = [("start", csr_array(self.start[None]))]
-        tables += [(f"transitions[{a}]", matrix) for a, matrix in enumerate(self.transitions)]
-        tables += [(f"observations[{a}]", matrix) for a, matrix in enumerate(self.observations)]
-        for name, matrix in tables:
+        tables = [("start", csr_array(self.start[None]), False)]
+        tables += [(f"transitions[{a}]", matrix, self.ends[a]) for a, matrix in enumerate(self.transitions)]
+        tables += [(f"observations[{a}]", matrix, False) for a, matrix in enumerate(self.observations)]
+        for name, matrix, may_be_empty in tables:
             sums = matrix.sum(axis=1)
-            if (wrong := ~(np.abs(sums - 1) <= SUM_TOLERANCE)).any():
+            if (wrong := ~((np.abs(sums - 1) <= SUM_TOLERANCE) | (may_be_empty & (sums == 0)))).any():
                 raise EnvError(f"Row {wrong.argmax()} of {name} sums to {sums[wrong.argmax()]:.7g}, not 1.")
-            if matrix.data.min() < 0:
+            if matrix.data.min(initial=0) < 0:
                 raise EnvError(f"{name} holds {matrix.data.min():.7g}, which is not a probability.")
         if not np.isfinite(self.rewards).all():
             raise EnvError("rewards must be finite.")

@@ -1,0 +1,45 @@
+"""Bounds on a model's value that need no beliefs."""
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array, identity
+
+from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.tables import Tables
+
+MAX_ITERATIONS = 100_000
+
+
+def blind_values(model: POMDP, tables: Tables, discount: float) -> np.ndarray:
+    """Return [A, S], the value of playing one action for ever. Each row is a lower bound."""
+    from scipy.sparse.linalg import splu  # Slow to import.
+
+    moves, size, values = _moves(tables), model.n_states, []
+    for action, restarts in enumerate(_restarts(tables)):
+        solve = splu(csc_array(identity(size) - discount * moves[action * size : (action + 1) * size])).solve
+        # Restarts would fill the matrix in, so they are solved for apart: v = x + y (start . v).
+        x, y = solve(tables.rewards[action]), solve(discount * restarts)
+        values.append(x + y * (model.start @ x) / (1 - model.start @ y))
+    return np.array(values)
+
+
+def observed_values(model: POMDP, tables: Tables, discount: float) -> np.ndarray:
+    """Return Q [A, S] of the fully observed model (QMDP), an upper bound however early it stops."""
+    moves, restarts, values = _moves(tables), _restarts(tables), np.zeros(model.n_states)
+    for _ in range(MAX_ITERATIONS):
+        future = (moves @ values).reshape(restarts.shape) + restarts * (model.start @ values)
+        q = tables.rewards + discount * future
+        change, values = q.max(0) - values, q.max(0)
+        if np.abs(change).max() <= 1e-12 * max(1, np.abs(values).max()):
+            break
+    return q + max(change.max(), 0) * discount / (1 - discount)
+
+
+def _moves(tables: Tables) -> csr_array:
+    """Return T [A S, S] without the flagged steps."""
+    rows = tables.moves
+    return csr_array((rows.chance, rows.index, rows.first), (tables.ends.size + 1, tables.ends.shape[1]))[:-1]
+
+
+def _restarts(tables: Tables) -> np.ndarray:
+    """Return [A, S], 1 where the episode carries on from the start distribution."""
+    return tables.ends * float(not tables.episodic)

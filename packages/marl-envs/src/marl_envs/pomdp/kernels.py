@@ -1,0 +1,143 @@
+"""The compiled simulator and Bayes filter. Nothing here checks bounds."""
+
+import numpy as np
+from numba import njit
+
+from marl_envs.pomdp.tables import Beliefs, Rows, Tables
+
+
+@njit(cache=True, inline="always")
+def _uniform(seed: np.uint64, number: int) -> float:
+    """Return one number of the seed's SplitMix64 stream, so that an episode needs no generator of its own."""
+    x = seed + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((x ^ (x >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+@njit(cache=True, inline="always")
+def _draw(rows: Rows, row: int, uniform: float) -> int:
+    low, high = rows.first[row], rows.first[row + 1]
+    target = rows.before[low] + uniform * (rows.before[high] - rows.before[low])
+    while high - low > 1:
+        middle = (low + high) // 2
+        if rows.before[middle] <= target:
+            low = middle
+        else:
+            high = middle
+    return rows.index[low]
+
+
+@njit(cache=True)
+def draw_starts(tables: Tables, seeds: np.ndarray) -> np.ndarray:
+    """Return the first state [N] of each of the uint64 `seeds` [N]."""
+    states = np.empty(len(seeds), np.int64)
+    for n in range(len(seeds)):
+        states[n] = _draw(tables.moves, tables.ends.size, _uniform(seeds[n], 0))
+    return states
+
+
+@njit(cache=True)
+def draw_steps(
+    tables: Tables, seeds: np.ndarray, times: np.ndarray, states: np.ndarray, actions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the next states and the observations. Every array is [N]."""
+    arrived, seen = np.empty_like(states), np.empty_like(states)
+    for n in range(len(states)):
+        offset = actions[n] * tables.ends.shape[1]
+        row = tables.ends.size if tables.ends[actions[n], states[n]] else offset + states[n]
+        arrived[n] = _draw(tables.moves, row, _uniform(seeds[n], 2 * times[n] + 1))
+        seen[n] = _draw(tables.sights, offset + arrived[n], _uniform(seeds[n], 2 * times[n] + 2))
+    return arrived, seen
+
+
+@njit(cache=True, inline="always")
+def _spread(rows: Rows, row: int, weight: float, mass: np.ndarray, reached: np.ndarray, count: int) -> int:
+    for entry in range(rows.first[row], rows.first[row + 1]):
+        state, share = rows.index[entry], weight * rows.chance[entry]
+        if mass[state] == 0 and share > 0:
+            reached[count] = state
+            count += 1
+        mass[state] += share
+    return count
+
+
+@njit(cache=True)
+def predict(
+    tables: Tables, beliefs: Beliefs, row: int, action: int, mass: np.ndarray, reached: np.ndarray
+) -> int:
+    """Add to the zeros `mass` [S] the chance of arriving in each state with the episode still running.
+
+    The states with any are listed in `reached` [S], and their number is returned.
+    """
+    count, restart, moves, ends = 0, 0.0, tables.moves, tables.ends
+    for place in range(beliefs.sizes[row]):
+        state, chance = beliefs.states[row, place], beliefs.chances[row, place]
+        if ends[action, state]:
+            restart += chance
+        else:
+            count = _spread(moves, action * len(mass) + state, chance, mass, reached, count)
+    if restart > 0 and not tables.episodic:
+        count = _spread(moves, ends.size, restart, mass, reached, count)
+    return count
+
+
+@njit(cache=True)
+def filter_beliefs(
+    tables: Tables, beliefs: Beliefs, rows: np.ndarray, actions: np.ndarray, seen: np.ndarray
+) -> int:
+    """Update the `rows` [N] of `beliefs`. Return the first n whose observation is impossible, or -1."""
+    n_states, sights = tables.ends.shape[1], tables.sights
+    mass, reached = np.zeros(n_states), np.empty(n_states, np.int32)
+    for n in range(len(rows)):
+        row, size, total = rows[n], 0, 0.0
+        for state in reached[: predict(tables, beliefs, row, actions[n], mass, reached)]:
+            line = actions[n] * n_states + state
+            for entry in range(sights.first[line], sights.first[line + 1]):
+                if sights.index[entry] == seen[n]:
+                    joint = mass[state] * sights.chance[entry]
+                    if joint > 0:
+                        beliefs.states[row, size], beliefs.chances[row, size] = state, joint
+                        size, total = size + 1, total + joint
+                    break
+            mass[state] = 0
+        if size == 0:
+            return n
+        for place in range(size):
+            beliefs.chances[row, place] /= total
+        beliefs.sizes[row] = size
+    return -1
+
+
+@njit(cache=True)
+def copy_beliefs(source: Beliefs, source_rows: np.ndarray, target: Beliefs, rows: np.ndarray) -> None:
+    for n in range(len(rows)):
+        target.sizes[rows[n]] = source.sizes[source_rows[n]]
+        for place in range(target.sizes[rows[n]]):
+            target.states[rows[n], place] = source.states[source_rows[n], place]
+            target.chances[rows[n], place] = source.chances[source_rows[n], place]
+
+
+@njit(cache=True)
+def marginals(beliefs: Beliefs, rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """Return [N, n_groups] float32: the chances of each of `rows`, summed by their states' `groups` [S]."""
+    sums = np.zeros((len(rows), n_groups), np.float32)
+    for n in range(len(rows)):
+        for place in range(beliefs.sizes[rows[n]]):
+            sums[n, groups[beliefs.states[rows[n], place]]] += beliefs.chances[rows[n], place]
+    return sums
+
+
+@njit(cache=True)
+def best_vectors(beliefs: Beliefs, rows: np.ndarray, by_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the best column of `by_state` [S, V] at each of `rows`, the first on ties, and its value."""
+    best, values, scores = np.empty(len(rows), np.int64), np.empty(len(rows)), np.empty(by_state.shape[1])
+    for n in range(len(rows)):
+        scores[:] = 0
+        for place in range(beliefs.sizes[rows[n]]):
+            chance, column = beliefs.chances[rows[n], place], by_state[beliefs.states[rows[n], place]]
+            for vector in range(len(scores)):
+                scores[vector] += chance * column[vector]
+        best[n] = scores.argmax()
+        values[n] = scores[best[n]]
+    return best, values

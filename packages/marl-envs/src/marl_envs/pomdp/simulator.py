@@ -1,0 +1,75 @@
+"""Episodes of a model side by side. The task, the Gymnasium environment and the solver all run on it."""
+
+import numpy as np
+
+from marl_envs.errors import EnvError
+from marl_envs.pomdp import kernels
+from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.tables import Beliefs, start_beliefs, tables_of
+
+
+class Simulator:
+    """`count` copies. Methods act on the int64 indices `copies` [N], and return a row for each."""
+
+    def __init__(self, model: POMDP, count: int, *, mode: str, max_steps: int, filtered: bool) -> None:
+        self.model, self.max_steps, self.filtered = model, max_steps, filtered
+        self.tables = tables_of(model, model.is_episodic(mode))
+        self.seed, self.running = np.zeros(count, np.uint64), np.zeros(count, bool)
+        self.time, self.state = np.zeros(count, np.int64), np.zeros(count, np.int64)
+        self._first_beliefs, _, self._first_belief_of = start_beliefs(model)
+        self.beliefs = Beliefs.empty(count, self._first_beliefs.states.shape[1] if filtered else 0)
+        self._groups = np.arange(model.n_states) if model.layout is None else model.layout.astype(np.int64)
+        self.target_size = int(self._groups.max()) + 1
+        self.input_size = self.target_size
+        if model.known_features is not None:
+            self.input_size += model.known_features.shape[1]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return everything that changes, itself and not copies."""
+        arrays = {"seed": self.seed, "running": self.running, "time": self.time, "state": self.state}
+        if self.filtered:
+            arrays |= {f"belief_{name}": array for name, array in self.beliefs._asdict().items()}
+        return arrays
+
+    def reset(self, seeds: np.ndarray, copies: np.ndarray) -> np.ndarray:
+        """Start episodes from the uint64 `seeds`, and return their observations, where Z means none."""
+        states = kernels.draw_starts(self.tables, seeds)
+        self.seed[copies], self.state[copies] = seeds, states
+        self.time[copies], self.running[copies] = 0, True
+        if self.filtered:
+            kernels.copy_beliefs(self._first_beliefs, self._first_belief_of[states], self.beliefs, copies)
+        if self.model.start_observation is None:
+            return np.full(len(copies), self.model.n_observations)
+        return self.model.start_observation[states]
+
+    def step(
+        self, actions: np.ndarray, copies: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Play the int64 `actions`, which must be in range. Return (o, reward, terminated, truncated)."""
+        if not (running := self.running[copies]).all():
+            raise RuntimeError(f"Copy {copies[running.argmin()]} has no episode running. Reset it first.")
+        model, states, times = self.model, self.state[copies], self.time[copies]
+        arrived, seen = kernels.draw_steps(self.tables, self.seed[copies], times, states, actions)
+        if model.sampled_reward is None:
+            rewards = model.rewards[states, actions]
+        else:
+            rewards = np.asarray(model.sampled_reward(actions, states, arrived, seen), np.float64)
+        terminated = model.ends[actions, states] & self.tables.episodic
+        truncated = (times + 1 >= self.max_steps) & ~terminated
+        self.state[copies], self.time[copies] = arrived, times + 1
+        self.running[copies] = ~(terminated | truncated)
+        if self.filtered:  # A terminating step keeps the belief before it.
+            self._filter(copies[~terminated], actions[~terminated], seen[~terminated])
+        return seen, rewards, terminated, truncated
+
+    def belief_fields(self, copies: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the float32 "belief" [N, input_size] and "belief.target" [N, target_size]."""
+        target = kernels.marginals(self.beliefs, copies, self._groups, self.target_size)
+        if self.model.known_features is None:
+            return {"belief": target.copy(), "belief.target": target}
+        known = self.model.known_features[self.beliefs.states[copies, 0]]  # All of a belief's states agree.
+        return {"belief": np.concatenate([target, known], 1, dtype=np.float32), "belief.target": target}
+
+    def _filter(self, copies: np.ndarray, actions: np.ndarray, seen: np.ndarray) -> None:
+        if (n := kernels.filter_beliefs(self.tables, self.beliefs, copies, actions, seen)) >= 0:
+            raise EnvError(f"Observation {seen[n]} cannot follow action {actions[n]} at this belief.")

@@ -1,0 +1,98 @@
+"""A model as a batched task for a team of one."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl_envs.errors import EnvError
+from marl_envs.interface import EnvSpec, Frame, Outcome
+from marl_envs.pomdp.kernels import best_vectors
+from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.simulator import Simulator
+from marl_envs.pomdp.solver import Solution, solve_pomdp
+from marl_envs.tasks.base import ArrayTask, agent_names, check_count, full_team_frame
+
+LARGEST_FREE_STATE = 1024
+MAX_STEPS = 10**9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments that every POMDP task takes."""
+
+    mode: str = "auto"
+    """One of "episodic", "continuing", and "auto" for the model's own."""
+    max_steps: int = 100
+    belief: bool = False
+    """Put "belief" and "belief.target" in the frames."""
+    expert: bool = False
+    """Put "expert.action" in the frames."""
+    full_state: bool = False
+    """Give the one-hot "state" even if there are over 1,024 states."""
+
+    def __post_init__(self) -> None:
+        check_count("max_steps", self.max_steps, 1, MAX_STEPS)
+        for name in ("belief", "expert", "full_state"):
+            if not isinstance(getattr(self, name), bool):
+                raise EnvError(f"{name}={getattr(self, name)!r} must be true or false.")
+
+
+class PomdpTask(ArrayTask):
+    """Its "obs" is one-hot over the Z observations and, last, one that means "none yet"."""
+
+    def __init__(self, model: POMDP, num_envs: int, options: Options) -> None:
+        self.model, self.options = model, options
+        filtered = options.belief or options.expert
+        self._simulator = simulator = Simulator(
+            model, max(num_envs, 1), mode=options.mode, max_steps=options.max_steps, filtered=filtered
+        )
+        shapes: dict[str, tuple[int, ...]] = {}
+        if options.belief:
+            shapes |= {"belief": (simulator.input_size,), "belief.target": (simulator.target_size,)}
+        if options.expert:
+            shapes["expert.action"] = ()
+            self._expert = _expert(model, simulator.tables.episodic)
+        has_state = options.full_state or model.n_states <= LARGEST_FREE_STATE
+        spec = EnvSpec(
+            agents=agent_names("agent", 1),
+            obs_shapes={"obs": (model.n_observations + 1,)},
+            n_actions=model.n_actions,
+            state_size=model.n_states if has_state else 1,
+            max_steps=options.max_steps,
+            has_state=has_state,
+            extras=tuple(shapes),
+            extra_shapes=shapes,
+            discount=model.discount,
+        )
+        super().__init__(spec, num_envs, **simulator.arrays())
+
+    def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        return self._frame(self._simulator.reset(seeds, copies), copies, first=True)
+
+    def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
+        seen, rewards, terminated, truncated = self._simulator.step(actions[:, 0], copies)
+        frame = self._frame(seen, copies, first=False)
+        return Outcome(frame, rewards.astype(np.float32)[:, None], terminated, truncated)
+
+    def _frame(self, seen: np.ndarray, copies: np.ndarray, *, first: bool) -> Frame:
+        count, rows, simulator = len(copies), np.arange(len(copies)), self._simulator
+        obs = np.zeros((count, 1, *self.spec.obs_shapes["obs"]), np.int8)
+        obs[rows, 0, seen] = 1
+        state = np.zeros((count, self.spec.state_size), np.int8)
+        if self.spec.has_state:
+            state[rows, simulator.state[copies]] = 1
+        frame = full_team_frame(obs, state, np.ones((count, 1, self.spec.n_actions), bool), first=first)
+        if self.options.belief:
+            frame |= simulator.belief_fields(copies)
+        if self.options.expert:
+            best, _ = best_vectors(simulator.beliefs, copies, self._expert.vectors.T)
+            frame["expert.action"] = self._expert.actions[best]
+        return frame
+
+
+@functools.lru_cache(maxsize=8)
+def _expert(model: POMDP, episodic: bool) -> Solution:
+    if model.discount == 1:
+        raise EnvError("The expert needs a discount below 1, but this model's is 1. Lower it in the file.")
+    return solve_pomdp(model, mode="episodic" if episodic else "continuing")
