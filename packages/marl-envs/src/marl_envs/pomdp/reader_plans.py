@@ -3,8 +3,6 @@
 A rule's number is its place in the file, and each cell takes the value of the highest rule that covers it.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -12,91 +10,6 @@ from marl_envs.pomdp.reader_preamble import ALL
 
 RULE = np.dtype([(name, float) for name in ("row", "column", "value", "stored", "step", "offset")])
 """Sets a column or a cell to `value`, or a whole row s to `value` times stored row `stored + step * s`."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Plan:
-    """One action's matrix in three layers: whole rows, then whole columns, then single cells."""
-
-    rules: np.ndarray
-    stored: csr_array
-    row_rule: np.ndarray
-    """[rows] the last rule to replace each row."""
-    source: np.ndarray
-    """[rows] the stored row which that rule copies."""
-    column_rule: np.ndarray
-    """[columns] the last rule to set each column, or 0."""
-    cells: np.ndarray
-    """[n] the rules for single cells that nothing overwrites."""
-
-    def _widths(self) -> np.ndarray:
-        return self.stored.indptr[self.source + 1] - self.stored.indptr[self.source]
-
-    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the non-zero columns [n], and in how many rows [n] each is still in force."""
-        [columns] = (self.rules["value"] * (self.rules["column"] != ALL))[self.column_rule].nonzero()
-        if not len(columns):
-            return columns, columns
-        return columns, np.searchsorted(np.sort(self.row_rule), self.column_rule[columns])
-
-    def cost(self, weights: np.ndarray | None = None) -> tuple[float, int]:
-        """Count the non-zeros that `build` will write, each as its column's weight [columns] or as 1.
-
-        Returns:
-            The count, and the offset of a rule that has a large share of it.
-        """
-        if weights is None:
-            weights, by_row = np.ones(len(self.column_rule)), self._widths()
-        else:
-            # Each stored row is read once, however many rows copy it.
-            used = np.zeros(self.stored.shape[0], dtype=bool)
-            used[self.source] = True
-            rows = self.stored[used.nonzero()[0]]
-            rows.data[:] = 1.0
-            totals = np.zeros(len(used))
-            totals[used] = rows @ weights
-            by_row = totals[self.source]
-        columns, heights = self._columns()
-        cells = self.cells[self.rules["value"][self.cells] != 0]
-        by_rule = np.bincount(self.row_rule, by_row, minlength=len(self.rules))
-        by_rule[self.column_rule[columns]] = weights[columns] * heights
-        by_rule[cells] = weights[self.rules["column"][cells].astype(int)]
-        return float(by_rule.sum()), int(self.rules["offset"][by_rule.argmax()])
-
-    def row_sizes(self) -> np.ndarray:
-        """Return [rows] upper bounds on the non-zeros of each row."""
-        columns, _ = self._columns()
-        later = len(columns) - np.searchsorted(np.sort(self.column_rule[columns]), self.row_rule)
-        cells = self.rules[self.cells]
-        single = np.bincount(cells["row"].astype(int), cells["value"] != 0, minlength=len(self.source))
-        return np.minimum(self._widths() + later + single, len(self.column_rule))
-
-    def last_rules(self) -> np.ndarray:
-        """Return [rows] the last rule that touches each row, as a record."""
-        last = np.maximum(self.row_rule, self.column_rule.max())
-        np.maximum.at(last, self.rules["row"][self.cells].astype(int), self.cells)
-        return self.rules[last]
-
-    def build(self) -> csr_array:
-        """Return the matrix [rows, columns], which stores no zeros."""
-        matrix = self.stored[self.source]
-        widths = np.diff(matrix.indptr)
-        matrix.data *= np.repeat(self.rules["value"][self.row_rule], widths)
-        if self.column_rule.any():
-            matrix.data[self.column_rule[matrix.indices] > np.repeat(self.row_rule, widths)] = 0.0
-            columns, heights = self._columns()
-            rows = np.argsort(self.row_rule)[ragged_range(heights)]
-            values = np.repeat(self.rules["value"][self.column_rule[columns]], heights)
-            matrix = matrix + csr_array((values, (rows, np.repeat(columns, heights))), shape=matrix.shape)
-        if len(self.cells):
-            cells = self.rules[self.cells]
-            where = cells["row"].astype(int), cells["column"].astype(int)
-            covered = csr_array((np.ones(len(cells)), where), shape=matrix.shape)
-            # x - x is exactly 0, so this replaces the cells without rounding.
-            matrix = matrix - matrix.multiply(covered) + csr_array((cells["value"], where), matrix.shape)
-        matrix.eliminate_zeros()
-        matrix.sort_indices()
-        return matrix
 
 
 def ragged_range(lengths: np.ndarray) -> np.ndarray:
@@ -110,19 +23,111 @@ def last_of_each(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct, len(keys) - 1 - from_end
 
 
-def make_plan(rules: np.ndarray, stored: csr_array, shape: tuple[int, int]) -> Plan:
-    """Find which of one action's rules [n] are still in force at the end of the file."""
-    row, column, number = rules["row"].astype(int), rules["column"].astype(int), np.arange(len(rules))
-    one_row, one_column = row != ALL, column != ALL
-    row_rule = np.full(shape[0], number[~one_row & ~one_column].max())
-    np.maximum.at(row_rule, row[one_row & ~one_column], number[one_row & ~one_column])
-    column_rule = np.zeros(shape[1], dtype=int)
-    np.maximum.at(column_rule, column[~one_row & one_column], number[~one_row & one_column])
-    cells = number[one_row & one_column]
-    cells = cells[last_of_each(row[cells] * shape[1] + column[cells])[1]]
-    cells = cells[cells > np.maximum(row_rule[row[cells]], column_rule[column[cells]])]
-    first, step = rules["stored"].astype(int), rules["step"].astype(int)
-    source = first[row_rule] + step[row_rule] * np.arange(shape[0])
-    return Plan(
-        rules=rules, stored=stored, row_rule=row_rule, source=source, column_rule=column_rule, cells=cells
-    )
+class Plan:
+    """The rules [n] still in force at the end of the file: for the matrix, then rows, columns and cells."""
+
+    def __init__(self, rules: np.ndarray, stored: csr_array, shape: tuple[int, int]) -> None:
+        # Nothing before the last rule for the whole matrix matters, so that becomes rule 0.
+        [whole] = ((rules["row"] == ALL) & (rules["column"] == ALL)).nonzero()
+        self._rules = rules = rules[whole[-1] :]
+        self._stored, self._shape, self._value = stored, shape, rules["value"]
+        self._row, self._column = row, column = rules["row"].astype(int), rules["column"].astype(int)
+        self._first, self._step = rules["stored"].astype(int), int(rules["step"][0])
+        [live] = ((row != ALL) | (column != ALL)).nonzero()
+        live = np.sort(live[last_of_each(row[live] * (shape[1] + 1) + column[live])[1]])
+        self._rows, self._columns = live[column[live] == ALL], live[row[live] == ALL]
+        self._cells = cells = live[(row[live] != ALL) & (column[live] != ALL)]
+        if len(cells):
+            covering = np.maximum(self._row_rules()[row[cells]], self._column_rules()[column[cells]])
+            self._cells = cells[cells > covering]
+
+    def _row_rules(self) -> np.ndarray:
+        """Return [rows] the last rule to replace each row."""
+        rules = np.zeros(self._shape[0], dtype=int)
+        rules[self._row[self._rows]] = self._rows
+        return rules
+
+    def _column_rules(self) -> np.ndarray:
+        """Return [columns] the last rule to set each column, or 0."""
+        rules = np.zeros(self._shape[1], dtype=int)
+        rules[self._column[self._columns]] = self._columns
+        return rules
+
+    def _non_zero(self, rules: np.ndarray) -> np.ndarray:
+        return rules[self._value[rules] != 0]
+
+    def _heights(self, columns: np.ndarray) -> np.ndarray:
+        """Return in how many rows [n] each of these column rules [n] is not overwritten by a row."""
+        return self._shape[0] - len(self._rows) + self._rows.searchsorted(columns)
+
+    def _weigh(self, stored_rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return [n] the total weight of the non-zeros in each of the stored rows [n]."""
+        rows, places = np.unique(stored_rows, return_inverse=True)  # Many rows may copy one.
+        begin = self._stored.indptr[rows]
+        widths = self._stored.indptr[rows + 1] - begin
+        if weights is None:
+            return widths[places]
+        columns = self._stored.indices[begin.repeat(widths) + ragged_range(widths)]
+        return np.bincount(np.arange(len(rows)).repeat(widths), weights[columns], len(rows))[places]
+
+    def cost(self, weights: np.ndarray | None = None) -> tuple[float, int]:
+        """Count the non-zeros that `build` will write, each as its column's weight [columns] or as 1.
+
+        Without weights the time taken follows the rules, not the size of the matrix.
+
+        Returns:
+            The count, and the offset of the rule with the largest share of it.
+        """
+        shares, first, size = np.zeros(len(self._rules)), self._first[0], self._shape[0]
+        begin, end = self._stored.indptr[[first, first + (size if self._step else 1)]]
+        shares[0] = end - begin if weights is None else weights[self._stored.indices[begin:end]].sum()
+        if self._step:
+            shares[0] -= self._weigh(first + self._row[self._rows], weights).sum()
+        else:
+            shares[0] *= size - len(self._rows)
+        shares[self._rows] = self._weigh(self._first[self._rows], weights)
+        columns, cells = self._non_zero(self._columns), self._non_zero(self._cells)
+        shares[columns], shares[cells] = self._heights(columns), 1
+        if weights is not None:
+            shares[columns] *= weights[self._column[columns]]
+            shares[cells] *= weights[self._column[cells]]
+        return float(shares.sum()), int(self._rules["offset"][shares.argmax()])
+
+    def row_sizes(self) -> np.ndarray:
+        """Return [rows] upper bounds on the non-zeros of each row."""
+        columns, first, size = self._non_zero(self._columns), self._first[0], self._shape[0]
+        sizes = np.empty(size)
+        sizes[:] = np.diff(self._stored.indptr[first : first + 1 + (size if self._step else 1)]) + len(
+            columns
+        )
+        later = len(columns) - columns.searchsorted(self._rows)
+        sizes[self._row[self._rows]] = self._weigh(self._first[self._rows], None) + later
+        np.add.at(sizes, self._row[self._non_zero(self._cells)], 1)
+        return np.minimum(sizes, self._shape[1], out=sizes)
+
+    def last_rules(self) -> np.ndarray:
+        """Return [rows] the last rule that touches each row, as a record."""
+        last = np.maximum(self._row_rules(), self._columns.max(initial=0))
+        np.maximum.at(last, self._row[self._cells], self._cells)
+        return self._rules[last]
+
+    def build(self) -> csr_array:
+        """Return the matrix [rows, columns], which stores no zeros."""
+        row_rules, shape = self._row_rules(), self._shape
+        matrix = self._stored[self._first[row_rules] + self._step * (row_rules == 0) * np.arange(shape[0])]
+        widths = np.diff(matrix.indptr)
+        matrix.data *= self._value[row_rules].repeat(widths)
+        if len(self._columns):
+            matrix.data[self._column_rules()[matrix.indices] > row_rules.repeat(widths)] = 0.0
+            columns = self._non_zero(self._columns)
+            heights = self._heights(columns)
+            where = row_rules.argsort()[ragged_range(heights)], self._column[columns].repeat(heights)
+            matrix = matrix + csr_array((self._value[columns].repeat(heights), where), shape)
+        if len(cells := self._cells):
+            where = self._row[cells], self._column[cells]
+            covered = csr_array((np.ones(len(cells)), where), shape)
+            # x - x is exactly 0, so this replaces the cells without rounding.
+            matrix = matrix - matrix.multiply(covered) + csr_array((self._value[cells], where), shape)
+        matrix.eliminate_zeros()
+        matrix.sort_indices()
+        return matrix

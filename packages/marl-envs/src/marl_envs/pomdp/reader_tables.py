@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
-from marl_envs.pomdp.reader_plans import RULE, Plan, make_plan
+from marl_envs.pomdp.reader_plans import RULE, Plan
 from marl_envs.pomdp.reader_preamble import ALL
 
 EMPTY, ONES = 0, 1
@@ -61,10 +61,10 @@ class Table:
         parts = np.array(self._data), np.array(self._indices), np.array(self._ends)
         stored = csr_array(parts, shape=(len(self._ends) - 1, self.shape[1]))
         common = np.array(self._of_action[ALL])
-        shared = make_plan(rules[common], stored, self.shape)
+        shared = Plan(rules[common], stored, self.shape)
         for action in range(self.actions):
             if action in self._of_action:
                 numbers = np.sort(np.concatenate([common, self._of_action[action]]))
-                yield make_plan(rules[numbers], stored, self.shape)
+                yield Plan(rules[numbers], stored, self.shape)
             else:
                 yield shared
