@@ -8,6 +8,7 @@ from marl_envs.parallel import parallel_env
 from marl_envs.pomdp.catalog import pomdp_model
 from marl_envs.pomdp.gym_env import POMDPEnv
 from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.reader import read_pomdp
 from marl_envs.pomdp.solver import solve_pomdp
 from marl_envs.registry import list_tasks, make_env
 from marl_envs.tasks.dialogue_solver import solve_dialogue
@@ -30,6 +31,7 @@ __all__ = [
     "make_env",
     "parallel_env",
     "pomdp_model",
+    "read_pomdp",
     "solve_dialogue",
     "solve_pomdp",
 ]

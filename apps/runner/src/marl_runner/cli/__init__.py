@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from marl_runner.cli import commands
+from marl_runner.cli import commands, solving
 from marl_runner.cli.running import run_command
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -12,6 +12,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "infer": commands.infer,
     "list": commands.list_names,
     "check-env": commands.check_env,
+    "solve": solving.solve,
 }
 
 

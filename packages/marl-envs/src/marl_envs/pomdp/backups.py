@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from marl_envs.pomdp.kernels import predict
-from marl_envs.pomdp.tables import Beliefs, Tables
+from marl_envs.pomdp.tables import Beliefs, Rows, Tables
 
 ROUNDING = 1e-12
 
@@ -51,7 +51,11 @@ def sweep(
             if worth > new_values[other]:
                 new_best[other], new_values[other] = count, worth
         count += 1
-    return vectors[:count].T.copy(), new_actions[:count].copy(), new_best, new_values
+    columns = np.empty((n_states, count))
+    for state in range(n_states):
+        for vector in range(count):
+            columns[state, vector] = vectors[vector, state]
+    return columns, new_actions[:count].copy(), new_best, new_values
 
 
 @njit(cache=True, inline="always")
@@ -78,21 +82,10 @@ def _look_ahead(
 
     Observations that cannot occur get the vector `fallback`. The last three arguments are scratch space.
     """
-    sights, n_vectors = tables.sights, by_state.shape[1]
     best_value, best_action, best_plan = -np.inf, 0, np.zeros(len(scores), np.int64)
     for action in range(len(tables.ends)):
-        possible = np.zeros(len(scores), np.bool_)
-        for state in reached[: predict(tables, points, point, action, mass, reached)]:
-            line, column = action * len(mass) + state, by_state[state]
-            for entry in range(sights.first[line], sights.first[line + 1]):
-                seen, joint = sights.index[entry], mass[state] * sights.chance[entry]
-                score = scores[seen]
-                if not possible[seen]:
-                    possible[seen] = True
-                    score[:] = 0
-                for vector in range(n_vectors):
-                    score[vector] += joint * column[vector]
-            mass[state] = 0
+        arrived = reached[: predict(tables, points, point, action, mass, reached)]
+        possible = _score(tables.sights, action, mass, arrived, by_state, scores)
         value, plan = _dot(points, point, tables.rewards[action]), np.full(len(scores), fallback)
         for seen in range(len(scores)):
             if possible[seen]:
@@ -104,6 +97,38 @@ def _look_ahead(
 
 
 @njit(cache=True)
+def _score(
+    sights: Rows, action: int, mass: np.ndarray, arrived: np.ndarray, by_state: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
+    """Set scores[o, v] = sum over s' of mass[s'] O[a, s', o] v(s'), and clear `mass` at the `arrived` states.
+
+    Returns which observations are possible, [Z] bool. The other rows of `scores` mean nothing.
+    """
+    first, target, chance, offset = sights.first, sights.column, sights.chance, action * len(mass)
+    entries = 0
+    for state in arrived:
+        entries += first[offset + state + 1] - first[offset + state]
+    dense = 4 * entries > len(scores) * len(mass) > 64  # A matrix product is then faster, zeros and all.
+    possible, joint = np.zeros(len(scores), np.bool_), np.zeros((len(scores), len(mass) if dense else 0))
+    for state in arrived:
+        for entry in range(first[offset + state], first[offset + state + 1]):
+            seen, weight = target[entry], mass[state] * chance[entry]
+            if dense:
+                joint[seen, state] = weight
+            else:
+                score, column = scores[seen], by_state[state]
+                if not possible[seen]:
+                    score[:] = 0
+                for vector in range(len(score)):
+                    score[vector] += weight * column[vector]
+            possible[seen] = True
+        mass[state] = 0
+    if dense:
+        np.dot(joint, by_state, scores)
+    return possible
+
+
+@njit(cache=True)
 def _write_vector(
     tables: Tables, discount: float, action: int, plan: np.ndarray, by_state: np.ndarray, out: np.ndarray
 ) -> None:
@@ -112,13 +137,13 @@ def _write_vector(
     arrival = np.zeros(len(out))
     for state in range(len(out)):
         for entry in range(sights.first[offset + state], sights.first[offset + state + 1]):
-            arrival[state] += sights.chance[entry] * by_state[state, plan[sights.index[entry]]]
+            arrival[state] += sights.chance[entry] * by_state[state, plan[sights.column[entry]]]
     restart = 0.0
     if not tables.episodic:
         for entry in range(moves.first[-2], moves.first[-1]):
-            restart += moves.chance[entry] * arrival[moves.index[entry]]
+            restart += moves.chance[entry] * arrival[moves.column[entry]]
     for state in range(len(out)):
         future = restart if tables.ends[action, state] else 0.0
         for entry in range(moves.first[offset + state], moves.first[offset + state + 1]):
-            future += moves.chance[entry] * arrival[moves.index[entry]]
+            future += moves.chance[entry] * arrival[moves.column[entry]]
         out[state] = tables.rewards[action, state] + discount * future

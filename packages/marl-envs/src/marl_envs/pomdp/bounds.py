@@ -37,7 +37,9 @@ def observed_values(model: POMDP, tables: Tables, discount: float) -> np.ndarray
 def _moves(tables: Tables) -> csr_array:
     """Return T [A S, S] without the flagged steps."""
     rows = tables.moves
-    return csr_array((rows.chance, rows.index, rows.first), (tables.ends.size + 1, tables.ends.shape[1]))[:-1]
+    return csr_array((rows.chance, rows.column, rows.first), (tables.ends.size + 1, tables.ends.shape[1]))[
+        :-1
+    ]
 
 
 def _restarts(tables: Tables) -> np.ndarray:

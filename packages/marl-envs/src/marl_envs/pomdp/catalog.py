@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from marl_envs.errors import EnvError, suggest
 from marl_envs.pomdp import classic, touch
 from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.reader import read_pomdp
 from marl_envs.pomdp.task import Options, PomdpTask
-from marl_envs.tasks.base import check_count
 
 PREFIX = "pomdp:"
 GENERATORS: dict[str, Callable[..., POMDP]] = {
@@ -49,8 +50,8 @@ def pomdp_model(name: str, args: Mapping[str, Any] | None = None) -> POMDP:
     for key, value in own.items():
         if key not in known:
             raise EnvError(f"{name} has no argument {key!r}. {suggest(key, [*known, *OPTIONS])}")
-        if key != "terminal":  # The caches below need plain numbers.
-            check_count(key, value, 1, 10**15)
+        if key != "terminal" and not isinstance(value, Real):  # The caches below must hash it.
+            raise EnvError(f"{key}={value!r} must be a number.")
     if name in GENERATORS:
         return _generated(name, **(_generator_defaults(name) | own))
     terminal = _state_list(own.pop("terminal", ()))
@@ -78,16 +79,14 @@ def _generator_defaults(name: str) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=16, typed=True)
 def _generated(name: str, **args: int) -> POMDP:
     return GENERATORS[name](**args)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=4, typed=True)
 def _from_file(path: Path, version: tuple[int, int], terminal: tuple[str, ...], **limits: int) -> POMDP:
     """`version` only keys the cache."""
-    from marl_envs.pomdp.reader import read_pomdp
-
     model = read_pomdp(path, **limits)
     return model.with_terminal(terminal) if terminal else model
 

@@ -25,7 +25,7 @@ def _draw(rows: Rows, row: int, uniform: float) -> int:
             low = middle
         else:
             high = middle
-    return rows.index[low]
+    return rows.column[low]
 
 
 @njit(cache=True)
@@ -51,17 +51,6 @@ def draw_steps(
     return arrived, seen
 
 
-@njit(cache=True, inline="always")
-def _spread(rows: Rows, row: int, weight: float, mass: np.ndarray, reached: np.ndarray, count: int) -> int:
-    for entry in range(rows.first[row], rows.first[row + 1]):
-        state, share = rows.index[entry], weight * rows.chance[entry]
-        if mass[state] == 0 and share > 0:
-            reached[count] = state
-            count += 1
-        mass[state] += share
-    return count
-
-
 @njit(cache=True)
 def predict(
     tables: Tables, beliefs: Beliefs, row: int, action: int, mass: np.ndarray, reached: np.ndarray
@@ -70,15 +59,23 @@ def predict(
 
     The states with any are listed in `reached` [S], and their number is returned.
     """
-    count, restart, moves, ends = 0, 0.0, tables.moves, tables.ends
-    for place in range(beliefs.sizes[row]):
-        state, chance = beliefs.states[row, place], beliefs.chances[row, place]
-        if ends[action, state]:
-            restart += chance
+    first, target, moves, ends = tables.moves.first, tables.moves.column, tables.moves.chance, tables.ends
+    states, chances, size = beliefs.states, beliefs.chances, beliefs.sizes[row]
+    count, restart = 0, 0.0
+    for place in range(size if tables.episodic else size + 1):
+        if place == size:  # All flagged states lead to the start distribution, so it is spread only once.
+            line, weight = ends.size, restart
         else:
-            count = _spread(moves, action * len(mass) + state, chance, mass, reached, count)
-    if restart > 0 and not tables.episodic:
-        count = _spread(moves, ends.size, restart, mass, reached, count)
+            line, weight = action * len(mass) + states[row, place], chances[row, place]
+            if ends[action, states[row, place]]:
+                restart += weight
+        if weight > 0:
+            for entry in range(first[line], first[line + 1]):
+                state, share = target[entry], weight * moves[entry]
+                if mass[state] == 0 and share > 0:
+                    reached[count] = state
+                    count += 1
+                mass[state] += share
     return count
 
 
@@ -94,7 +91,7 @@ def filter_beliefs(
         for state in reached[: predict(tables, beliefs, row, actions[n], mass, reached)]:
             line = actions[n] * n_states + state
             for entry in range(sights.first[line], sights.first[line + 1]):
-                if sights.index[entry] == seen[n]:
+                if sights.column[entry] == seen[n]:
                     joint = mass[state] * sights.chance[entry]
                     if joint > 0:
                         beliefs.states[row, size], beliefs.chances[row, size] = state, joint

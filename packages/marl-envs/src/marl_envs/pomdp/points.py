@@ -70,7 +70,7 @@ class PointSet:
                 chosen = np.where(copies % 2, q[:, simulator.state[copies]].argmax(0), planned)
                 noisy = rng.random(len(copies)) < RANDOM_SHARE
                 simulator.step(np.where(noisy, rng.integers(len(q), size=len(copies)), chosen), copies)
-                for copy in copies:
+                for copy in copies.tolist():
                     paths[copy].append(simulator.beliefs.row(copy))
                 copies = np.flatnonzero(simulator.running)
             for path in paths:  # Whole paths, since a value only flows back along an unbroken one.
@@ -89,7 +89,7 @@ class PointSet:
             first = sights.first[action * size + states]
             counts = sights.first[action * size + states + 1] - first
             entries = np.repeat(first - counts.cumsum() + counts, counts) + np.arange(counts.sum())
-            states, seen = np.repeat(states, counts), sights.index[entries]
+            states, seen = np.repeat(states, counts), sights.column[entries]
             joint = mass[states] * sights.chance[entries]
             for observation in np.unique(seen[joint > 0]):
                 fits = (seen == observation) & (joint > 0)

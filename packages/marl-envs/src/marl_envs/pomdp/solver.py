@@ -10,11 +10,10 @@ from marl_envs.pomdp.bounds import blind_values, observed_values
 from marl_envs.pomdp.kernels import best_vectors
 from marl_envs.pomdp.model import POMDP
 from marl_envs.pomdp.points import PointSet
-from marl_envs.pomdp.tables import start_beliefs, tables_of
+from marl_envs.pomdp.tables import Tables, start_beliefs, tables_of
 from marl_envs.tasks.base import check_count
 
 ROUNDS = 8
-DEFAULT_POINTS = 1000
 ALL_REACHABLE = 2000
 """Without `max_points`, a model with at most this many reachable beliefs gets them all."""
 MAX_NUMBERS = 2**28
@@ -67,7 +66,7 @@ def solve_pomdp(
         mode: "episodic", "continuing", or "auto" for the model's own.
         discount: Replaces the model's. It must be below 1.
         max_points: The most beliefs, though the start beliefs are always kept. By default all the reachable
-            ones if they number at most 2,000, and otherwise 1,000.
+            ones if they number at most 2,000, and otherwise 1,000, or 300 where backups are slow.
         tol: A round ends once no point gains this much. By default 1e-7, or 1e-4 above 50 states.
         max_sweeps: The most sweeps in a round.
         seed: Chooses the simulations and the order of the points.
@@ -87,7 +86,7 @@ def solve_pomdp(
     q = observed_values(model, tables, discount)
     by_state, actions = blind_values(model, tables, discount).T.copy(), np.arange(model.n_actions)
 
-    budget, points = max_points or DEFAULT_POINTS, PointSet(model, tables)
+    budget, points = max_points or _default_points(tables), PointSet(model, tables)
     exhaustive = points.expand(budget // ROUNDS if max_points else ALL_REACHABLE)
     if not exhaustive:
         points.keep_first(max(budget // ROUNDS, len(weights)))
@@ -115,3 +114,9 @@ def solve_pomdp(
         n_points=len(points),
         exhaustive=exhaustive,
     )
+
+
+def _default_points(tables: Tables) -> int:
+    """Time grows with up to the cube of the points, so a large model or a noisy sensor gets fewer."""
+    observations_per_state = len(tables.sights.column) / tables.ends.size
+    return 300 if tables.ends.shape[1] > 1024 or observations_per_state > 8 else 1000

@@ -13,7 +13,7 @@ class Rows(NamedTuple):
     """Sparse distributions. Row r is the entries from `first[r]` up to `first[r + 1]`; none is zero."""
 
     first: np.ndarray
-    index: np.ndarray
+    column: np.ndarray
     chance: np.ndarray
     before: np.ndarray
     """The sum of all earlier entries, with the total last, so that a draw is a binary search."""
