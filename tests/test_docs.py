@@ -24,8 +24,9 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     assert names["run"].summary["updates"] > 0
 
 
-@pytest.mark.parametrize("page", ["docs/actor-critics.md"])
-def test_the_examples_that_check_themselves_run(page):
+@pytest.mark.parametrize("page", ["docs/actor-critics.md", "docs/pomdp-files.md"])
+def test_the_examples_that_check_themselves_run(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     (example,) = blocks(page, "python")
     assert "assert" in example
     exec(example, {})
@@ -43,8 +44,9 @@ def test_the_reference_lists_every_setting_with_its_default():
     keys = {"env.args"}
     for algo in ALGORITHMS:
         chosen = {"algo.name": algo, "env.name": "gym:Untuned-v0"}
-        defaults = listed | {key: value for names, key, value in exceptions if algo in names.split(", ")}
         config = marl_runner.load_config(chosen)
+        named = {algo, "all on-policy"} if config.algo.needs.is_on_policy else {algo}
+        defaults = listed | {key: value for names, key, value in exceptions if named & set(names.split(", "))}
         own = flatten(config.to_dict().items()).keys() - {"format"}
         assert marl_runner.load_config({key: defaults[key] for key in own} | chosen) == config
         keys |= own

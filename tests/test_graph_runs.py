@@ -10,9 +10,9 @@ import safetensors.numpy
 
 from marl_algos import GraphQMIX
 from marl_buffers import HistoryReplay
-from marl_envs import make_env
-from marl_nets.relational import optional
+from marl_envs import EnvError, make_env, parallel_env
 from marl_runner import UsageError, evaluate, load_config, load_policy, train
+from marl_runner.cli import main
 from marl_runner.collection.collector import step_fields
 from toys import short_run
 
@@ -131,3 +131,25 @@ def test_asking_for_the_graph_encoder_picks_its_preset():
     chosen = {"algo": "mappo", "env": "combat:3m"}
     assert load_config(chosen, {"algo.encoder": "graph"}) == load_config("combat-graph")
     assert load_config(chosen).algo == load_config({"env": "combat:3m"}).algo == load_config("combat").algo
+
+
+@pytest.mark.parametrize(("preset", "algo"), [("combat-graph-qmix", "mappo"), ("combat-graph", "graph-pg")])
+def test_another_algorithm_on_a_graph_preset_keeps_the_encoder(preset, algo):
+    assert load_config(preset, {"algo": algo}).algo.encoder == "graph"
+
+
+def test_a_loaded_policy_leads_another_team_if_it_is_told_which(tmp_path):
+    run = short_run(tmp_path, algo="graph-qmix", env="combat:3m", steps=8)
+    observations, infos = parallel_env("combat:8m", entities=True).reset(seed=0)
+    with pytest.raises(EnvError, match="env="):
+        load_policy(run).act(observations, infos)
+    assert len(load_policy(run, env="combat:8m").act(observations, infos)) == 8
+
+
+def test_check_env_lists_a_users_entities_and_names_a_misspelt_field(tmp_path, capsys):
+    assert main(["check-env", COURIERS]) == 0
+    assert "entity.features [5, 1]" in capsys.readouterr().out
+    source = Path(COURIERS.rpartition(":")[0]).read_text()
+    (tmp_path / "typo.py").write_text(source.replace("entity.position", "entity.positions"))
+    assert main(["check-env", f"{tmp_path}/typo.py:make_env"]) == 2
+    assert "Did you mean 'entity.position'" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Tiny third-party environments, and helpers for the short runs that tests make."""
 
+import dataclasses
 import json
 import os
 import time
@@ -12,6 +13,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_runner import Callback, train
+from marl_runner.registry import find_algorithm
 
 HERE = Path(__file__).resolve()
 SMALL = {
@@ -35,9 +37,11 @@ def short_run(out, settings=None, **arguments):
         "algo.epsilon_steps": 150,
         "replay.correction_steps": 200,
     }
-    if arguments["algo"].endswith("-ac"):  # They have no epsilon.
-        del defaults["algo.epsilon_steps"]
-    return train(settings={**SMALL, **defaults, **(settings or {})}, out=out, progress=False, **arguments)
+    small = {**SMALL, **defaults}
+    if isinstance(arguments["algo"], str):  # Not every algorithm explores by epsilon, or has a target.
+        own = {f"algo.{setting.name}" for setting in dataclasses.fields(find_algorithm(arguments["algo"]))}
+        small = {key: value for key, value in small.items() if key in own or not key.startswith("algo.")}
+    return train(settings=small | (settings or {}), out=out, progress=False, **arguments)
 
 
 def weights(folder, name="policy.safetensors"):

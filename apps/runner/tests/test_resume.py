@@ -49,7 +49,14 @@ GRAPH_CASES = {
 CLIPPED = {"algo.q_target": "clipped", "algo.noisy": True, "algo.tau": 0.1, "replay.priority": "error"}
 
 
+BELIEF_SETTINGS = {"env.args.max_steps": 7, "algo.memory_width": 8, "algo.embedding": 4}
+
+
 def cases(algo):
+    if hasattr(find_algorithm(algo), "actor_input"):
+        own = {"rollout.length": 1, "algo.normalise_reward": True} if algo != "bc" else {}
+        yield pytest.param(algo, "top-plate", BELIEF_SETTINGS | own, id=algo)
+        return
     if algo == "graph-pg":  # Its updates fall where episodes end: see the test of on-policy runs.
         return
     if algo.startswith("graph-") or hasattr(find_algorithm(algo), "update"):

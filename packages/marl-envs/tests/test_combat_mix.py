@@ -34,6 +34,7 @@ def test_a_battle_is_that_of_its_own_map_with_both_teams_padded(copy):
         )
         assert frame["entity.alive"][copy].sum() == own["entity.alive"].sum()
         assert frame["action_mask"][copy, n_allies:].sum() == 5 - n_allies
+        assert mix.scripted_actions()[copy, :n_allies].tolist() == alone.scripted_actions()[0].tolist()
         actions = (frame["action_mask"] * rng.random((6, 5, 11)) * np.arange(1, 12)).argmax(-1)
         outcome, expected = mix.step(actions), alone.step(actions[None, copy, :n_allies])
         assert (outcome.reward[copy], outcome.terminated[copy]) == (

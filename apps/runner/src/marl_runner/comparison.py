@@ -14,7 +14,7 @@ from marl_runner.jobs import Job
 from marl_runner.storage.folder import RunFolder
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Curve:
     def name(self) -> str:
         """Names its run folders. Figures that show the same curve share them."""
         changes = (f"{key.rpartition('.')[2]}={value}" for key, value in self.changes)
-        return "-".join([self.env.replace(":", "-"), self.algo, *changes])
+        return "-".join([Path(self.env).name.replace(":", "-"), self.algo, *changes])
 
     def folder(self, root: Path, seed: int) -> Path:
         return root / f"{self.name}-seed{seed}"

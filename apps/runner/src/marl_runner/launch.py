@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
 from marl_runner.collection.fronts import HYPERVOLUME_OBJECTIVES
 from marl_runner.errors import UsageError
-from marl_runner.policies import check_device, check_fit, check_offered, copy_weights, read_policy
+from marl_runner.policies import check_device, check_fit, check_offered, copy_weights, layout_for, read_policy
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import RunFolder
@@ -76,9 +76,7 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
             source = read_policy(init_from)
             check_fit(source, copies.spec, config.env.name)
             copy_weights(source, policy)
-        # A loaded policy must not ask for extras that it never reads.
-        read = {name: shape for name, shape in copies.layout.extra_shapes.items() if name in needs.to_act}
-        policy.notes = {"layout": replace(copies.layout, extra_shapes=read).to_dict()}
+        policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
         if "state" in needs.fields and not copies.spec.has_state:
             log.info("The joined observations stand in for the environment's state.")
         yield Trainer(config, policy.to(config.device), copies, others)
@@ -120,7 +118,10 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
             "If the front is poor, start a new one with a larger algo.round_steps."
         )
     if trainer.updates == 0 and trainer.step > 0 and not reason:
-        log.warning("The run ended before its first update, as the replay never held a batch. Raise steps.")
+        log.warning(
+            "The run ended before its first update, which needs a batch in the replay and then update.every "
+            "more steps. Raise steps."
+        )
     return Run(folder.path, summarise_run(trainer), trainer.rows)
 
 

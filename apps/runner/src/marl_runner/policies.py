@@ -1,7 +1,7 @@
 """Saved policies: finding them, fitting them to an environment, and acting in a user's own loop."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 import marl_algos
 from marl_algos import Policy
-from marl_envs import EnvSpec, TeamLayout
+from marl_envs import EnvError, EnvSpec, TeamLayout, make_env
 from marl_runner.collection.fronts import read_preference
 from marl_runner.errors import UsageError
 from marl_runner.storage.folder import PathLike, RunFolder
@@ -35,9 +35,9 @@ class Actor:
         preference: [K] the trade-off that a multi-objective policy was last given; None is its default.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, layout: TeamLayout | None = None) -> None:
         self.policy = policy
-        self._layout = TeamLayout.from_dict(policy.notes["layout"])
+        self._layout = layout or TeamLayout.from_dict(policy.notes["layout"])
         self.preference: np.ndarray | None = None
         self.reset()
 
@@ -61,7 +61,14 @@ class Actor:
         """
         observations, infos = self._layout.by_agent(observation, info)
         present = list(observations if agents is None else agents)
-        frame = self._layout.encode(observations, infos, present)
+        try:
+            frame = self._layout.encode(observations, infos, present)
+        except EnvError as error:
+            if self.policy.algorithm.needs.any_team:
+                error.add_note(
+                    "To play another team than in training, name its task: load_policy(DIR, env=...)."
+                )
+            raise
         frame["first"] = frame["alive"] & ~self._was_alive if self._memory else np.ones_like(frame["alive"])
         if self.preference is not None:
             frame["preference"] = self.preference
@@ -72,15 +79,30 @@ class Actor:
     __call__ = act
 
 
-def load_policy(path: PathLike, *, best: bool = False, device: str = "cpu") -> Actor:
+def load_policy(
+    path: PathLike, *, best: bool = False, device: str = "cpu", env: str | Callable[[], Any] | None = None
+) -> Actor:
     """Load a run's last policy, or its `best`, to play in your own PettingZoo or Gymnasium loop.
 
-    `path` is a run folder, or any .safetensors file from one. No environment is built.
+    `path` is a run folder, or any .safetensors file from one. No environment is built, unless `env` names
+    or builds another one that is to be played, such as a larger team for a graph policy.
     """
     policy = read_policy(path, best=best, device=device)
     if "layout" not in policy.notes:
         raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
-    return Actor(policy)
+    if env is None:
+        return Actor(policy)
+    needs = policy.algorithm.needs
+    with make_env(env, extras=needs.to_act, own_state=False, allow_nan=needs.allows_nan) as other:
+        check_fit(policy, other.spec, env if isinstance(env, str) else "that environment")
+        return Actor(policy, layout_for(policy, other.layout))
+
+
+def layout_for(policy: Policy, layout: TeamLayout) -> TeamLayout:
+    """Return `layout` without the extras that `policy` never reads, so that nobody is asked for them."""
+    to_act = policy.algorithm.needs.to_act
+    read = {name: shape for name, shape in layout.extra_shapes.items() if name in to_act}
+    return dataclasses.replace(layout, extra_shapes=read)
 
 
 def read_policy(path: PathLike, *, best: bool = False, device: str = "cpu") -> Policy:
@@ -171,6 +193,8 @@ def copy_weights(source: Policy, target: Policy) -> None:
         ]
         listed = "; ".join(changed) or "none has changed"
         advice = f"Keep the state's size, and the settings that shape the network: {listed}."
+        if new.needs.any_team and "state" in new.needs.fields and source.task != target.task:
+            advice = f"{new.name} reads the state, which fits one map. Use graph-qmix, or a graph critic."
         if old.name != new.name:
             advice = f"They belong to {old.name}, not {new.name}."
         raise UsageError(f"The weights of init_from do not fit this run's network. {advice}") from None

@@ -78,6 +78,10 @@ class ReadsGraphs(Neural):
             self._refuse_changes(ReadsGraphs.__annotations__, f"needs encoder=graph, not {self.encoder}")
         elif self.sharing != "all":
             raise ValueError(f"sharing={self.sharing} ties weights to agents. With encoder=graph, use all.")
+        elif self.graph_layer == "pair" and self.graph_width % self.graph_heads:
+            raise ValueError(
+                f"graph_width={self.graph_width} must be a multiple of graph_heads={self.graph_heads}."
+            )
         elif self.graph_layer == "pair" and (self.backend == "dgl" or self.graph_layers > 1):
             name = "backend=dgl" if self.backend == "dgl" else f"graph_layers={self.graph_layers}"
             raise ValueError(f"{name} needs graph_layer=attention or relational: pair is one dense layer.")
@@ -110,7 +114,8 @@ class ReadsGraphs(Neural):
         if n_plain < 1:
             raise ValueError(
                 f"targets=true takes one action for each of the {task.n_actions - n_plain} entities that are "
-                f"not agents, but the task has only {task.n_actions}. If none aims, set it to false."
+                f"not agents, and at least one more, but the task has {task.n_actions}. "
+                "If its actions aim at nothing, set it to false."
             )
         shape: dict[str, Any] = {
             "hidden": self.head_hidden,

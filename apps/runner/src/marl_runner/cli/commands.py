@@ -13,6 +13,8 @@ import tyro
 
 import marl_envs
 import marl_runner
+from marl_envs.frame_extras import COMMON_FIELDS, ENTITY_FIELDS
+from marl_envs.registry import is_batched
 from marl_runner.cli import views
 from marl_runner.collection.envs import builder
 from marl_runner.errors import UsageError
@@ -175,7 +177,9 @@ def check_env(
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
     settings = load_env_settings(_settings(env_arg, set, {"env": spec}, only=("env.",)))
-    with _output_to_standard_error(), builder(settings, None, ("state",))(1) as env:
+    # A user's environment is checked on whatever it supplies. A built-in one has arguments for that.
+    extras = () if is_batched(settings.name) else (*COMMON_FIELDS, *ENTITY_FIELDS, "belief", "belief.target")
+    with _output_to_standard_error(), builder(settings, None, ("state", *extras))(1) as env:
         report = marl_envs.check_env(env, episodes=episodes)
     if json:
         print(json_format.dumps(dataclasses.asdict(report)))

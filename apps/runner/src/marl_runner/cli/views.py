@@ -22,6 +22,7 @@ OTHER_ENVIRONMENTS = {
     "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
     "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
+    "pomdp:PATH": "A file in Cassandra's .pomdp format",
     "smac:MAP": "The real SMAC or SMACv2, if StarCraft II is installed",
     "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment",
 }
@@ -35,7 +36,11 @@ def describe_scores(scores: Mapping[str, Any]) -> str:
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
     played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
     text = f"Greedy return {returns} over {played}{wins}"
+    if "execution" in scores:
+        text += f", with {scores['execution']} execution"
     if "preference" not in scores:
+        if "discounted_return_se" in scores and np.ndim(mean := scores["discounted_return_mean"]) == 0:
+            text += f"; discounted, {mean:.3f} +/- {scores['discounted_return_se']:.3f}"
         return text
     text += (
         f"\nAt preference {_numbers(scores['preference'])}: "
@@ -98,7 +103,9 @@ def show_names() -> None:
     _show_table("Algorithms (--algo)", ((name, about) for name, (_, about) in ALGORITHMS.items()))
     tasks, maps = {}, []
     for name, (about, args) in list_tasks().items():
-        if name.startswith("combat:"):  # The maps share their arguments, so one row holds them all.
+        if name == "combat:mix":
+            args = {"maps": args["maps"]}
+        elif name.startswith("combat:"):  # The maps share their arguments, so one row holds them all.
             maps.append(name.removeprefix("combat:"))
             name, about = "combat:MAP", f"A battle against a scripted enemy: {', '.join(maps)}."
         tasks[name] = f"{about}\n{' '.join(f'{key}={value}' for key, value in args.items())}".strip()
@@ -119,6 +126,7 @@ def show_report(settings: EnvSettings, report: EnvReport) -> None:
         "Observations": f"{shapes} per agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}",
         "State": f"{spec.state_size} numbers, "
         + ("its own" if spec.has_state else "the joined observations"),
+        "Extras": ", ".join(f"{name} {list(shape)}" for name, shape in spec.extra_shapes.items()) or "none",
         "Actions": ", ".join(map(str, report.actions_per_agent)),
         "Masks": "none seen" if report.legal_share == 1 else f"{report.legal_share:.0%} of actions are legal",
         "Rewards": f"{spec.n_objectives} objective(s); the team's ({settings.team_reward}) runs from "

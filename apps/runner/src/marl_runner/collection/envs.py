@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from marl_envs import TeamEnv, list_tasks, make_env
+from marl_envs import TeamEnv, make_env
+from marl_envs.registry import is_batched
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import CollectSettings, Config, EnvSettings
 from marl_runner.settings.values import live_argument
@@ -68,13 +69,13 @@ def open_eval_env(config: Config, factory: Factory | None, needs: "Needs") -> Te
     episodes, front = config.eval.episodes, config.front
     if config.algo.multi_objective:
         episodes = max(episodes, front.preferences * front.episodes)
-    most = 256 if config.env.name in list_tasks() else config.collect.envs
+    most = 256 if is_batched(config.env.name) else config.collect.envs
     build = builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)
     return _open(build, config.env, config.collect, min(episodes, most))
 
 
 def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSettings, copies: int) -> TeamEnv:
-    if env.name in list_tasks() and collect.workers == 0:
+    if is_batched(env.name) and collect.workers == 0:
         return build(copies)
     from marl_runner.collection.workers import WorkerEnv  # Tianshou is slow to import.
 

@@ -93,7 +93,9 @@ def _stack(layers: list[Layer]) -> Layer:
 
 
 def _keys(algorithm: str) -> set[str]:
-    return {f"algo.{setting.name}" for setting in dataclasses.fields(find_algorithm(algorithm))}
+    kind = find_algorithm(algorithm)
+    unused = getattr(kind, "_unused", ())
+    return {f"algo.{setting.name}" for setting in dataclasses.fields(kind) if setting.name not in unused}
 
 
 def _tuned(chosen: Layer) -> Layer:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from marl_envs import list_tasks
 from marl_envs.adapters.loaders import is_file_name
+from marl_envs.registry import task_discount
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.settings.layers import DEFAULT_ALGORITHM, Layer, Source, combine, flatten
@@ -38,11 +39,14 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
         layer = _multi_objective_defaults(layer) | layer
     _check_keys(layer, {"": Config, "algo": algorithm, **TABLES})
     steps = convert("steps", layer.get("steps", Config.steps), int)
+    env = load_env_settings(layer)
+    if "algo.gamma" not in layer and (discount := task_discount(env.name, env.args)) is not None:
+        layer["algo.gamma"] = discount
     algo = _build(algorithm, "algo", layer, steps)
     if algo.needs.is_on_policy:
         layer = {"collect.envs": 32} | layer  # An update has only their newest steps to learn from.
     tables = {name: _build(kind, name, layer, steps) for name, kind in TABLES.items() if name != "env"}
-    config = _build(Config, "", layer, steps, **tables, algo=algo, env=load_env_settings(layer))
+    config = _build(Config, "", layer, steps, **tables, algo=algo, env=env)
     if config.init_from is None:
         return config
     return dataclasses.replace(config, init_from=str(Path(config.init_from).expanduser().resolve()))
@@ -61,6 +65,10 @@ def load_env_settings(layer: Layer) -> EnvSettings:
         defaults = list_tasks()[env.name][1]
         given = {k: convert(ARGUMENTS + k, v, type(defaults[k])) for k, v in args.items() if k in defaults}
         return dataclasses.replace(env, args=defaults | args | given)
+    if env.name.startswith("pomdp:"):
+        return dataclasses.replace(
+            env, name=f"pomdp:{Path(env.name.removeprefix('pomdp:')).expanduser().resolve()}"
+        )
     if is_file_name(env.name) and not env.name.endswith(".py"):
         file, _, function = env.name.rpartition(":")
         return dataclasses.replace(env, name=f"{Path(file).expanduser().resolve()}:{function}")

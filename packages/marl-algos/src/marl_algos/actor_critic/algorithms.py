@@ -167,7 +167,7 @@ class MACKRL(StateValued):
     partitions: Literal["auto", "all", "first"] | int | tuple[tuple[int, ...], ...] = "auto"
     """Those that the selector chooses from: all, a number drawn at random, the first, or the pairs of one."""
     delegate: Literal["if_unknown", "always", "freely"] = "if_unknown"
-    """When a pair must delegate: if it has no common knowledge or an absent member, always, or never."""
+    """Make a pair delegate if it lacks common knowledge or a member; or always; or let it choose freely."""
     delegate_bias: float = 0.0
     """Added to the logit of delegating, which is otherwise one choice among 1 + U * U."""
     team_encoder: EncoderKind = "mlp"

@@ -29,6 +29,10 @@ class LoneAgent:
             raise ValueError(
                 f"LoneAgent runs decentralised actor-critics, and {policy.algorithm.name} is none."
             )
+        if others := [
+            name for name in policy.algorithm.needs.to_act if name not in PAIR_FIELDS + TEAM_FIELDS
+        ]:
+            raise ValueError(f"LoneAgent cannot split {others[0]} among the agents. Call policy.act instead.")
         if not 0 <= index < policy.task.n_agents:
             raise ValueError(f"index={index} must be from 0 to {policy.task.n_agents - 1}.")
         self.policy, self.index = policy, index
@@ -44,6 +48,8 @@ class LoneAgent:
 
     def view(self, frame: Arrays, copy: int = 0) -> dict[str, np.ndarray]:
         """Cut what this agent knows out of a whole team's `frame`, for simulations."""
+        if missing := [name for name in self.policy.frame_fields if name not in frame]:
+            raise ValueError(f"The frame lacks {', '.join(missing)}. For combat, pass common_knowledge=True.")
         fields = {name: np.asarray(frame[name][copy]) for name in self.policy.frame_fields if name != "first"}
         view = {
             name: fields[name][self.index] for name in (*self.policy.task.obs_shapes, "action_mask", "alive")

@@ -22,6 +22,7 @@ class GraphPG(OwnActors):
     """A graph actor that follows the returns of whole episodes, less their mean."""
 
     name = "graph-pg"
+    _unused = CRITIC_SETTINGS
 
     encoder: Literal["graph"] = "graph"
     update: Literal["ppo", "a2c"] = "a2c"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marl_envs.adapters.observations import MAX_OBSERVATION_SIZE, check_finite
-from marl_envs.errors import EnvError
+from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS, ENTITY_FIELDS, Shapes, common_shapes, entity_shapes
 from marl_envs.interface import Frame
 
@@ -27,6 +27,10 @@ def find_shapes(
     names = [name for name in wanted if name.partition(".")[0] not in NOT_FROM_INFO]
     if any(name.startswith("entity.") for name in names):
         names = [*ENTITY_FIELDS, *names]
+        # Most have defaults, so a misspelt one would otherwise go unnoticed.
+        for key in (str(key) for info in infos for key in info):
+            if key.startswith("entity.") and key not in ENTITY_FIELDS:
+                raise EnvError(f"The info has the unknown field {key!r}. {suggest(key, ENTITY_FIELDS)}")
     values = {name: _find(name, infos) for name in names}
     given = {name: _numbers(name, value).shape for name, value in values.items() if value is not None}
     standard: Shapes = {}

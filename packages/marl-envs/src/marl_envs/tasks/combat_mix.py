@@ -30,7 +30,10 @@ class CombatMix(ArrayTask):
         options = Options(**arguments)
         if options.two_sided or options.common_knowledge:
             raise EnvError("combat:mix has neither two_sided nor common_knowledge. Choose a single map.")
-        names = [name.strip() for name in str(maps).split(",")]
+        names = [
+            name.strip()
+            for name in (maps if isinstance(maps, list | tuple) and maps else str(maps).split(","))
+        ]
         for name in names:
             if name not in SCENARIOS:
                 raise EnvError(f"maps={maps!r} names the unknown map {name!r}. {suggest(name, SCENARIOS)}")
@@ -56,6 +59,15 @@ class CombatMix(ArrayTask):
             best_return=specs[0].best_return,
         )
         super().__init__(spec, num_envs, map=np.zeros(num_envs, np.int64))
+
+    def scripted_actions(self, copies: np.ndarray | None = None) -> np.ndarray:
+        """Return what the enemy's script would do in the agents' place, [E, A]."""
+        copies = self._checked(copies)
+        actions = np.full((len(copies), self.spec.n_agents), STOP)
+        for index, at in self._places(copies).items():
+            battle = self._battles[index]
+            actions[at, : battle.spec.n_agents] = battle.scripted_actions(copies[at])
+        return actions
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"battles": [battle.state_dict() for battle in self._battles]}

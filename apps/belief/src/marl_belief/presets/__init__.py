@@ -1,0 +1,1 @@
+"""The settings of the paper, as presets of the runner."""

@@ -1,0 +1,88 @@
+"""Discounted returns of runs with the fast presets, beside what the solver can prove or play."""
+
+import functools
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import marl_runner
+from marl_envs import make_env, pomdp_model, solve_pomdp
+from marl_runner.comparison import Curve, draw_curves
+
+Panels = Mapping[str, Mapping[str, Curve]]
+"""By the task's title, then by label. A task's curves all have the same environment."""
+
+VARIANTS = ("bgn", "ah-ch", "ah-cb", "ah-cs", "ah-chs", "ah-csb", "ab-cb", "af-cf")
+WINDOW = (("algo.n_reactive", 4),)
+
+
+def variants(env: str, names: Sequence[str] = VARIANTS) -> dict[str, Curve]:
+    return {name: Curve(env, name, WINDOW if name == "af-cf" else ()) for name in names}
+
+
+def table(panels: Panels, root: Path, seeds: Sequence[int], episodes: int) -> str:
+    """Return each curve's last discounted return, over fresh episodes."""
+    lines = [
+        "| Task | Algorithm | Steps | Median | Each seed | Standard error | Seconds | Solver |",
+        "|---" * 8 + "|",
+    ]
+    for title, curves in panels.items():
+        for label, curve in curves.items():
+            jobs = [curve.job(root, seed, {}) for seed in seeds]
+            scores = [marl_runner.evaluate(job.folder, episodes=episodes) for job in jobs]
+            returns = [score["discounted_return_mean"] for score in scores]
+            error = max(score["discounted_return_se"] for score in scores)
+            seconds = statistics.median(job.summary["train_seconds"] for job in jobs)
+            solver = _expert_return(curve, episodes) if curve.algo == "bc" else lower_bound(curve)
+            lines.append(
+                f"| {title} | `{label}` | {jobs[0].summary['steps']:,} | {statistics.median(returns):.3f} "
+                f"| {', '.join(f'{value:.3f}' for value in returns)} "
+                f"| {error:.3f} | {seconds:.0f} | {solver:.3f} |"
+            )
+    return "\n".join(lines)
+
+
+def draw(panels: Panels, root: Path, seeds: Sequence[int], path: Path) -> None:
+    """Draw the learning curves of each task, and the solver's lower bound on its optimum."""
+    figure = Figure(figsize=(1.5 + 3.4 * len(panels), 3.6), layout="constrained")
+    row = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, curves) in zip(row, panels.items(), strict=True):
+        draw_curves(
+            axes, {label: c.read(root, seeds, "eval/discounted_return_mean") for label, c in curves.items()}
+        )
+        bound = lower_bound(next(iter(curves.values())))
+        axes.axhline(bound, color="grey", linestyle="--", linewidth=1, label="solver")
+        axes.set(title=title, ylim=(-0.05 * bound, None))
+    row[0].set_ylabel(f"greedy discounted return\nmedian and range of {len(seeds)} seeds")
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def lower_bound(curve: Curve) -> float:
+    return _solved(curve.env, tuple(_arguments(curve).items()))
+
+
+@functools.cache
+def _solved(env: str, arguments: tuple[tuple[str, object], ...]) -> float:
+    return solve_pomdp(pomdp_model(env, dict(arguments))).lower_bound
+
+
+def _expert_return(curve: Curve, episodes: int) -> float:
+    """Play the solver's policy under the task's time limit, which its bound does not have."""
+    env = make_env(curve.env, episodes, args=_arguments(curve), extras=["expert.action"])
+    frame, playing = env.reset(range(episodes)), np.arange(episodes)
+    actions, total, worth = frame["expert.action"], 0.0, 1.0
+    while len(playing):
+        outcome = env.step(actions[:, None], playing)
+        total, worth = total + worth * float(outcome.reward.sum()), worth * (env.spec.discount or 1)
+        actions, playing = outcome.frame["expert.action"][~outcome.done], playing[~outcome.done]
+    return total / episodes
+
+
+def _arguments(curve: Curve) -> dict[str, object]:
+    return {
+        key.removeprefix("env.args."): value for key, value in curve.changes if key.startswith("env.args.")
+    }

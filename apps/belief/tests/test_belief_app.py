@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from marl_algos import BGN
+from marl_belief import beliefs, cli, scores
+from marl_envs import make_env
+from marl_runner import load_config, train
+from marl_runner.comparison import Curve
+
+
+@pytest.mark.parametrize(
+    ("preset", "algo"), [("bgn", "bgn"), ("bgn", "ah-ch"), ("bgn-rock-sample", "bgn"), ("bc", "bc")]
+)
+def test_the_paper_presets_follow_the_paper_and_train(preset, algo, tmp_path):
+    short = {"steps": 160, "eval.episodes": 2, "env.args.max_steps": 4, "replay.warmup": 0}
+    config = load_config(f"{preset}-paper", {"algo": algo, **short})
+    assert (config.algo.embedding, config.algo.memory_width, config.algo.hidden) == (128, 256, (256, 256))
+    assert getattr(config.algo, "belief_weight", 0) == (algo == "bgn")
+    assert train(config, out=tmp_path, progress=False).summary["updates"] >= 2
+
+
+def test_the_quick_form_draws_its_figures(tmp_path, capsys):
+    assert cli.main(["cloning", "beliefs", "--quick", "--out", str(tmp_path)]) == 0
+    assert "| HeavenHell(3) | `bc` |" in capsys.readouterr().out
+    for name in ("cloning", "beliefs"):
+        assert imread(tmp_path / "quick" / f"{name}.png").std() > 0
+
+
+def test_the_hallways_are_left_out_without_their_files_and_a_missing_one_is_refused(tmp_path):
+    assert "Hallway" not in cli.experiments(None, None)["comparison"]
+    assert len(cli.experiments(Path("a.pomdp"), None)["comparison"]["Hallway"]) == 8
+    assert cli.main(["--hallway", str(tmp_path / "missing.pomdp"), "--out", str(tmp_path)]) == 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_expert_plays_up_to_its_bound():
+    curve = Curve("heaven-hell", "bc", (("env.args.n", 2),))
+    assert scores._expert_return(curve, 8) == pytest.approx(0.99**10) == scores.lower_bound(curve)
+
+
+def test_the_picture_pairs_each_step_with_its_own_belief():
+    policy = BGN().make_policy(make_env("top-plate", extras=["belief"]).spec, seed=0)
+    exact, predicted = beliefs.follow(policy, "top-plate", 0)
+    assert exact.shape == predicted.shape
+    np.testing.assert_allclose(exact[0], 0.2)
+    np.testing.assert_allclose(predicted.sum(1), 1, rtol=1e-5)
