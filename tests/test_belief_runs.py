@@ -5,8 +5,8 @@ from pathlib import Path
 import gymnasium
 import pytest
 
-from marl_envs import POMDPEnv, pomdp_model
-from marl_runner import UsageError, evaluate, load_config, load_policy, train
+from marl_envs import EnvError, POMDPEnv, parallel_env, pomdp_model
+from marl_runner import UsageError, evaluate, load_config, load_policy, resume, train
 from toys import short_run
 
 # Looking costs nothing but a step, and tells the side for sure. So the optimum is 0.9, and a guess earns 0.
@@ -96,3 +96,26 @@ def test_the_discount_is_the_tasks_and_a_files_path_is_saved_in_full(doors, tmp_
     config = load_config({"algo": "bgn", "env": "pomdp:doors.pomdp"})
     assert (config.algo.gamma, Path(config.env.name[6:])) == (0.9, Path(doors[6:]).resolve())
     assert load_config({"algo": "bgn", "env": doors, "algo.gamma": 0.5}).algo.gamma == 0.5
+
+
+def test_another_name_on_a_saved_config_is_really_that_variant():
+    saved = load_config("belief").to_dict()
+    assert load_config(saved, {"algo": "ab-cb"}).algo == load_config("belief", {"algo": "ab-cb"}).algo
+    assert load_config(saved, {"algo": "ah-ch"}).algo.belief_weight == 0
+
+
+def test_resuming_after_the_file_has_changed_says_so(doors, tmp_path, caplog):
+    run = short_run(tmp_path / "run", algo="ah-ch", env=doors, steps=64)
+    (tmp_path / "doors.pomdp").write_text(DOORS.replace("* -1", "* -50"))
+    resume(run, steps=128, progress=False)
+    assert "the POMDP has changed" in caplog.text
+
+
+def test_a_loaded_belief_actor_plays_the_parallel_form(doors, tmp_path):
+    agent, env = (
+        load_policy(short_run(tmp_path / "run", algo="ab-cb", env=doors, steps=64)),
+        parallel_env(doors, belief=True),
+    )
+    assert agent.act(*env.reset(seed=0)).keys() == {"agent_0"}
+    with pytest.raises(EnvError, match="parallel_env"):
+        agent.act(*POMDPEnv(pomdp_model(doors)).reset(seed=0))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from marl_envs import parallel_env
-from marl_runner import evaluate, load_policy, resume
+from marl_envs import make_env, parallel_env
+from marl_runner import evaluate, load_config, load_policy, resume
+from marl_runner.collection.evaluation import DURING_TRAINING, evaluation_seeds, play, summarise
 from marl_runner.settings.schema import FORMAT
 from toys import logged
 
@@ -45,4 +46,18 @@ def test_a_multi_objective_run_keeps_its_front_and_resumes(version, algo, tmp_pa
     assert evaluate(folder, episodes=1)["front"] == last["eval/front"]
     run = resume(folder, steps=last["step"] + 16, progress=False)
     assert run.summary["updates"] == last["updates"] + 1
+    assert "inexactly" not in caplog.text
+
+
+@pytest.mark.parametrize("algo", ["mackrl", "graph-hqmix", "graph-ac", "bgn"])
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_run_of_each_other_family_plays_as_it_did_and_resumes(version, algo, tmp_path, caplog):
+    folder = shutil.copytree(Path(__file__).parent / "saved" / f"format-{version}-{algo}", tmp_path / "run")
+    last, config, policy = logged(folder)[-1], load_config(folder / "config.toml"), load_policy(folder).policy
+    env = make_env(config.env.name, 8, args=config.env.args, extras=config.algo.needs.to_act)
+    scores = summarise(play(policy, env, evaluation_seeds(config.seed, DURING_TRAINING, 8)))
+    assert (scores["return_mean"], scores["length_mean"]) == pytest.approx(
+        (last["eval/return_mean"], last["eval/length_mean"])
+    )
+    assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
     assert "inexactly" not in caplog.text

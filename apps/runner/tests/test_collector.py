@@ -129,6 +129,7 @@ def test_scores_are_means_with_a_standard_error():
         "episodes": 2,
         "return_mean": 3,
         "return_se": pytest.approx(2),
+        "discounted_return_se": 1.0,
         "discounted_return_mean": 1.5,
         "length_mean": 2.5,
         "win_rate": 0.5,

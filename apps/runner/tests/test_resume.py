@@ -35,10 +35,14 @@ VECTOR_CASES = {
     "team, insertion": ("mo-penalty", {**SMALL_FRONT, "replay.priority": "insertion"}),
 }
 SHORT_BATTLES = {"env.args.max_steps": 9, "algo.normalise_obs": True}
-ROLLOUT_CASES = {
-    "built-in": ("combat:3m", {**SHORT_BATTLES, "rollout.length": 1, "algo.epsilon_start": 0.5}),
-    "memory": ("combat:3m", {**SHORT_BATTLES, "rollout.length": 53, "algo.encoder": "lstm"}),
+# The run is stopped between its two rollouts.
+ROLLOUTS = {
+    "rollout.length": 53,
+    "algo.minibatches": 2,
+    "algo.normalise_reward": True,
+    "algo.epsilon_start": 0.5,
 }
+ROLLOUT_CASES = {"memory": ("combat:3m", {**SHORT_BATTLES, **ROLLOUTS, "algo.encoder": "lstm"})}
 GRAPH_CASES = {
     "plain": ("combat:3m", {**SHORT_BATTLES, "replay.capacity": 160, "update.every": 16}),
     "mixed, history": (
@@ -54,7 +58,7 @@ BELIEF_SETTINGS = {"env.args.max_steps": 7, "algo.memory_width": 8, "algo.embedd
 
 def cases(algo):
     if hasattr(find_algorithm(algo), "actor_input"):
-        own = {"rollout.length": 1, "algo.normalise_reward": True} if algo != "bc" else {}
+        own = {} if algo == "bc" else ROLLOUTS
         yield pytest.param(algo, "top-plate", BELIEF_SETTINGS | own, id=algo)
         return
     if algo == "graph-pg":  # Its updates fall where episodes end: see the test of on-policy runs.

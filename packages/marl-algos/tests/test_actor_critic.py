@@ -106,6 +106,11 @@ def test_ppo_clips_a_gain_but_not_a_loss_for_each_agent_or_for_the_team(
     assert metrics["clip_fraction"] == (ratio > 1.2)
 
 
+def test_a_clipped_reward_is_what_the_critic_learns(episode):
+    details = episode(MAPPO(**FROZEN, reward_clip=2.0, gamma=0), [-9, 1, 5], [0] * 4, terminated=True).details
+    assert details["target"].flatten().tolist() == [-2, 1, 2]
+
+
 def test_the_huber_loss_is_linear_beyond_its_delta(episode):
     update = episode(MAPPO(**FROZEN, huber_delta=1.0), [3], [0, 0], terminated=True)
     assert update.metrics["critic_loss"] == pytest.approx(2 * (3 - 0.5))

@@ -19,7 +19,7 @@ HOW_TO_SUPPLY = {
     "common": "That is the agents' common knowledge. Return it in info under those names, as "
     "docs/environments.md shows under 'Supplying common knowledge', or use central-v, which needs none.",
     "belief": "Return the exact belief in info, as docs/belief.md shows under 'Your own environment', "
-    "or use ah-ch, which needs none.",
+    "or use an algorithm that needs none: ah-ch for one agent, or mappo for a team.",
     "state": "Return it from state() or in info, with env.own_state left on, or use ah-ch, which needs none.",
     "expert": "Only a tabular task has a solver. Name a trained ab-cb run with --set algo.expert=DIR.",
     "entity": "The graph encoder reads entities. Return at least entity.features in info, as "
@@ -59,14 +59,19 @@ class Actor:
             info: Likewise. It is needed only if it holds the action masks.
             agents: PettingZoo's `env.agents`, if agents can leave early. By default, all that observe.
         """
-        observations, infos = self._layout.by_agent(observation, info)
-        present = list(observations if agents is None else agents)
         try:
+            observations, infos = self._layout.by_agent(observation, info)
+            present = list(observations if agents is None else agents)
             frame = self._layout.encode(observations, infos, present)
         except EnvError as error:
             if self.policy.algorithm.needs.any_team:
                 error.add_note(
                     "To play another team than in training, name its task: load_policy(DIR, env=...)."
+                )
+            elif self._layout.form == "pettingzoo":
+                error.add_note(
+                    "A policy from a built-in task or pomdp:PATH plays marl_envs.parallel_env(NAME), "
+                    "with belief=True if it reads the belief."
                 )
             raise
         frame["first"] = frame["alive"] & ~self._was_alive if self._memory else np.ones_like(frame["alive"])

@@ -86,7 +86,12 @@ def _stack(layers: list[Layer]) -> Layer:
             merged = {key: value for key, value in merged.items() if not key.startswith("env.")}
         old, new = merged.get("algo.name"), layer.get("algo.name")
         if old and new and old != new:
-            foreign = _keys(old) - _keys(new)
+            # The settings that tell two variants apart must follow the name.
+            defining = (
+                *getattr(find_algorithm(old), "_defining", ()),
+                *getattr(find_algorithm(new), "_defining", ()),
+            )
+            foreign = _keys(old) - _keys(new) | {f"algo.{name}" for name in defining}
             merged = {key: value for key, value in merged.items() if key not in foreign}
         merged |= layer
     return merged

@@ -42,6 +42,8 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
     env = load_env_settings(layer)
     if "algo.gamma" not in layer and (discount := task_discount(env.name, env.args)) is not None:
         layer["algo.gamma"] = discount
+    if isinstance(expert := layer.get("algo.expert"), str) and expert != "solver":
+        layer["algo.expert"] = str(Path(expert).expanduser().resolve())
     algo = _build(algorithm, "algo", layer, steps)
     if algo.needs.is_on_policy:
         layer = {"collect.envs": 32} | layer  # An update has only their newest steps to learn from.

@@ -66,6 +66,7 @@ class IAC(IPPO):
     """Independent actor-critic: the same networks, with each agent's own TD error as its advantage."""
 
     name = "iac"
+    _defining = ("update",)
 
     update: Literal["ppo", "a2c", "td"] = "td"
 

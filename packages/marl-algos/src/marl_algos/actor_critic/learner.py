@@ -119,6 +119,8 @@ class ActorCriticLearner(Learner):
     def _read(self, batch: Arrays) -> Rollout:
         rollout = Rollout(batch, self.policy)
         reward = rollout.before["reward"].float() @ self._weights
+        if (most := self.settings.reward_clip) is not None:
+            reward = reward.clamp(-most, most)
         if (norm := self.policy.return_norm) is not None:
             reward, self._returns = scale_rewards(rollout, reward, norm, self._returns, self.settings.gamma)
         rollout.before["reward"] = reward

@@ -57,6 +57,8 @@ class ActorCritic(Neural):
     """Let the critic learn its targets standardised by running statistics."""
     normalise_reward: bool = False
     """Divide training rewards by the running spread of the discounted return."""
+    reward_clip: float | None = None
+    """Limit training rewards to this size first. It helps where a rare, huge penalty stops all exploring."""
     lr: float = 2e-3
     lr_end: float | None = 0.0001
     lr_steps: int = field(default=200_000, metadata={"share_of_run": 1.0})
@@ -78,7 +80,9 @@ class ActorCritic(Neural):
         super().__post_init__()
         self._check_range(["lam", "epsilon_start", "epsilon_end"], 0, 1)
         self._check_range(["epochs", "minibatches", "chunk_length", "td_steps", "target_every"], 1)
-        self._check_range(["clip", "value_clip", "huber_delta", "action_gain", "entropy_end"], 1e-12)
+        self._check_range(
+            ["clip", "value_clip", "huber_delta", "action_gain", "entropy_end", "reward_clip"], 1e-12
+        )
         self._check_range(["value_weight", "entropy", "entropy_steps", "lr_steps", "epsilon_steps"], 0)
         self._check_range(["critic_hidden"], 1, MAX_WIDTH)
         if self.entropy_end is not None and self.entropy == 0:

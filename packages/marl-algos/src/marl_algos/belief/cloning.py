@@ -101,7 +101,8 @@ class ClonedPolicy(FramePolicy):
         path = path / "policy.safetensors" if path.is_dir() else path
         if not path.is_file():
             raise ValueError(
-                f"expert={self.algorithm.expert!r} must be solver, or a run's folder or policy file."
+                f"expert={self.algorithm.expert!r} must be solver, or a run's folder or policy file, but "
+                f"{path} does not exist. If it has moved, correct the setting."
             )
         teacher = load_policy(path, device=self.device)
         if getattr(teacher.algorithm, "actor_input", None) != "belief":
@@ -113,7 +114,8 @@ class ClonedPolicy(FramePolicy):
         )
         if ours != theirs:
             raise ValueError(
-                f"The expert in {path} has (actions, observations, belief) {theirs}, not {ours}."
+                f"The expert in {path} has (actions, observations, belief) {theirs}, not {ours}. "
+                "Train one on this task."
             )
         return teacher
 

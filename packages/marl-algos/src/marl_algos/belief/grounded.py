@@ -26,6 +26,7 @@ class BGN(ActorCritic, ReadsBeliefs):
     """
 
     name = "bgn"
+    _defining = ("actor_input", "critic_input", "belief_weight", "n_reactive")
 
     encoder: Literal["gru", "lstm"] = "gru"
     hidden: tuple[int, ...] = (64,)
@@ -163,7 +164,8 @@ class BeliefLearner(ActorCriticLearner):
             belief = rollout.before[name].flatten(1)
             if belief.min() < 0 or not torch.allclose(belief.sum(1), belief.new_ones(1), atol=1e-3):
                 raise FloatingPointError(
-                    f"{name!r} is not a distribution: its sums run from {belief.sum(1).min():g} to "
-                    f'{belief.sum(1).max():g}. Normalise it, or give one to predict as "belief.target".'
+                    f"{name!r} is not a distribution: its least entry is {belief.min():g}, and its sums run "
+                    f"from {belief.sum(1).min():g} to {belief.sum(1).max():g}. "
+                    'Normalise it, or give one to predict as "belief.target".'
                 )
         return rollout

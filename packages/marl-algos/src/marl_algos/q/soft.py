@@ -26,6 +26,7 @@ class GraphAC(ValueLearning, ReadsGraphs):
 
     name = "graph-ac"
     _shares_encoder = False
+    _defining = ("twin_critics",)
 
     encoder: Literal["graph"] = "graph"
     tau: float | None = 0.05

@@ -59,7 +59,9 @@ def pomdp_model(name: str, args: Mapping[str, Any] | None = None) -> POMDP:
     try:
         status = path.stat()
     except (OSError, ValueError) as error:
-        raise EnvError(f"Cannot read {name}: {error}. Check the path.") from None
+        raise EnvError(
+            f"Cannot read {name}: {error}. Check the path; if the file has moved, give --env pomdp:NEW."
+        ) from None
     return _from_file(path.resolve(), (status.st_mtime_ns, status.st_size), terminal, **own)
 
 

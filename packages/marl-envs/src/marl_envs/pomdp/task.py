@@ -1,11 +1,14 @@
 """A model as a batched task for a team of one."""
 
 import functools
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from marl_envs.errors import EnvError
+from marl_envs.errors import EnvError, InexactRestore
 from marl_envs.interface import EnvSpec, Frame, Outcome
 from marl_envs.pomdp.kernels import best_vectors
 from marl_envs.pomdp.model import POMDP
@@ -67,6 +70,14 @@ class PomdpTask(ArrayTask):
         )
         super().__init__(spec, num_envs, **simulator.arrays())
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"model": _checksum(self.model)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["model"] != _checksum(self.model):
+            raise InexactRestore("the POMDP has changed since it was saved")
+        super().load_state_dict(state)
+
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return self._frame(self._simulator.reset(seeds, copies), copies, first=True)
 
@@ -89,6 +100,14 @@ class PomdpTask(ArrayTask):
             best, _ = best_vectors(simulator.beliefs, copies, self._expert.vectors.T)
             frame["expert.action"] = self._expert.actions[best]
         return frame
+
+
+def _checksum(model: POMDP) -> int:
+    """Sum up the model in single precision, so that rounding on another machine does not count."""
+    tables = (*model.transitions, *model.observations)
+    parts = [model.discount, model.start, model.rewards, model.ends]
+    parts += [values for table in tables for values in (table.data, table.indices, table.indptr)]
+    return zlib.crc32(b"".join(np.asarray(part, np.float32).tobytes() for part in parts))
 
 
 @functools.lru_cache(maxsize=8)
