@@ -16,6 +16,18 @@ from marl_runner.jobs import distinct_seeds, finish_jobs
 Name = Literal["comparison", "tasks", "cloning", "beliefs"]
 
 QUICK = {"steps": 256, "collect.envs": 8, "eval.episodes": 2}
+LARGER = (
+    ("steps", 983_040),
+    ("collect.envs", 512),
+    ("algo.memory_width", 64),
+    ("algo.belief_weight", 3),
+    ("algo.lam", 0.7),
+    ("algo.lr", 0.008),
+    ("algo.minibatches", 6),
+    ("algo.entropy", 0.03),
+    ("algo.entropy_end", 0.005),
+)
+"""What Hallway2 needs beyond the preset for files."""
 PICTURED = Curve("two-bumps-1d", "bgn")
 
 
@@ -36,7 +48,10 @@ def experiments(hallway: Path | None, hallway2: Path | None) -> dict[str, Panels
             **{title: variants(env) for title, env in (first | {"TwoBumps-1D": "two-bumps-1d"}).items()},
             "TwoBumps-2D": variants("two-bumps-2d", ("bgn", "ah-ch")),
         },
-        "tasks": {title: variants(env, ("bgn",)) for title, env in tasks.items()},
+        "tasks": {
+            title: {"bgn": Curve(env, "bgn", LARGER if title == "Hallway2" else ())}
+            for title, env in tasks.items()
+        },
         "cloning": {
             "Tiger": {"bc": Curve("tiger", "bc")},
             "HeavenHell(3)": {"bc": Curve("heaven-hell", "bc", (("env.args.n", 3),))},
