@@ -111,6 +111,11 @@ def test_a_clipped_reward_is_what_the_critic_learns(episode):
     assert details["target"].flatten().tolist() == [-2, 1, 2]
 
 
+def test_a_share_of_the_entropy_bonus_can_be_paid_as_a_reward(episode):
+    details = episode(MAPPO(**FROZEN, entropy=4.0, entropy_reward=0.5), [1], [0, 0], terminated=True).details
+    assert details["target"].item() == pytest.approx(1 + 2 * math.log(2))  # Each agent chose one of two.
+
+
 def test_the_huber_loss_is_linear_beyond_its_delta(episode):
     update = episode(MAPPO(**FROZEN, huber_delta=1.0), [3], [0, 0], terminated=True)
     assert update.metrics["critic_loss"] == pytest.approx(2 * (3 - 0.5))

@@ -121,6 +121,9 @@ class ActorCriticLearner(Learner):
         reward = rollout.before["reward"].float() @ self._weights
         if (most := self.settings.reward_clip) is not None:
             reward = reward.clamp(-most, most)
+        if share := self.settings.entropy_reward:
+            surprise = -rollout.before["log_prob"].sum(-1, keepdim=True) / rollout.before["alive"].shape[-1]
+            reward = reward + share * self.settings._entropy_weight(self.env_steps) * surprise
         if (norm := self.policy.return_norm) is not None:
             reward, self._returns = scale_rewards(rollout, reward, norm, self._returns, self.settings.gamma)
         rollout.before["reward"] = reward

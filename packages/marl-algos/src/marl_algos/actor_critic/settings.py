@@ -41,6 +41,8 @@ class ActorCritic(Neural):
     """That weight falls to this, by the same factor at every step; none keeps it constant."""
     entropy_steps: int = field(default=200_000, metadata={"share_of_run": 1.0})
     """Environment steps over which it does so."""
+    entropy_reward: float = 0.0
+    """This share of the bonus is also paid as a reward, which makes agents stay alive and wander."""
     td_steps: int = 1
     """Rewards in the advantage of td, before the critic's value."""
     target_every: int = 200
@@ -83,7 +85,9 @@ class ActorCritic(Neural):
         self._check_range(
             ["clip", "value_clip", "huber_delta", "action_gain", "entropy_end", "reward_clip"], 1e-12
         )
-        self._check_range(["value_weight", "entropy", "entropy_steps", "lr_steps", "epsilon_steps"], 0)
+        self._check_range(
+            ["value_weight", "entropy", "entropy_reward", "entropy_steps", "lr_steps", "epsilon_steps"], 0
+        )
         self._check_range(["critic_hidden"], 1, MAX_WIDTH)
         if self.entropy_end is not None and self.entropy == 0:
             raise ValueError(f"entropy_end={self.entropy_end} needs an entropy above 0 to fall from.")
