@@ -146,4 +146,4 @@ def test_a_battle_reports_its_win_rate_and_takes_one_side_only(marl):
     assert json.loads(marl("eval run --episodes 4 --json")[1])["win_rate"] == 0
     status, _, err = marl("train --env combat:3m --env-arg two_sided=true")
     assert (status, "learn to lose" in err) == (2, True)
-    assert marl("list")[1].count("combat:") == 1
+    assert marl("list")[1].count("combat:") == 2  # One row for all the maps, and one for the mix.

@@ -34,7 +34,10 @@ def test_every_preset_loads_and_survives_saving(name, load_text):
     assert preset.description
     assert load_text(dump_toml(config.to_dict())) == config == load_config(config)
     for algo in preset.tuned_for:
-        assert load_config(None, {"algo": algo, "env": config.env.name}) == load_config(name, {"algo": algo})
+        pair = {"algo": algo, "env": config.env.name}
+        if getattr(config.algo, "encoder", None) == "graph":  # It chooses between a pair's presets.
+            pair["algo.encoder"] = "graph"
+        assert load_config(None, pair) == load_config(name, {"algo": algo})
 
 
 def test_a_pair_without_a_preset_gets_schedules_scaled_to_its_steps():

@@ -159,7 +159,7 @@ def test_a_run_that_cannot_update_is_flagged(tmp_path, caplog):
     short_run(tmp_path / "warmup", {"replay.warmup": 5000}, steps=8)
     assert "replay.warmup=5,000 is more than steps=8" in caplog.text
     short_run(tmp_path / "episodes", {"algo.encoder": "gru"}, steps=8)
-    assert "the replay never held a batch" in caplog.text
+    assert "needs a batch in the replay" in caplog.text
 
 
 def test_a_missing_state_is_mentioned_once_and_only_where_it_matters(tmp_path, caplog):

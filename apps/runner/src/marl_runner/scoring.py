@@ -57,7 +57,7 @@ def evaluate(
     policy = read_policy(folder, best=best, device=device)
     chosen = None if preference is None else read_preference(policy, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
-    with _open_task(policy, folder, env, changes) as (config, copies):
+    with open_task(policy, folder, env, changes) as (config, copies):
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
         if not isinstance(policy, PreferencePolicy):
             return summarise(play(policy, copies, seeds)) | execution_of(policy)
@@ -97,7 +97,7 @@ def infer(
     if episodes < ROUND or episodes % ROUND:
         raise UsageError(f"episodes={episodes} must be a multiple of {ROUND}, such as 15.")
     returns = []
-    with _open_task(policy, folder, env, overrides(settings, seed=seed)) as (config, copies):
+    with open_task(policy, folder, env, overrides(settings, seed=seed)) as (config, copies):
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes + config.eval.episodes)
 
         def score(preference: np.ndarray) -> float:
@@ -135,7 +135,7 @@ def _fit(returns: np.ndarray, scores: np.ndarray, *, any_scale: bool) -> list[fl
 
 
 @contextmanager
-def _open_task(
+def open_task(
     policy: Policy, folder: PathLike, env: str | Factory | None, changes: dict[str, Any]
 ) -> Iterator[tuple[Config, TeamEnv]]:
     """Open copies of the policy's environment, or of `env` under the same rules."""

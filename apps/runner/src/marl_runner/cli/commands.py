@@ -2,12 +2,7 @@
 
 import dataclasses
 import json as json_format
-import os
-import re
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
@@ -16,17 +11,20 @@ import marl_runner
 from marl_envs.frame_extras import COMMON_FIELDS, ENTITY_FIELDS
 from marl_envs.registry import is_batched
 from marl_runner.cli import views
+from marl_runner.cli.flags import (
+    Folder,
+    Pairs,
+    Spec,
+    Steps,
+    Weights,
+    output_to_standard_error,
+    read_settings,
+    read_weights,
+)
 from marl_runner.collection.envs import builder
 from marl_runner.errors import UsageError
-from marl_runner.settings.layers import flatten
 from marl_runner.settings.loading import load_env_settings
-from marl_runner.settings.values import convert, parse_text
-
-Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE")]
-Folder = Annotated[str, tyro.conf.arg(metavar="DIR")]
-Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]
-Steps = Annotated[str | None, tyro.conf.arg(metavar="N")]
-Weights = Annotated[str | None, tyro.conf.arg(metavar="W1,W2,...")]
+from marl_runner.settings.values import convert
 
 
 def train(
@@ -61,7 +59,7 @@ def train(
         init_from: Start from the weights of this run folder or policy file.
     """
     flags = {"algo": algo, "env": env, "steps": steps, "stop_at": stop_at, "seed": seed, "threads": threads}
-    settings = _settings(env_arg, set, flags | {"device": device, "init_from": init_from})
+    settings = read_settings(env_arg, set, flags | {"device": device, "init_from": init_from})
     resolved = marl_runner.load_config(config, settings)  # A typo is reported before Tianshou is imported.
     views.show_run(marl_runner.train(resolved, out=out))
 
@@ -106,8 +104,8 @@ def evaluate(
         preference: Play this one trade-off between the objectives, instead of scoring the whole front.
         json: Print one JSON object.
     """
-    settings = _settings(env_arg, set, {}, only=("env.", "collect.", "front."))
-    with _output_to_standard_error():
+    settings = read_settings(env_arg, set, {}, only=("env.", "collect.", "front."))
+    with output_to_standard_error():
         scores = marl_runner.evaluate(
             folder,
             episodes=episodes,
@@ -116,7 +114,7 @@ def evaluate(
             seed=seed,
             best=best,
             device=device,
-            preference=_weights(preference),
+            preference=read_weights(preference),
         )
     print(json_format.dumps(scores) if json else views.describe_scores(scores))
 
@@ -144,8 +142,8 @@ def infer(
         best: Play the run's best policy instead of its last.
         json: Print one JSON object.
     """
-    judge, settings = _weights(hidden) or views.ask_score, _settings(env_arg, (), {})
-    with _output_to_standard_error():
+    judge, settings = read_weights(hidden) or views.ask_score, read_settings(env_arg, (), {})
+    with output_to_standard_error():
         found = marl_runner.infer(
             folder, judge, episodes=episodes, env=env, settings=settings, seed=seed, best=best
         )
@@ -176,53 +174,12 @@ def check_env(
     """
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
-    settings = load_env_settings(_settings(env_arg, set, {"env": spec}, only=("env.",)))
+    settings = load_env_settings(read_settings(env_arg, set, {"env": spec}, only=("env.",)))
     # A user's environment is checked on whatever it supplies. A built-in one has arguments for that.
     extras = () if is_batched(settings.name) else (*COMMON_FIELDS, *ENTITY_FIELDS, "belief", "belief.target")
-    with _output_to_standard_error(), builder(settings, None, ("state", *extras))(1) as env:
+    with output_to_standard_error(), builder(settings, None, ("state", *extras))(1) as env:
         report = marl_envs.check_env(env, episodes=episodes)
     if json:
         print(json_format.dumps(dataclasses.asdict(report)))
     else:
         views.show_report(settings, report)
-
-
-def _weights(text: str | None) -> list[float] | None:
-    if text is None:
-        return None
-    try:
-        return [float(word) for word in re.split(r"\s*,\s*|\s+", text.strip("[]() "))]
-    except ValueError:
-        raise UsageError(
-            f"The preference {text!r} must be numbers with commas between, as in 0.8,0.2."
-        ) from None
-
-
-def _settings(
-    env_args: Sequence[str], pairs: Sequence[str], flags: dict[str, Any], only: tuple[str, ...] = ("",)
-) -> dict[str, Any]:
-    """Return all the overrides of a command line by dotted key."""
-    given = [(key, value) for key, value in flags.items() if value is not None]
-    for prefix, texts in (("env.args.", env_args), ("", pairs)):
-        for text in texts:
-            key, equals, value = text.partition("=")
-            if not (key.strip() and equals):
-                raise UsageError(f"{text!r} must have the form KEY=VALUE.")
-            if not (key := prefix + key.strip()).startswith(only):
-                raise UsageError(f"{key} has no effect on this command. It takes {' and '.join(only)} keys.")
-            given.append((key, parse_text(value)))
-    return flatten(given)
-
-
-@contextmanager
-def _output_to_standard_error() -> Iterator[None]:
-    """Keep standard output for the result, even from an environment's compiled code or subprocesses."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
