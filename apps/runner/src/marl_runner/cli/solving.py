@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import tyro
 
 from marl_envs import pomdp_model, solve_pomdp
-from marl_runner.cli.commands import Pairs, _settings
+from marl_runner.cli.flags import Pairs, read_settings
 from marl_runner.errors import UsageError
 from marl_runner.settings.loading import load_env_settings
 
@@ -31,7 +31,7 @@ def solve(
         seed: Chooses the beliefs.
         json: Print one JSON object.
     """
-    args = load_env_settings(_settings(env_arg, (), {"env": spec})).args
+    args = load_env_settings(read_settings(env_arg, (), {"env": spec})).args
     model = pomdp_model(spec, args)
     if discount is None and model.discount == 1:
         raise UsageError(f"{spec} has discount 1, but the solver needs one below 1. Try --discount 0.95.")
