@@ -1,0 +1,1 @@
+"""Compare runs: one page, with its figures and tables as files."""

@@ -1,0 +1,99 @@
+"""Learning curves of several seeds, side by side. The report and the experiment apps draw with it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from marl_runner.errors import UsageError
+from marl_runner.reporting.lettering import literal
+from marl_runner.reporting.reading import SavedRun, read_run
+from marl_runner.storage.folder import PathLike
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+DASHES = ("-", "--", ":", "-.")
+
+
+class Band(NamedTuple):
+    """A curve with its spread. Each field is [T]."""
+
+    places: np.ndarray
+    middle: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    seeds: np.ndarray
+    """How many runs have a value there."""
+
+
+def read_curve(
+    folders: Sequence[PathLike], metric: str, *, until: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the steps [T] that all runs cover, up to and including `until`, and their values [seeds, T].
+
+    `metric` is a column of metrics.jsonl, such as eval/win_rate.
+    """
+    warnings: list[str] = []
+    runs = [read_run(folder, warnings) for folder in folders]
+    for warning in warnings:
+        logging.getLogger("marl").warning(warning)
+    if not runs:
+        raise UsageError("A curve needs at least one run folder.")
+    for run in runs:
+        if not len(run.series(metric)[0]):
+            raise UsageError(f"{run.path} has no numbers under {metric!r}. Name a column of its log.")
+    steps, values = align(runs, metric)
+    kept = ~np.isnan(values).any(0) & (steps <= (np.inf if until is None else until))
+    return steps[kept], values[:, kept]
+
+
+def draw_curves(
+    axes: Axes, curves: Mapping[str, Sequence[PathLike]], metric: str, *, until: float | None = None
+) -> None:
+    """Draw the median and the range of each label's run folders against steps. The caller adds the legend."""
+    for index, (label, folders) in enumerate(curves.items()):
+        steps, values = read_curve(folders, metric, until=until)
+        seeds = np.full(len(steps), len(values))
+        draw_band(axes, Band(steps, np.median(values, 0), values.min(0), values.max(0), seeds), label, index)
+    label_steps(axes)
+
+
+def align(runs: Sequence[SavedRun], column: str, against: str = "step") -> tuple[np.ndarray, np.ndarray]:
+    """Return every place [T] at which a run was evaluated, and all runs' values [runs, T] there.
+
+    Values are linear between evaluations, and NaN outside them. A run that has ended keeps its last
+    value, or else the seeds that reach `stop_at` first would drop out and leave the worst.
+    """
+    series = [run.series(column, against) for run in runs]
+    places = np.unique(np.concatenate([own for own, _ in series]))
+    values = np.full((len(runs), len(places)), np.nan)
+    for row, run, (own, scores) in zip(values, runs, series, strict=True):
+        if len(own):
+            row[:] = np.interp(places, own, scores, left=np.nan, right=None if run.has_ended else np.nan)
+    return places, values
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """Return the look of the method with this number. Dashes change when the colours run out."""
+    lap, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": DASHES[lap % len(DASHES)]}
+
+
+def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:
+    """Draw a curve over its spread, faintly wherever some of its runs have no value."""
+    style, is_whole = line_style(index), band.seeds == band.seeds.max(initial=0)
+    marker = "o" if is_whole.sum() == 1 else ""  # A line of one point is invisible.
+    whole = np.where(is_whole, band.middle, np.nan)
+    axes.plot(band.places, whole, marker=marker, markersize=4, label=literal(label), **style)
+    if not is_whole.all():
+        axes.plot(band.places, band.middle, alpha=0.4, **style)
+    axes.fill_between(band.places, band.low, band.high, color=style["color"], alpha=0.15, linewidth=0)
+
+
+def label_steps(axes: Axes) -> None:
+    axes.set_xlabel("environment steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)

@@ -1,0 +1,212 @@
+"""Find run folders and read them, without trusting that they are whole."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marl_runner.errors import UsageError
+from marl_runner.settings.files import read_toml
+from marl_runner.settings.schema import FORMAT
+from marl_runner.storage.folder import PathLike, RunFolder
+
+Row = dict[str, Any]
+Value = str | int | float | bool
+
+
+@dataclass(frozen=True, eq=False)
+class SavedRun:
+    path: Path
+    settings: dict[str, Value]
+    """By dotted key. Lists are JSON text, so that every value can be hashed."""
+    weights: list[float] | None
+    rows: list[Row]
+    """At least one, in order of step."""
+    summary: dict[str, Any]
+    """Empty if the run was killed before it wrote one."""
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings["seed"])
+
+    @property
+    def steps(self) -> int:
+        return self.rows[-1]["step"]
+
+    @property
+    def is_multi_objective(self) -> bool:
+        return "eval/mean_utility" in self.rows[-1]
+
+    @property
+    def execution(self) -> str:
+        """How a graph policy acts, central or decentralised; empty for any other policy."""
+        is_graph = self.settings.get("algo.encoder") == "graph"
+        scores = self.summary.get("eval")
+        told = scores.get("execution", "") if isinstance(scores, dict) else ""
+        return str(told or (self.settings.get("algo.execution", "") if is_graph else ""))
+
+    @property
+    def status(self) -> str:
+        """One of finished, stopped early and unfinished. The log decides: a summary may be stale."""
+        if self.steps >= int(self.settings["steps"]):
+            return "finished"
+        goal = self.settings.get("stop_at")
+        score = self.value(self.rows[-1], self.score_column)
+        reached = isinstance(goal, int | float) and score >= goal
+        told = self.summary.get("finished") is True and self.summary.get("steps") == self.steps
+        return "stopped early" if reached or told else "unfinished"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status != "unfinished"
+
+    @property
+    def score_column(self) -> str:
+        """What `stop_at` and the best policy go by."""
+        return "eval/mean_utility" if self.is_multi_objective else "eval/return_mean"
+
+    def weights_of(self, row: Row, column: str) -> list[float] | None:
+        """Return the weights that make one number of `column`, if it is a vector of returns."""
+        if not (isinstance(row.get(column), list) and "return" in column and not column.endswith("_se")):
+            return None
+        return row.get("eval/preference") or self.weights
+
+    def value(self, row: Row, column: str) -> float:
+        """Return `column` as one number, or NaN. As in TensorBoard, NAME/0 is the first item of a vector."""
+        name, _, index = column.rpartition("/")
+        try:
+            if column not in row and index.isdecimal():
+                return as_number(row[name][int(index)])
+            if weights := self.weights_of(row, column):
+                return as_number(float(np.dot(row[column], weights)))
+            return as_number(row[column])
+        except (LookupError, TypeError, ValueError):
+            return math.nan
+
+    def series(self, column: str, against: str = "step") -> tuple[np.ndarray, np.ndarray]:
+        """Return the places [T] and values [T] of the rows that have both."""
+        pairs = np.array([(self.value(row, against), self.value(row, column)) for row in self.rows])
+        places, values = pairs[~np.isnan(pairs).any(1)].T
+        return places, values
+
+
+def as_number(value: Any) -> float:
+    """Return a finite number as a float, and anything else as NaN."""
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else math.nan
+
+
+def find_runs(folders: Sequence[PathLike], warnings: list[str]) -> list[SavedRun]:
+    """Return each sound run in or below `folders` once, and add the damaged ones to `warnings`."""
+    runs, seen = [], set[Path]()
+    for root in (Path(folder).expanduser() for folder in folders):
+        if not root.is_dir():
+            problem = f"{root} is a file" if root.exists() else f"There is no folder {root}"
+            raise UsageError(f"{problem}. Give a run's folder, or a folder with runs below it.")
+        for path in filter(_looks_like_run, _walk(root, seen, warnings)):
+            try:
+                runs.append(read_run(path, warnings))
+            except UsageError as error:
+                warnings.append(f"Skipped a run. {error}")
+    return runs
+
+
+def _walk(root: Path, seen: set[Path], warnings: list[str]) -> Iterator[Path]:
+    def note(error: OSError) -> None:
+        warnings.append(f"Cannot look in {error.filename}: {error.strerror}.")
+
+    for name, below, _ in os.walk(root, onerror=note, followlinks=True):
+        if (real := Path(name).resolve()) in seen:  # Named twice, or a loop of links.
+            below.clear()
+            continue
+        seen.add(real)
+        below[:] = sorted(folder for folder in below if not folder.startswith("."))
+        yield Path(name)
+
+
+def _looks_like_run(path: Path) -> bool:
+    """Other programs also write a config.toml or a metrics.jsonl, so one of those alone is not enough."""
+    folder = RunFolder(path)
+    marks = (folder.config, folder.metrics, folder.summary, folder.policy, folder.checkpoints)
+    return sum(mark.exists() for mark in marks) >= 2 and (folder.config.exists() or folder.metrics.exists())
+
+
+def read_run(path: PathLike, warnings: list[str]) -> SavedRun:
+    """Read one run, or raise a `UsageError` that says what is wrong with it."""
+    folder = RunFolder(path)
+    folder.check_is_run()
+    config = read_toml(folder.config)
+    _check_format(config.get("format"), folder.config)
+    settings = dict(_flatten(config))
+    for key, kind in {"algo.name": str, "env.name": str, "seed": int, "steps": int}.items():
+        if not isinstance(settings.get(key), kind):
+            raise UsageError(f"{folder.config} has no valid {key}. Restore the file that the run wrote.")
+    weights = config["algo"].get("weights") if isinstance(config.get("algo"), dict) else None
+    summary = _read_summary(folder.summary, warnings)
+    rows = _read_rows(folder.metrics, warnings)
+    return SavedRun(folder.path, settings, weights if isinstance(weights, list) else None, rows, summary)
+
+
+def _check_format(version: Any, path: Path) -> None:
+    if type(version) is not int or version < 1:
+        raise UsageError(f"{path} has no valid format, so no run wrote it. Check the path.")
+    if version > FORMAT:
+        raise UsageError(f"{path} has format {version}, but this release reads up to {FORMAT}. Upgrade marl.")
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Value]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            yield prefix + key, json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+        else:
+            yield prefix + key, str(value) if math.isnan(as_number(value)) else value
+
+
+def _read_summary(path: Path, warnings: list[str]) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        summary = json.loads(path.read_bytes())
+        version = summary["format"]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        warnings.append(f"{path} is damaged. The run was read from its log alone.")
+        return {}
+    _check_format(version, path)
+    return summary
+
+
+def _read_rows(path: Path, warnings: list[str]) -> list[Row]:
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    rows: dict[int, Row] = {}
+    for number, line in lines:
+        if (row := _parse_row(line)) is None:
+            if number < lines[-1][0]:
+                raise UsageError(
+                    f"Line {number} of {path} is not a JSON object with a step, in UTF-8. Mend or delete it."
+                )
+            warnings.append(f"The last line of {path} is incomplete, and was left out.")
+        elif row["step"] < next(reversed(rows), 0):
+            raise UsageError(f"The steps go backwards at line {number} of {path}. Keep one run's rows in it.")
+        else:
+            rows[row["step"]] = row
+    if not rows:
+        raise UsageError(f"{path} has no evaluation yet.")
+    return list(rows.values())
+
+
+def _parse_row(line: str) -> Row | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return row if isinstance(row, dict) and not math.isnan(as_number(row.get("step"))) else None
