@@ -1,0 +1,215 @@
+"""From grouped runs to every number that a report shows."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from marl_runner.reporting import statistics
+from marl_runner.reporting.curves import Band, align
+from marl_runner.reporting.grouping import Groups, natural_order
+from marl_runner.reporting.metric import Metric
+from marl_runner.reporting.reading import SavedRun
+from marl_runner.reporting.statistics import Estimate, bootstrap
+
+RESAMPLES, BAND_RESAMPLES = 10_000, 2_000
+MOST_POINTS = 200
+ENOUGH_SEEDS = 10
+THRESHOLDS = np.linspace(0, 1, 101)
+AGGREGATES = {"IQM": statistics.interquartile_mean, "median": statistics.median, "mean": statistics.mean}
+WIN_RATE = Metric("eval/win_rate")
+
+
+@dataclass(frozen=True)
+class Result:
+    """One method on one task."""
+
+    runs: list[SavedRun]
+    scored: list[SavedRun]
+    """Those that have ended, or all if none has."""
+    scores: np.ndarray
+    """[scored] last evaluations."""
+    final: Estimate
+    curves: dict[str, Band]
+    """Against step and against seconds."""
+    win_rates: Band | None
+
+    @property
+    def is_provisional(self) -> bool:
+        return not self.scored[0].has_ended
+
+
+@dataclass(frozen=True)
+class Task:
+    results: dict[str, Result]
+    units: list[str]
+    worst: float
+    best: float
+    """The scores that are normalised to 0 and 1."""
+
+    @property
+    def is_comparable(self) -> bool:
+        return len(self.units) == 1
+
+    def normalised(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.worst) / (self.best - self.worst or 1)
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """The probability that method `x` beats `y`, which is at least a half."""
+
+    x: str
+    y: str
+    tasks: int
+    probability: Estimate
+
+
+@dataclass(frozen=True)
+class Analysis:
+    metric: Metric
+    seed: int
+    tasks: dict[str, Task]
+    methods: list[str]
+    shared_tasks: list[str]
+    """Those that `aggregates` and `profiles` cover; none unless there are several."""
+    aggregates: dict[str, dict[str, Estimate]]
+    """By method and statistic."""
+    profiles: dict[str, Band]
+    improvements: list[Improvement]
+
+    @property
+    def results(self) -> list[tuple[str, str, Result]]:
+        return [(name, *pair) for name, task in self.tasks.items() for pair in task.results.items()]
+
+    def has_provisional(self, method: str, tasks: Iterable[str] | None = None) -> bool:
+        """Say whether unfinished runs stand in for `method` on any of `tasks`, by default all."""
+        results = (self.tasks[task].results.get(method) for task in tasks or self.tasks)
+        return any(result is not None and result.is_provisional for result in results)
+
+
+def analyse(groups: Groups, metric: Metric, seed: int, warnings: list[str]) -> Analysis:
+    tasks = {name: _task(methods, metric, seed) for name, methods in groups.items()}
+    methods = sorted({method for task in tasks.values() for method in task.results}, key=natural_order)
+    comparable = {name: task for name, task in tasks.items() if task.is_comparable}
+    shared, complete = _largest_block(comparable, methods)
+    aggregates, profiles = {}, {}
+    for method in complete:
+        strata = [tasks[name].normalised(tasks[name].results[method].scores) for name in shared]
+        aggregates[method] = {
+            name: bootstrap(statistic, strata, resamples=RESAMPLES, seed=seed)
+            for name, statistic in AGGREGATES.items()
+        }
+        above = partial(statistics.share_above, thresholds=THRESHOLDS)
+        profile = bootstrap(above, strata, resamples=BAND_RESAMPLES, seed=seed)
+        profiles[method] = Band(THRESHOLDS, *profile, np.full(len(THRESHOLDS), sum(map(len, strata))))
+    pairs = (_improvement(comparable, x, y, metric, seed) for x, y in itertools.combinations(methods, 2))
+    improvements = sorted(filter(None, pairs), key=lambda pair: methods.index(pair.x))
+    analysis = Analysis(metric, seed, tasks, methods, shared, aggregates, profiles, improvements)
+    warnings[:0] = _cautions(analysis)
+    return analysis
+
+
+def front_of(run: SavedRun) -> np.ndarray | None:
+    """Return the last discounted returns [N, K] on a task with several objectives. A scalar run has one."""
+    row = run.rows[-1]
+    try:
+        front = np.array(row.get("eval/front", [row.get("eval/discounted_return_mean")]), float)
+    except (TypeError, ValueError):
+        return None
+    return front if front.ndim == 2 and front.shape[1] > 1 else None
+
+
+def _task(methods: Mapping[str, list[SavedRun]], metric: Metric, seed: int) -> Task:
+    runs = [run for own in methods.values() for run in own]
+    seen = np.concatenate([run.series(metric.column(run))[1] for run in runs])
+    worst, best = (0.0, 1.0) if metric.is_share else (seen.min(), seen.max())[:: metric.sign]
+    results = {method: _result(own, metric, seed) for method, own in methods.items()}
+    return Task(results, sorted({metric.unit(run) for run in runs}), worst, best)
+
+
+def _result(runs: list[SavedRun], metric: Metric, seed: int) -> Result:
+    column = metric.column(runs[0])
+    scored = [run for run in runs if run.has_ended] or runs
+    scores = np.array([run.series(metric.column(run))[1][-1] for run in scored])
+    final = bootstrap(statistics.interquartile_mean, [scores], resamples=RESAMPLES, seed=seed)
+    curves = {against: _band(runs, column, against, seed) for against in ("step", "seconds")}
+    has_wins = metric.name is None and WIN_RATE.name in runs[0].rows[-1]
+    win_rates = _band(runs, WIN_RATE.column(runs[0]), "step", seed) if has_wins else None
+    return Result(runs, scored, scores, final, curves, win_rates)
+
+
+def _band(runs: Sequence[SavedRun], column: str, against: str, seed: int) -> Band:
+    """Return the IQM, with a pointwise interval, of the runs that have a value at each place."""
+    places, values = align(runs, column, against)
+    if len(places) > MOST_POINTS:
+        kept = np.linspace(0, len(places) - 1, MOST_POINTS).round().astype(int)
+        places, values = places[kept], values[:, kept]
+    present = ~np.isnan(values.T)
+    curve = np.empty((3, len(places)))
+    for chosen in np.unique(present, axis=0):
+        where = (present == chosen).all(1)
+        strata = [values[chosen][:, where].T]
+        curve[:, where] = bootstrap(
+            statistics.interquartile_mean, strata, resamples=BAND_RESAMPLES, seed=seed
+        )
+    return Band(places, curve[0], curve[1], curve[2], present.sum(1))
+
+
+def _largest_block(tasks: Mapping[str, Task], methods: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return several tasks and the methods that ran on all of them: an average needs the same tasks."""
+    ran_on = {method: {name for name, task in tasks.items() if method in task.results} for method in methods}
+    blocks = [
+        (
+            [name for name in tasks if name in shared],
+            [method for method in methods if shared <= ran_on[method]],
+        )
+        for x, y in itertools.combinations_with_replacement(methods, 2)
+        if len(shared := ran_on[x] & ran_on[y]) > 1
+    ]
+    return max(blocks, key=lambda b: (len(b[1]) > 1, len(b[0]) * len(b[1]), len(b[0])), default=([], []))
+
+
+def _improvement(tasks: Mapping[str, Task], x: str, y: str, metric: Metric, seed: int) -> Improvement | None:
+    shared = [task.results for task in tasks.values() if x in task.results and y in task.results]
+    if not shared:
+        return None
+    strata = [metric.sign * results[method].scores for results in shared for method in (x, y)]
+    value, low, high = bootstrap(
+        statistics.probability_of_improvement, strata, resamples=BAND_RESAMPLES, seed=seed
+    )
+    if value < 0.5:
+        return Improvement(y, x, len(shared), Estimate(1 - value, 1 - high, 1 - low))
+    return Improvement(x, y, len(shared), Estimate(value, low, high))
+
+
+def _cautions(analysis: Analysis) -> Iterable[str]:
+    """Say what a reader must know before trusting the numbers."""
+    results = [result for _, _, result in analysis.results]
+    if few := [len(result.scores) for result in results if len(result.scores) < ENOUGH_SEEDS]:
+        counts = str(min(few)) if min(few) == max(few) else f"{min(few)} to {max(few)}"
+        yield (
+            f"Too few seeds: {len(few)} of {len(results)} results have only {counts}. With fewer than "
+            f"{ENOUGH_SEEDS}, bootstrap intervals tend to be too narrow, and one seed gives none."
+        )
+    if left_out := sum(len(result.runs) - len(result.scored) for result in results):
+        yield f"Unfinished runs that are in the curves but not in the final scores: {left_out}."
+    if waiting := [
+        f"{method} on {task}" for task, method, result in analysis.results if result.is_provisional
+    ]:
+        yield f"No run has finished, so the scores marked * are provisional: {'; '.join(waiting)}."
+    if early := sum(run.status == "stopped early" for result in results for run in result.runs):
+        yield (
+            f"Runs that stopped early, as at stop_at, and keep their last score from there on: {early}. "
+            "Stopping at the first good evaluation flatters that score; compare how soon they got there."
+        )
+    for name, task in analysis.tasks.items():
+        if not task.is_comparable:
+            yield (
+                f"The runs on {name} measure different things ({'; '.join(task.units)}), so they are not "
+                "ranked or aggregated. Choose a --metric that they share, such as return_mean/0."
+            )
+    if len({bool(result.runs[0].execution == "central") for result in results}) > 1:
+        yield "A central policy sees every agent's view as it acts, which a decentralised one cannot."

@@ -1,0 +1,64 @@
+"""Which number of the log a report compares, and what that number means."""
+
+import difflib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from marl_runner.errors import UsageError
+from marl_runner.reporting.reading import SavedRun
+
+WORDS = {"eval/return_mean": "return", "eval/discounted_return_mean": "discounted return"}
+DISCOUNTED = "discounted|utility|regret|hypervolume|sparsity|adaptation"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str | None = None
+    """A column of the log, or None for each run's own score."""
+
+    @property
+    def sign(self) -> int:
+        """-1 if lower is better."""
+        return -1 if re.search("regret|loss|error|sparsity", self.name or "") else 1
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it runs from 0 to 1 on every task, and so needs no normalising."""
+        return self.name in ("eval/win_rate", "eval/coverage")
+
+    def column(self, run: SavedRun) -> str:
+        return self.name or run.score_column
+
+    def unit(self, run: SavedRun) -> str:
+        """Say what the number is. Those of two runs can be compared only if this is the same."""
+        column, row = self.column(run), run.rows[-1]
+        unit = WORDS.get(column, column.removeprefix("eval/").replace("_", " "))
+        details = {"weights": run.weights_of(row, column)}
+        if column in ("eval/utility", "eval/predicted_utility"):
+            details["weights"] = row.get("eval/preference")
+        if re.search(DISCOUNTED, column):
+            details["discount"] = row.get("eval/front_gamma", run.settings.get("algo.gamma"))
+        if "hypervolume" in column:
+            details["reference"] = row.get("eval/reference")
+        return ", ".join([unit, *(f"{name} {_brief(value)}" for name, value in details.items() if value)])
+
+
+def choose_metric(name: str | None, runs: Sequence[SavedRun]) -> Metric:
+    """Return the metric that `name` means, with or without its eval/."""
+    if name is None:
+        return Metric()
+    for column in (f"eval/{name}", name):
+        if any(len(run.series(column)[0]) for run in runs):
+            return Metric(column)
+    logged = {column: value for run in runs for column, value in run.rows[-1].items()}
+    if isinstance(logged.get(name, logged.get(f"eval/{name}")), list):
+        raise UsageError(f"{name} is not one number. Choose an objective, as in --metric return_mean/0.")
+    columns = sorted(c.removeprefix("eval/") for c, value in logged.items() if not isinstance(value, list))
+    nearest = "".join(f"Did you mean {match}? " for match in difflib.get_close_matches(name, columns, n=1))
+    raise UsageError(f"No run has numbers under {name!r}. {nearest}The logs have {', '.join(columns)}.")
+
+
+def _brief(value: object) -> str:
+    return re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", json.dumps(value))

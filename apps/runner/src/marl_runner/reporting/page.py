@@ -1,0 +1,246 @@
+"""The report's page. It has no script, and loads nothing."""
+
+import base64
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from marl_runner.reporting.analysis import AGGREGATES, BAND_RESAMPLES, RESAMPLES, Analysis
+from marl_runner.reporting.figures import MOST_PAIRS, Picture
+from marl_runner.reporting.grouping import show
+from marl_runner.reporting.markup import Markup, table, tag
+from marl_runner.reporting.reading import SavedRun
+from marl_runner.reporting.statistics import Estimate
+from marl_runner.reporting.tables import Record, settings_that_differ
+
+PIXELS_PER_INCH = 105
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+CAPTIONS = {
+    "curves-steps": "Interquartile mean (IQM) over seeds against steps, with pointwise 95% intervals. A line "
+    "is faint where some of its runs have no evaluation.",
+    "curves-time": "The same against each run's own clock, which counts collection, updates and evaluation. "
+    "Times compare only between runs on like machines under like load.",
+    "win-rates": "The IQM of the win rate. With --metric win_rate, the whole report compares that.",
+    "scores": "Each run's last evaluation (dots), their IQM (line) and its 95% interval (bar).",
+    "aggregates": "Final scores over all these tasks, with 95% stratified bootstrap intervals.",
+    "profiles": "Performance profiles, with pointwise 95% intervals. A higher curve is better.",
+    "improvement": "The chance that a run of one method ends better than a run of the other, on a task that "
+    "both ran, with its 95% interval. It says how often, not by how much. An interval that holds 0.5 shows "
+    f"no difference. Of more than {MOST_PAIRS} pairs, only those of the method that wins most are drawn.",
+    "fronts": "The discounted returns at the last evaluation, with all seeds overlaid. A scalar algorithm "
+    "has one point for each seed. Above two objectives, each line is one point.",
+}
+
+
+def make_page(
+    analysis: Analysis,
+    pictures: Mapping[str, Picture],
+    tables: Mapping[str, list[Record]],
+    warnings: Sequence[str],
+) -> bytes:
+    def figures(*names: str) -> list[Markup]:
+        return [_figure(name, pictures[name]) for name in names if name in pictures]
+
+    def files(*names: str) -> list[Markup]:
+        links = [tag("a", f"{name}.csv", href=f"{name}.csv") for name in names if name in tables]
+        return [tag("p", *links, class_="files")] if links else []
+
+    sections = {
+        "Curves": [*figures("curves-steps", "curves-time", "win-rates"), *files("curves")],
+        "Final scores": [*figures("scores"), _scores(analysis), *files("scores")],
+        "Across tasks": [
+            *_coverage(analysis),
+            *figures("aggregates", "profiles"),
+            *_aggregates(analysis),
+            *files("aggregates", "profiles"),
+        ],
+        "Probability of improvement": [*figures("improvement"), *_pairs(analysis), *files("improvement")],
+        "Fronts": [*figures("fronts"), *_front_scores(analysis), *files("fronts")],
+        "Settings that differ": [*_settings(analysis), *files("settings")],
+        "Runs": [_runs(tables["runs"]), *files("runs")],
+        "Statistics": list(_method(analysis)),
+    }
+    shown = {title: title.lower().replace(" ", "-") for title, parts in sections.items() if parts}
+    counts = {"run": len(tables["runs"]), "method": len(analysis.methods), "task": len(analysis.tasks)}
+    title = "{} of {} on {}".format(*(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items()))
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", **{"http-equiv": "Content-Security-Policy", "content": POLICY}),
+        tag("title", title),
+        tag("style", Markup(resources.files(__package__).joinpath("page.css").read_text())),
+    )
+    body = tag(
+        "body",
+        tag("h1", title),
+        tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in shown.items())),
+        tag("ul", *(tag("li", warning) for warning in warnings), class_="warnings") if warnings else "",
+        *(tag("section", tag("h2", name), *sections[name], id=anchor) for name, anchor in shown.items()),
+    )
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="backslashreplace")
+
+
+def _figure(name: str, picture: Picture) -> Markup:
+    source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+    image = tag("img", src=source, alt=CAPTIONS[name], width=str(round(picture.inches * PIXELS_PER_INCH)))
+    links = (tag("a", kind.upper(), href=f"{name}.{kind}") for kind in ("png", "pdf"))
+    return tag("figure", image, tag("figcaption", CAPTIONS[name], " ", tag("span", *links, class_="files")))
+
+
+def _number(value: Any) -> str:
+    return "" if math.isnan(value) else f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0:.4g}"
+
+
+def _interval(estimate: Estimate) -> str:
+    return "none" if math.isnan(estimate.low) else f"{_number(estimate.low)} to {_number(estimate.high)}"
+
+
+def _scores(analysis: Analysis) -> Markup:
+    rows = [
+        (
+            task,
+            method + "*" * result.is_provisional,
+            analysis.metric.unit(result.runs[0]),
+            str(len(result.scores)),
+            _number(result.final.value),
+            _interval(result.final),
+            *map(_number, (result.scores.mean(), result.scores.min(), result.scores.max())),
+        )
+        for task, method, result in analysis.results
+    ]
+    header = ("Task", "Method", "Metric", "Seeds", "IQM", "95% interval", "Mean", "Lowest", "Highest")
+    return table(header, rows, range(3, 9))
+
+
+def _coverage(analysis: Analysis) -> Iterator[Markup]:
+    """Say which results the aggregates cover, and on what scale."""
+    if len(analysis.tasks) == 1:
+        return
+    if not (shared := analysis.shared_tasks):
+        yield tag("p", "No method has comparable runs on two tasks, so there is nothing to aggregate.")
+        return
+    if analysis.metric.is_share:
+        yield tag("p", f"This metric runs from 0 to 1, so it is not normalised. Tasks: {'; '.join(shared)}.")
+    else:
+        yield tag(
+            "p",
+            "Scores are normalised for each task: 0 is the worst and 1 the best evaluation of any of its "
+            "runs in this report, at any step. So 1 need not be optimal, and adding runs can move the scale.",
+        )
+        scales = [(name, analysis.tasks[name]) for name in shared]
+        rows = [(name, _number(task.worst), _number(task.best)) for name, task in scales]
+        yield table(("Task", "Scored 0", "Scored 1"), rows, (1, 2))
+    tasks = [name for name in analysis.tasks if name not in shared]
+    methods = [name for name in analysis.methods if name not in analysis.aggregates]
+    parts = [
+        f" {kind} left out: {'; '.join(own)}."
+        for kind, own in (("Tasks", tasks), ("Methods", methods))
+        if own
+    ]
+    if parts:
+        yield tag("p", "Averages compare only if every method in them ran on every task.", *parts)
+
+
+def _aggregates(analysis: Analysis) -> Iterator[Markup]:
+    rows = [
+        (
+            method + "*" * analysis.has_provisional(method, analysis.shared_tasks),
+            *(text for each in estimates.values() for text in (_number(each.value), _interval(each))),
+        )
+        for method, estimates in analysis.aggregates.items()
+    ]
+    if rows:
+        header = [text for name in AGGREGATES for text in (name[0].upper() + name[1:], "95% interval")]
+        yield table(("Method", *header), rows, range(1, 7))
+
+
+def _pairs(analysis: Analysis) -> Iterator[Markup]:
+    rows = [
+        (pair.x, pair.y, f"{pair.probability.value:.3f}", _interval(pair.probability), str(pair.tasks))
+        for pair in analysis.improvements
+    ]
+    if rows:
+        header = ("Method", "Beats", "Probability", "95% interval", "Tasks")
+        yield _folded("Every pair", table(header, rows, (2, 3, 4)), len(rows))
+
+
+def _front_scores(analysis: Analysis) -> Iterator[Markup]:
+    names = ("mean_utility", "mean_regret", "hypervolume", "coverage", "front_gamma")
+
+    def mean(runs: Sequence[SavedRun], name: str) -> str:
+        return _number(sum(run.value(run.rows[-1], f"eval/{name}") for run in runs) / len(runs))
+
+    rows = [
+        (task, method, *(mean(result.scored, name) for name in names))
+        for task, method, result in analysis.results
+        if result.runs[0].is_multi_objective
+    ]
+    if rows:
+        yield tag("p", "Means over seeds. For intervals, choose one with --metric.")
+        header = ("Task", "Method", "Mean utility", "Mean regret", "Hypervolume", "Coverage", "Discount")
+        yield table(header, rows, range(2, 7))
+
+
+def _settings(analysis: Analysis) -> Iterator[Markup]:
+    def compare(runs: Mapping[str, SavedRun]) -> Markup | None:
+        settings = settings_that_differ(list(runs.values()))
+        rows = [(key, *(show(own[key]) for own in settings)) for key in settings[0]]
+        return table(("Setting", *runs), rows) if rows else None
+
+    parts = []
+    for name, task in analysis.tasks.items():
+        if differences := compare({method: result.runs[0] for method, result in task.results.items()}):
+            parts += [tag("h3", f"Between methods on {name}"), differences]
+    for method in analysis.methods:
+        runs = {task: result.runs[0] for task, own, result in analysis.results if own == method}
+        if differences := compare(runs):
+            parts.append(tag("details", tag("summary", f"Between the tasks of {method}"), differences))
+    note = "Seeds, settings that cannot affect training, and those that only one algorithm has are left out."
+    yield tag("p", note if parts else f"None. {note}")
+    yield from parts
+
+
+def _runs(records: Sequence[Record]) -> Markup:
+    rows = [
+        (
+            *(str(record[key]) for key in ("task", "method", "seed", "status")),
+            *(_number(record[key]) for key in ("steps", "seconds", "score")),
+            record["folder"],
+        )
+        for record in records
+    ]
+    header = ("Task", "Method", "Seed", "Status", "Steps", "Seconds", "Last score", "Folder")
+    return _folded("Every run", table(header, rows, (2, 4, 5, 6)), len(rows))
+
+
+def _folded(title: str, content: Markup, rows: int) -> Markup:
+    state = {"open": ""} if rows <= 12 else {}
+    return tag("details", tag("summary", f"{title} ({rows:,})"), content, **state)
+
+
+def _method(analysis: Analysis) -> Iterator[Markup]:
+    metric = analysis.metric
+    what = metric.name or "the greedy return, weighted by any algo.weights, or a multi-objective mean utility"
+    yield tag(
+        "p",
+        f"The metric is {what}; {'higher' if metric.sign > 0 else 'lower'} is better. A run's final score is "
+        "its last evaluation, never its best. Curves are linear between evaluations and are not smoothed. "
+        "A run that has ended keeps its last value until the other seeds of its method end.",
+    )
+    yield tag(
+        "p",
+        "The estimates follow Agarwal et al. (2021), Deep Reinforcement Learning at the Edge of the "
+        "Statistical Precipice. The IQM is the mean without the lowest and highest quarter of the runs, "
+        "rounded down, so of three runs or fewer it is their mean. Every task weighs the same, however many "
+        "seeds it has. The probability of improvement is the Mann-Whitney statistic, with a tie as a half, "
+        "averaged over tasks.",
+    )
+    yield tag(
+        "p",
+        "Intervals are percentiles of a bootstrap that redraws the runs within each task: "
+        f"{RESAMPLES:,} times for scores, and {BAND_RESAMPLES:,} for curves and probabilities, from seed "
+        f"{analysis.seed}. There is none where a task has one run, and none is corrected for multiple "
+        "comparisons.",
+    )
