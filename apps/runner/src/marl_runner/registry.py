@@ -1,9 +1,12 @@
 """Algorithms by name. They are imported on first use, since torch is slow to load."""
 
+import dataclasses
 import pkgutil
-from typing import TYPE_CHECKING
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from marl_envs.errors import suggest
+from marl_envs.plugins import Claims, declared, settle
 from marl_runner.errors import UsageError
 
 if TYPE_CHECKING:
@@ -52,7 +55,57 @@ ALGORITHMS = {
 }
 
 
+def algorithm_plugins() -> Claims:
+    """Return the algorithms that other packages add."""
+    ours = {(name, target) for name, (target, _) in ALGORITHMS.items()}  # marl-morl declares its own too.
+    others = [plugin for plugin in declared("marl.algorithms") if (plugin.name, plugin.target) not in ours]
+    return settle(others, "algorithm", ALGORITHMS.__contains__)
+
+
 def find_algorithm(name: object) -> type["Algorithm"]:
-    if not isinstance(name, str) or name not in ALGORITHMS:
-        raise UsageError(f"Unknown algorithm {name!r}. {suggest(str(name).lower(), ALGORITHMS)}")
-    return pkgutil.resolve_name(ALGORITHMS[name][0])
+    if isinstance(name, str) and name in ALGORITHMS:
+        return pkgutil.resolve_name(ALGORITHMS[name][0])
+    claims = algorithm_plugins()
+    if str(name) in claims.refused:
+        raise UsageError(claims.refused[str(name)])
+    if not isinstance(name, str) or name not in claims.usable:
+        advice = suggest(str(name).lower(), [*ALGORITHMS, *claims.usable])
+        raise UsageError(f"Unknown algorithm {name!r}. {advice} If a plug-in adds it, install that.")
+    from marl_algos.saving import find_class
+
+    try:
+        kind = find_class(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    assert kind is not None
+    if fault := _fault_in_settings(kind):
+        raise UsageError(f"The algorithm {name!r} of {claims.usable[name].package} is broken: {fault}.")
+    return kind
+
+
+def _fault_in_settings(kind: type["Algorithm"]) -> str | None:
+    """Find a setting that config.toml cannot hold, now and not when the run is resumed."""
+    try:
+        hints = get_type_hints(kind)
+    except NameError as error:
+        return f"the types of its settings cannot be read ({error}). Import them at run time"
+    for setting in dataclasses.fields(kind):
+        if not _is_plain(hints[setting.name]):
+            return (
+                f"its setting {setting.name} has the type {hints[setting.name]}. "
+                "Use int, float, bool, str, a Literal of lower-case words, or tuple[X, ...] of one of these"
+            )
+        if setting.default is setting.default_factory is dataclasses.MISSING:
+            return f"its setting {setting.name} has no default. Give it one"
+    return None
+
+
+def _is_plain(hint: Any) -> bool:
+    origin, options = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return all(isinstance(word, str) and word == word.lower() for word in options)
+    if origin in (Union, UnionType):
+        return all(map(_is_plain, options))
+    if origin is tuple:
+        return options[1:] == (...,) and _is_plain(options[0])
+    return hint in (int, float, bool, str, NoneType)

@@ -13,7 +13,7 @@ from marl_algos.actor_critic.reinforce import GraphPG
 from marl_algos.belief.cloning import BC
 from marl_algos.belief.grounded import BGN
 from marl_algos.interfaces import Algorithm, Decision, Learner, Needs, Policy, Task, Update
-from marl_algos.q.algorithms import DCG, DCGS, IQL, QMIX, VDN
+from marl_algos.q.algorithms import DCG, DCGS, IQL, QMIX, VDN, ValueMixing
 from marl_algos.q.graph import GraphHQMIX, GraphQMIX
 from marl_algos.q.soft import GraphAC, GraphSharedAC
 from marl_algos.saving import load_policy, save_policy
@@ -47,6 +47,7 @@ __all__ = [
     "Policy",
     "Task",
     "Update",
+    "ValueMixing",
     "load_policy",
     "save_policy",
 ]

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 Arrays = Mapping[str, Any]
 Memory = dict[str, Tensor]
+OWN_PACKAGES = ("marl_algos", "marl_morl")
 
 
 class Task(Protocol):
@@ -188,7 +189,7 @@ class Algorithm(ABC):
     """One per objective; the learner maximises the weighted sum. A vector reward needs them."""
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
+        if "name" in vars(cls) and not is_built_in(Algorithm.named.get(cls.name)):
             Algorithm.named[cls.name] = cls
 
     def __post_init__(self) -> None:
@@ -244,6 +245,10 @@ class Algorithm(ABC):
             if not all(low <= number <= high and number < math.inf for number in numbers):
                 bounds = f"finite and at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
                 raise ValueError(f"{name}={value} must be {bounds}.")
+
+
+def is_built_in(kind: type | None) -> bool:
+    return kind is not None and kind.__module__.partition(".")[0] in OWN_PACKAGES
 
 
 def _tuples(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """Environments by name."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from marl_envs import plugins
 from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
 from marl_envs.adapters.smac import SmacEnv
@@ -40,9 +42,21 @@ def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
     return {name: ((task.__doc__ or "").partition("\n")[0], _defaults(task)) for name, task in TASKS.items()}
 
 
+def env_plugins() -> plugins.Claims:
+    """Return the environments that other packages add. Names with a colon, and file names, are ours."""
+    return plugins.settle(
+        plugins.declared("marl.envs"),
+        "environment",
+        lambda name: name in TASKS or ":" in name or is_file_name(name),
+    )
+
+
 def is_batched(name: str) -> bool:
     """Say whether the task steps all its copies at once, so that more of them cost next to nothing."""
-    return name in TASKS or catalog.is_pomdp(name)
+    if name in TASKS or catalog.is_pomdp(name):
+        return True
+    plugin = _find_plugin(name)
+    return plugin is not None and plugins.builds_batches(plugins.load_factory(plugin))
 
 
 def task_discount(name: str, args: Mapping[str, Any] | None = None) -> float | None:
@@ -67,9 +81,9 @@ def make_env(
     """Build `num_envs` copies of a task in this process.
 
     Args:
-        source: A built-in name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP", "pomdp:PATH",
-            "PATH.py:FUNCTION", or a function that returns a new PettingZoo or Gymnasium environment on
-            each call.
+        source: A built-in or plug-in's name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP",
+            "pomdp:PATH", "PATH.py:FUNCTION", or a function that returns a new PettingZoo or Gymnasium
+            environment on each call.
         num_envs: The number of copies.
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
@@ -97,14 +111,15 @@ def make_env(
     if isinstance(source, str) and catalog.is_pomdp(source):
         args |= catalog.switches(extras) | ({} if max_steps is None else {"max_steps": max_steps})
         return catalog.make_pomdp_task(source, num_envs, **args)
+    batch_args = args if max_steps is None else {**args, "max_steps": max_steps}
     if isinstance(source, str) and source in TASKS:
-        return _make_task(source, num_envs, args if max_steps is None else {**args, "max_steps": max_steps})
+        return _make_task(source, num_envs, batch_args)
     if isinstance(source, str) and source.startswith("smac:"):
         return SmacEnv(source.removeprefix("smac:"), args, num_envs, max_steps, first_copy)
-    return AdaptedEnv(
-        _find_factory(source) if isinstance(source, str) else source,
-        args,
-        num_envs,
+    adapt = functools.partial(
+        AdaptedEnv,
+        args=args,
+        num_envs=num_envs,
         max_steps=max_steps,
         team_reward=team_reward,
         own_state=own_state,
@@ -114,6 +129,22 @@ def make_env(
         allow_nan=allow_nan,
         first_copy=first_copy,
     )
+    if not isinstance(source, str):
+        return adapt(source)
+    if (plugin := _find_plugin(source)) is None:
+        return adapt(_find_factory(source))
+    factory = plugins.load_factory(plugin)
+    with plugins.blaming(plugin):
+        if plugins.builds_batches(factory):
+            return plugins.make_batch(factory, num_envs, batch_args)
+        return adapt(plugins.one_copy_of(factory))
+
+
+def _find_plugin(name: str) -> plugins.Plugin | None:
+    claims = env_plugins()
+    if name in claims.refused:
+        raise EnvError(claims.refused[name])
+    return claims.usable.get(name)
 
 
 def _battle_arguments(extras: Collection[str], *, two_sided: bool) -> dict[str, bool]:
@@ -162,5 +193,7 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if colon:
         advice = suggest(family, [*LOADERS, "combat", "pomdp", "smac"])
         raise EnvError(f"Unknown kind of environment {family!r} in {name!r}. {advice} {forms}")
-    plain = [task for task in TASKS if not task.startswith("combat:")]
-    raise EnvError(f"Unknown environment {name!r}. {suggest(name, plain)} {forms}")
+    plain = [task for task in (*TASKS, *env_plugins().usable) if not task.startswith("combat:")]
+    raise EnvError(
+        f"Unknown environment {name!r}. {suggest(name, plain)} If a plug-in adds it, install that. {forms}"
+    )

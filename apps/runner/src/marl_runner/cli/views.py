@@ -10,9 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from marl_envs import EnvReport, list_tasks
+from marl_envs.plugins import Claims
+from marl_envs.registry import env_plugins
 from marl_runner.errors import UsageError
-from marl_runner.presets import list_presets
-from marl_runner.registry import ALGORITHMS
+from marl_runner.presets import list_presets, preset_plugins
+from marl_runner.registry import ALGORITHMS, algorithm_plugins
 from marl_runner.settings.schema import EnvSettings
 
 if TYPE_CHECKING:
@@ -100,7 +102,8 @@ def show_run(run: "Run") -> None:
 
 
 def show_names() -> None:
-    _show_table("Algorithms (--algo)", ((name, about) for name, (_, about) in ALGORITHMS.items()))
+    algorithms = {name: about for name, (_, about) in ALGORITHMS.items()}
+    _show_table("Algorithms (--algo)", (algorithms | _describe_plugins(algorithm_plugins())).items())
     tasks, maps = {}, []
     for name, (about, args) in list_tasks().items():
         if name == "combat:mix":
@@ -109,12 +112,22 @@ def show_names() -> None:
             maps.append(name.removeprefix("combat:"))
             name, about = "combat:MAP", f"A battle against a scripted enemy: {', '.join(maps)}."
         tasks[name] = f"{about}\n{' '.join(f'{key}={value}' for key, value in args.items())}".strip()
-    _show_table(
-        "\nEnvironments (--env) and their arguments (--env-arg)", (tasks | OTHER_ENVIRONMENTS).items()
-    )
-    _show_table(
-        "\nPresets (marl train PRESET)", ((n, preset.description) for n, preset in list_presets().items())
-    )
+    tasks |= _describe_plugins(env_plugins()) | OTHER_ENVIRONMENTS
+    _show_table("\nEnvironments (--env) and their arguments (--env-arg)", tasks.items())
+    presets = {name: _credit(preset.description, preset.package) for name, preset in list_presets().items()}
+    _show_table("\nPresets (marl train PRESET)", presets.items())
+    for claims in (algorithm_plugins(), env_plugins(), preset_plugins()):
+        for problem in (*claims.refused.values(), *claims.ignored.values()):
+            print(f"Warning: {problem}")
+
+
+def _describe_plugins(claims: Claims) -> dict[str, str]:
+    """Their own docstrings would need an import, so their packages' descriptions stand in."""
+    return {name: _credit(plugin.summary, plugin.package) for name, plugin in claims.usable.items()}
+
+
+def _credit(description: str, package: str | None) -> str:
+    return f"{description} (from {package})".strip() if package else description
 
 
 def show_report(settings: EnvSettings, report: EnvReport) -> None:

@@ -1,11 +1,15 @@
-"""Named settings. A package adds its own by naming a module with TOML files in the entry point `GROUP`."""
+"""Named settings. A package adds its own by naming a folder of TOML files in the entry point `GROUP`."""
 
 import functools
+import importlib.util
+import sys
 from dataclasses import dataclass
-from importlib import metadata, resources
+from pathlib import Path
 from typing import Any
 
-from marl_runner.settings.files import parse_toml
+from marl_envs.plugins import Claims, Plugin, declared, settle
+from marl_runner.errors import UsageError
+from marl_runner.settings.files import read_toml
 
 GROUP = "marl.presets"
 
@@ -18,18 +22,56 @@ class Preset:
     settings: dict[str, Any]
     family: tuple[str, ...] = ()
     """It also serves the environments whose names begin with one of these, unless they have their own."""
+    package: str | None = None
+    """The one that added it; None for the runner's own."""
+
+
+def list_presets() -> dict[str, Preset]:
+    """Return the presets that can be used."""
+    return _gather(tuple(sys.path))[0]
+
+
+def preset_plugins() -> Claims:
+    """Return the presets that other packages add. A missing folder is refused under its entry's name."""
+    return _gather(tuple(sys.path))[1]
 
 
 @functools.cache
-def list_presets() -> dict[str, Preset]:
-    presets = {}
-    # The runner's own come last, so that no other package can replace them.
-    for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.value == __name__):
-        for file in resources.files(entry.value).iterdir():
-            if file.name.endswith(".toml"):
-                values = parse_toml(file.read_text(encoding="utf-8"))
-                description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
-                family = values.pop("family", [])
-                family = (family,) if isinstance(family, str) else tuple(family)
-                presets[file.name.removesuffix(".toml")] = Preset(description, tuned_for, values, family)
-    return dict(sorted(presets.items()))
+def _gather(search_path: tuple[str, ...]) -> tuple[dict[str, Preset], Claims]:
+    presets = {file.stem: _read(file, None) for file in Path(__file__).parent.glob("*.toml")}
+    entries = {entry: _files_in(entry.target) for entry in declared(GROUP) if entry.target != __name__}
+    offered = [Plugin(file.stem, entry.package, str(file)) for entry in entries for file in entries[entry]]
+    claims = settle(offered, "preset", presets.__contains__)
+    for name, plugin in list(claims.usable.items()):
+        try:
+            presets[name] = _read(Path(plugin.target), plugin.package)
+        except UsageError as error:
+            del claims.usable[name]
+            claims.refused[name] = f"The preset {name!r} of {plugin.package} is broken: {error}"
+    for entry in (entry for entry, files in entries.items() if not files):
+        claims.refused[entry.name] = (
+            f"The presets {entry.name!r} of {entry.package} are missing: {entry.target} is not an installed "
+            "folder of TOML files. Name it as in my_package.presets, and reinstall."
+        )
+    return dict(sorted(presets.items())), claims
+
+
+def _files_in(module: str) -> list[Path]:
+    """Find a package's TOML files without importing it, which might be slow or fail."""
+    top, *rest = module.split(".")
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    roots = (spec.submodule_search_locations or ()) if spec else ()
+    return [file for root in dict.fromkeys(roots) for file in Path(root, *rest).glob("*.toml")]
+
+
+def _read(file: Path, package: str | None) -> Preset:
+    values = read_toml(file)
+    description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
+    family = values.pop("family", [])
+    family = [family] if isinstance(family, str) else family
+    if not isinstance(description, str):
+        raise UsageError(f"description={description!r} must be text in quotes.")
+    for key, names in (("tuned_for", tuned_for), ("family", family)):
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise UsageError(f"{key}={names!r} must be a list of names in quotes.")
+    return Preset(description, tuned_for, values, tuple(family), package)

@@ -2,14 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from marl_envs.errors import suggest
+from marl_envs.registry import TASKS
 from marl_runner.errors import UsageError
-from marl_runner.presets import list_presets
-from marl_runner.registry import ALGORITHMS, find_algorithm
+from marl_runner.presets import list_presets, preset_plugins
+from marl_runner.registry import ALGORITHMS, algorithm_plugins, find_algorithm
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert
@@ -36,18 +38,36 @@ def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
     return layer
 
 
-def combine(source: Source, overrides: Layer) -> Layer:
-    """Return `overrides` on top of `source`, on top of whatever fills the gaps in it."""
+def combine(source: Source, overrides: Layer) -> tuple[Layer, str | None]:
+    """Return `overrides` on top of `source`, on top of whatever fills its gaps; and the preset among them."""
     if isinstance(source, str) and source in list_presets():
-        return _stack([flatten(list_presets()[source].settings.items()), overrides])
+        return _on_preset(source, [overrides]), source
     layer = flatten(_read(source).items())
     if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
         check_format(layer.pop("format"), "These settings")
-        return _stack([layer, overrides])
+        return _stack([layer, overrides]), None
     layers = [layer, overrides]
     if start := convert("init_from", _stack(layers).get("init_from"), str | None):
         layers.insert(0, _inherited(Path(start).expanduser()))
-    return _stack([_tuned(_stack(layers)), *layers])
+    if tuned := _tuned(chosen := _stack(layers)):
+        return _on_preset(tuned, layers), tuned
+    return _stack([{"algo.name": chosen.get("algo.name") or DEFAULT_ALGORITHM}, *layers]), None
+
+
+@contextmanager
+def naming_package_of(preset: str | None) -> Iterator[None]:
+    """Add to a mistake that the settings came in part from another package's preset."""
+    try:
+        yield
+    except UsageError as error:
+        if preset and (package := list_presets()[preset].package):
+            error.add_note(f"These settings start from the preset {preset!r} of {package}.")
+        raise
+
+
+def _on_preset(name: str, layers: list[Layer]) -> Layer:
+    with naming_package_of(name):
+        return _stack([flatten(list_presets()[name].settings.items()), *layers])
 
 
 def check_format(version: Any, what: str) -> None:
@@ -63,6 +83,8 @@ def _read(source: Source) -> Mapping[str, Any]:
     if source is None or isinstance(source, Mapping):
         return source or {}
     path = Path(source).expanduser()
+    if source in preset_plugins().refused and not path.is_file():
+        raise UsageError(preset_plugins().refused[str(source)])
     if path.is_dir():
         raise UsageError(
             f"{path} is a folder. Repeat its run with {path / 'config.toml'}, "
@@ -70,10 +92,13 @@ def _read(source: Source) -> Mapping[str, Any]:
         )
     if "=" in path.name and not path.exists():
         raise UsageError(f"Each setting needs its own flag, as in --set {source}.")
-    if source in ALGORITHMS and not path.exists():
+    if source in (*ALGORITHMS, *algorithm_plugins().usable) and not path.exists():
         raise UsageError(f"{source} is an algorithm, not a preset. Use --algo {source}.")
     if not path.suffix and not path.exists():
-        raise UsageError(f"Unknown preset {str(source)!r}. {suggest(str(source), list_presets())}")
+        error = UsageError(f"Unknown preset {str(source)!r}. {suggest(str(source), list_presets())}")
+        for problem in preset_plugins().refused.values():  # It may be among those that could not be found.
+            error.add_note(problem)
+        raise error
     return read_toml(path)
 
 
@@ -103,25 +128,30 @@ def _keys(algorithm: str) -> set[str]:
     return {f"algo.{setting.name}" for setting in dataclasses.fields(kind) if setting.name not in unused}
 
 
-def _tuned(chosen: Layer) -> Layer:
+def _tuned(chosen: Layer) -> str | None:
     """Return the preset tuned for the chosen pair, or for the environment if no algorithm was chosen."""
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
     wants_graph, candidates = chosen.get("algo.encoder") == "graph", []
-    for preset in list_presets().values():
-        layer = flatten(preset.settings.items())
+    for title, preset in list_presets().items():
+        if preset.package and not algorithm and str(env) in TASKS:
+            continue  # Installing a package must not change which algorithm a built-in task gets.
+        try:
+            layer = flatten(preset.settings.items())
+        except UsageError:
+            continue  # It is reported when it is named.
         is_own = layer.get("env.name") == env
         if is_own or str(env).startswith(preset.family):
             # The kind of encoder matters most. Without an algorithm, a family's first preset speaks for it.
             rank = (layer.get("algo.encoder") == "graph") != wants_graph, bool(algorithm) and not is_own
-            candidates.append((rank, preset, layer))
-    for _, preset, layer in sorted(candidates, key=lambda candidate: candidate[0]):
+            candidates.append(((preset.package is not None, *rank), title, preset, layer))
+    for _, title, preset, layer in sorted(candidates, key=lambda candidate: candidate[0]):
         name = algorithm or layer.get("algo.name", "")
         if name not in preset.tuned_for:
             continue
         # Weights without an algorithm ask for one fixed trade-off.
         if algorithm or "algo.weights" not in chosen or not find_algorithm(name).multi_objective:
-            return layer
-    return {"algo.name": algorithm or DEFAULT_ALGORITHM}
+            return title
+    return None
 
 
 def _inherited(start: Path) -> Layer:

@@ -1,9 +1,11 @@
 """The settings of the Q-learners. Each method adds only how its team value is built."""
 
+import copy
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from marl_algos.graphs import ReadsGraphs
@@ -116,21 +118,59 @@ class IQL(QLearning, ReadsGraphs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VDN(QLearning, ReadsGraphs):
-    """Value decomposition: the team's value is the sum of the agents'."""
+class ValueMixing(QLearning, ReadsGraphs):
+    """Q-learning with a mixer of the agents' values. To add one, set `name` and define `make_mixer`."""
 
-    name = "vdn"
+    _reads_state = True
+
+    @abstractmethod
+    def make_mixer(self, task: Task) -> nn.Module:
+        """Return a module from values [N, A], alive [N, A] bool and state [N, S] to the team's value [N].
+
+        Each agent takes its own best action, so the result must never fall when a value rises. An absent
+        agent must add nothing, and a row may have nobody alive.
+        """
 
     def _build_value(self, task: Task, feature_size: int) -> TeamValue:
-        return self._mixed_value(task, feature_size, VDNMixer())
+        mixer = self.make_mixer(task)
+        _check_mixer(self.name, mixer, task)
+        return self._mixed_value(task, feature_size, mixer)
+
+
+def _check_mixer(name: str, mixer: object, task: Task) -> None:
+    """Refuse results that would spoil the loss: a spare axis broadcasts, and an empty team may give NaN."""
+    if not isinstance(mixer, nn.Module):
+        raise ValueError(f"make_mixer of {name} returned a {type(mixer).__name__}. Return a torch module.")
+    alive = torch.tensor([[True], [False]]).repeat(1, task.n_agents)
+    # On a copy, so that neither the weights nor the random stream depend on this check.
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        team = copy.deepcopy(mixer)(torch.ones(alive.shape), alive, torch.ones(2, task.state_size))
+    if team.shape != (2,):
+        raise ValueError(
+            f"The mixer of {name} returned {list(team.shape)} for 2 rows. Return one value a row."
+        )
+    if not team.isfinite().all():
+        raise ValueError(
+            f"The mixer of {name} returned {team.tolist()} for a full and an empty team. Keep both finite."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class QMIX(QLearning, ReadsGraphs):
+class VDN(ValueMixing):
+    """Value decomposition: the team's value is the sum of the agents'."""
+
+    name = "vdn"
+    _reads_state = False
+
+    def make_mixer(self, task: Task) -> nn.Module:
+        return VDNMixer()
+
+
+@dataclass(frozen=True, kw_only=True)
+class QMIX(ValueMixing):
     """The team's value is a monotone mix of the agents', with weights that depend on the state."""
 
     name = "qmix"
-    _reads_state = True
 
     mixer_width: int = 32
     """Width of the mixing layer."""
@@ -141,9 +181,8 @@ class QMIX(QLearning, ReadsGraphs):
         super().__post_init__()
         self._check_range(["mixer_width", "hyper_width"], 1, MAX_WIDTH)
 
-    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
-        mixer = QMixer(task.n_agents, task.state_size, width=self.mixer_width, hyper_width=self.hyper_width)
-        return self._mixed_value(task, feature_size, mixer)
+    def make_mixer(self, task: Task) -> nn.Module:
+        return QMixer(task.n_agents, task.state_size, width=self.mixer_width, hyper_width=self.hyper_width)
 
 
 @dataclass(frozen=True, kw_only=True)

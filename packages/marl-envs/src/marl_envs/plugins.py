@@ -1,0 +1,139 @@
+"""What other packages add through entry points. Finding them imports none of their code."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from marl_envs.adapters.guard import own_code
+from marl_envs.errors import EnvCrash, EnvError, suggest
+from marl_envs.interface import TeamEnv
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """One name that a package claims."""
+
+    name: str
+    package: str
+    target: str
+    """Where the thing itself is, such as "module:attribute"."""
+    summary: str = ""
+    """The description of the package."""
+
+
+@dataclass(frozen=True)
+class Claims:
+    """The names that packages claim for one kind of thing. The messages say what to do."""
+
+    usable: dict[str, Plugin]
+    refused: dict[str, str]
+    """Names that cannot be used, each with the reason."""
+    ignored: dict[str, str]
+    """Built-in names, which stay as they are, each with a warning."""
+
+
+def declared(group: str) -> list[Plugin]:
+    """Return the entry points in `group`."""
+    return _declared(group, tuple(sys.path))
+
+
+@functools.cache
+def _declared(group: str, search_path: tuple[str, ...]) -> list[Plugin]:
+    plugins = []
+    for entry in metadata.entry_points(group=group):
+        about: Any = entry.dist.metadata if entry.dist else {}
+        plugins.append(Plugin(entry.name, about.get("Name", "?"), entry.value, about.get("Summary", "")))
+    return plugins
+
+
+def settle(plugins: list[Plugin], kind: str, is_built_in: Callable[[str], bool]) -> Claims:
+    """Give each name to its only claimant, so that what a name means never depends on install order."""
+    claims = Claims({}, {}, {})
+    for name in sorted({plugin.name for plugin in plugins}):
+        rivals = [plugin for plugin in plugins if plugin.name == name]
+        packages = " and ".join(sorted(plugin.package for plugin in rivals))
+        if is_built_in(name):
+            claims.ignored[name] = (
+                f"The {kind} {name!r} of {packages} is ignored, as that name is reserved for a built-in one. "
+                "Rename it."
+            )
+        elif len(rivals) > 1:
+            claims.refused[name] = f"The {kind} {name!r} is claimed by {packages}. Uninstall or rename one."
+        else:
+            claims.usable[name] = rivals[0]
+    return claims
+
+
+def load_factory(plugin: Plugin) -> Callable[..., Any]:
+    """Import the function that builds a plug-in's environment."""
+    with blaming(plugin):
+        try:
+            factory = metadata.EntryPoint(plugin.name, plugin.target, "").load()
+        except (Exception, SystemExit) as error:
+            raise EnvError(
+                f"Importing {plugin.target} raised {error!r}. Mend or reinstall that package."
+            ) from error
+        if not callable(factory):
+            raise EnvError(
+                f"{plugin.target} is a {type(factory).__name__}. Name a function that returns an environment."
+            )
+    return factory
+
+
+def builds_batches(factory: Callable[..., Any]) -> bool:
+    """Say whether `factory` promises a `TeamEnv`, which it does by taking `num_envs`."""
+    return "num_envs" in _parameters(factory)
+
+
+def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, Any]) -> TeamEnv:
+    parameters = _parameters(factory)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    known = [name for name in parameters if name != "num_envs"]
+    for key in args:
+        if key == "num_envs" or not (takes_any or key in known):
+            raise EnvError(f"It has no argument {key!r}. {suggest(key, known)}")
+    with own_code("Building it"):
+        env = factory(num_envs=num_envs, **args)
+    if not isinstance(env, TeamEnv):
+        raise EnvError(
+            f"Its function takes num_envs, so it must return a TeamEnv, not a {type(env).__name__}. "
+            "For a PettingZoo or Gymnasium environment, remove that argument."
+        )
+    if env.num_envs != num_envs:
+        env.close()
+        raise EnvError(f"It built {env.num_envs} copies for num_envs={num_envs}. Pass that argument on.")
+    return env
+
+
+def one_copy_of(factory: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `factory`, with a check that what it builds is not a batch."""
+
+    @functools.wraps(factory, updated=())
+    def build(**args: Any) -> Any:
+        if isinstance(env := factory(**args), TeamEnv):
+            env.close()
+            raise EnvError("Its function returns a TeamEnv, so it must take num_envs. Add that argument.")
+        return env
+
+    return build
+
+
+@contextmanager
+def blaming(plugin: Plugin) -> Iterator[None]:
+    """Name the package in the message itself, which is all that comes back from a worker process."""
+    try:
+        yield
+    except (EnvError, EnvCrash) as error:
+        raise type(error)(f"The environment {plugin.name!r} of {plugin.package} failed. {error}") from error
+
+
+def _parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(factory).parameters
+    except ValueError:  # Compiled functions may have no signature.
+        return {}
