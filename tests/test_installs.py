@@ -1,0 +1,178 @@
+"""Each package works alone in a clean environment, installed from wheels and from a git URL.
+
+These test the last commit, not the working tree. Run them with `pytest -m slow`.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import plugin_page
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[1]
+UV = [found] if (found := shutil.which("uv")) else [sys.executable, "-m", "uv"]
+SIBLINGS = {
+    "marl-ops": set(),
+    "marl-nets": {"marl-ops"},
+    "marl-algos": {"marl-ops", "marl-nets"},
+    "marl-morl": {"marl-ops", "marl-nets", "marl-algos"},
+    "marl-buffers": set(),
+    "marl-envs": set(),
+}
+PACKAGES = list(SIBLINGS)
+SIBLINGS["marl-runner"] = set(PACKAGES)
+OUTSIDE = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "VIRTUAL_ENV")}
+LIST_ORIGINS = """
+import json
+from importlib import metadata
+print(json.dumps({found.name: found.read_text("direct_url.json") for found in metadata.distributions()}))
+"""
+
+
+def run(*words, cwd, env=OUTSIDE):
+    result = subprocess.run(list(map(str, words)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def folder_of(package):
+    return "apps/runner" if package == "marl-runner" else f"packages/{package}"
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A clone, so that a file which was never committed is missed here as it would be by a user."""
+    folder = tmp_path_factory.mktemp("source")
+    run("git", "clone", ROOT, "clone", cwd=folder)
+    yield folder / "clone"
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def wheels(clone):
+    folder = clone.parent / "wheels"
+    for package in SIBLINGS:  # Each wheel is built from its sdist, which is thereby checked too.
+        run(*UV, "build", "--package", package, "--python", sys.executable, "--out-dir", folder, cwd=clone)
+    return {package: next(folder.glob(f"{package.replace('-', '_')}-*.whl")) for package in SIBLINGS}
+
+
+class Environment:
+    """A new virtual environment, and an empty folder to work in."""
+
+    def __init__(self, folder, clone):
+        self.bin, self.work, self.clone = folder / "venv" / "bin", folder / "work", clone
+        self.work.mkdir()
+        run(*UV, "venv", "--python", sys.executable, self.bin.parent, cwd=self.work)
+
+    def run(self, program, *words):
+        if program == "uv":
+            return run(*UV, *words, cwd=self.work, env=OUTSIDE | {"VIRTUAL_ENV": str(self.bin.parent)})
+        return run(self.bin / program, *words, cwd=self.work)
+
+    def install(self, package, wheels=None):
+        """Install from `wheels` or else from git, and return the names of all that is then there."""
+        expected = {package, *SIBLINGS[package]}
+        if wheels:
+            # As constraints, the siblings' wheels are installed only if the package's metadata asks for them.
+            pins = self.bin.parent / "siblings.txt"
+            pins.write_text("".join(f"{name} @ {wheel.as_uri()}\n" for name, wheel in wheels.items()))
+            source, origin = [wheels[package], "--constraints", pins], wheels[package].parent.as_uri()
+        else:
+            origin = self.clone.as_uri()
+            source = [f"git+{origin}#subdirectory={folder_of(package)}"]
+        self.run("uv", "pip", "install", *source, "--constraints", self.clone / "constraints.txt")
+        origins = json.loads(self.run("python", "-c", LIST_ORIGINS))
+        assert {name for name in origins if name.startswith("marl-")} == expected
+        for name in expected:  # What comes from an index has no such record.
+            assert json.loads(origins[name] or "{}").get("url", "").startswith(origin), name
+        return set(origins)
+
+    def run_readme(self, package):
+        readme = (self.clone / folder_of(package) / "README.md").read_text()
+        examples = re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
+        assert examples
+        for example in examples:
+            printed = self.run("python", "-c", example).splitlines()
+            assert set(re.findall(r"print\(.*\)  # (.*)", example)) <= set(printed)
+
+
+@pytest.fixture
+def clean(tmp_path, clone):
+    yield Environment(tmp_path, clone)
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.fixture(params=["wheels", "git"])
+def source(request):
+    return request.getfixturevalue("wheels") if request.param == "wheels" else None
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_installs_alone_and_runs_its_readme(package, source, clean):
+    installed = clean.install(package, source)
+    assert ("torch" in installed) == (package not in ("marl-envs", "marl-buffers"))
+    assert "tianshou" not in installed
+    (folder,) = clean.bin.parent.glob(f"lib/*/site-packages/{package.replace('-', '_')}")
+    assert (folder / "py.typed").is_file()
+    clean.run_readme(package)
+    if package == "marl-nets":
+        clean.run("python", clean.clone / "docs/examples/bare_torch.py")
+    if package == "marl-morl":  # Its entry points let marl-algos find its algorithms.
+        policy = clean.clone / "tests/saved/format-1-mo-dcg/policy.safetensors"
+        clean.run("python", "-c", f"import marl_algos; marl_algos.load_policy({str(policy)!r})")
+
+
+def has_learned(folder):
+    lines = (folder / "metrics.jsonl").read_text().split("\n")[:-1]  # The last may be half written.
+    return any("train/loss" in json.loads(line) for line in lines)
+
+
+def test_the_runner_trains_with_no_arguments(source, clean):
+    clean.install("marl-runner", source)
+    listed = {line.split()[0] for line in clean.run("marl", "list").splitlines() if line.strip()}
+    presets = {file.stem for file in clean.clone.glob("apps/runner/src/marl_runner/presets/*.toml")}
+    assert presets and presets <= listed and "Warning:" not in listed
+
+    folder, log = clean.work / "runs" / "dcg-predator-prey-seed0", clean.work / "train.log"
+    with log.open("w") as output:
+        training = subprocess.Popen(
+            [clean.bin / "marl", "train"], cwd=clean.work, env=OUTSIDE, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + 600
+        while not ((folder / "metrics.jsonl").exists() and has_learned(folder)):
+            assert training.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.5)
+        training.terminate()
+        assert training.wait(timeout=120) == 128 + signal.SIGTERM, log.read_text()
+    finally:
+        training.kill()
+        training.wait()
+
+    assert "steps = 250000" in (folder / "config.toml").read_text()  # Only the preset says so.
+    summary = json.loads((folder / "summary.json").read_text())
+    assert summary["updates"] > 0 and 0 < summary["steps"] < 250_000
+    assert (folder / "curve.png").is_file() and any((folder / "checkpoint").iterdir())
+    assert json.loads(clean.run("marl", "eval", folder, "--episodes", "2", "--json"))["episodes"] == 2
+    clean.run_readme("marl-runner")
+    clean.run("python", clean.clone / "docs/examples/tianshou_dqn.py")
+
+
+def test_the_plugin_page_works_after_a_real_install(wheels, clean):
+    clean.install("marl-runner", wheels)
+    plugin_page.write_files(clean.work)
+    for words, printed in plugin_page.COMMANDS:
+        assert printed in clean.run(*words)
+    clean.run("python", "-c", plugin_page.EXAMPLE)
+    clean.run("uv", "pip", "install", "--reinstall", ".")  # Its wheel must hold the presets too.
+    assert clean.run("marl", "list").count("weakest-link)") == 4
