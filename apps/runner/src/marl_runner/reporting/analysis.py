@@ -63,7 +63,7 @@ class Improvement:
 
     x: str
     y: str
-    tasks: int
+    tasks: list[str]
     probability: Estimate
 
 
@@ -84,10 +84,12 @@ class Analysis:
     def results(self) -> list[tuple[str, str, Result]]:
         return [(name, *pair) for name, task in self.tasks.items() for pair in task.results.items()]
 
-    def has_provisional(self, method: str, tasks: Iterable[str] | None = None) -> bool:
-        """Say whether unfinished runs stand in for `method` on any of `tasks`, by default all."""
-        results = (self.tasks[task].results.get(method) for task in tasks or self.tasks)
-        return any(result is not None and result.is_provisional for result in results)
+    def has_provisional(self, method: str, tasks: Iterable[str]) -> bool:
+        """Say whether unfinished runs stand in for `method` on any of `tasks`."""
+        return any(self.tasks[task].results[method].is_provisional for task in tasks)
+
+    def starred(self, method: str, tasks: Iterable[str]) -> str:
+        return method + "*" * self.has_provisional(method, tasks)
 
 
 def analyse(groups: Groups, metric: Metric, seed: int, warnings: list[str]) -> Analysis:
@@ -173,16 +175,16 @@ def _largest_block(tasks: Mapping[str, Task], methods: Sequence[str]) -> tuple[l
 
 
 def _improvement(tasks: Mapping[str, Task], x: str, y: str, metric: Metric, seed: int) -> Improvement | None:
-    shared = [task.results for task in tasks.values() if x in task.results and y in task.results]
+    shared = [name for name, task in tasks.items() if x in task.results and y in task.results]
     if not shared:
         return None
-    strata = [metric.sign * results[method].scores for results in shared for method in (x, y)]
+    strata = [metric.sign * tasks[name].results[method].scores for name in shared for method in (x, y)]
     value, low, high = bootstrap(
         statistics.probability_of_improvement, strata, resamples=BAND_RESAMPLES, seed=seed
     )
     if value < 0.5:
-        return Improvement(y, x, len(shared), Estimate(1 - value, 1 - high, 1 - low))
-    return Improvement(x, y, len(shared), Estimate(value, low, high))
+        return Improvement(y, x, shared, Estimate(1 - value, 1 - high, 1 - low))
+    return Improvement(x, y, shared, Estimate(value, low, high))
 
 
 def _cautions(analysis: Analysis) -> Iterable[str]:
@@ -191,8 +193,8 @@ def _cautions(analysis: Analysis) -> Iterable[str]:
     if few := [len(result.scores) for result in results if len(result.scores) < ENOUGH_SEEDS]:
         counts = str(min(few)) if min(few) == max(few) else f"{min(few)} to {max(few)}"
         yield (
-            f"Too few seeds: {len(few)} of {len(results)} results have only {counts}. With fewer than "
-            f"{ENOUGH_SEEDS}, bootstrap intervals tend to be too narrow, and one seed gives none."
+            f"Too few seeds: {len(few)} of {len(results)} final scores rest on only {counts}. With fewer "
+            f"than {ENOUGH_SEEDS}, bootstrap intervals tend to be too narrow, and one seed gives none."
         )
     if left_out := sum(len(result.runs) - len(result.scored) for result in results):
         yield f"Unfinished runs that are in the curves but not in the final scores: {left_out}."
@@ -211,5 +213,5 @@ def _cautions(analysis: Analysis) -> Iterable[str]:
                 f"The runs on {name} measure different things ({'; '.join(task.units)}), so they are not "
                 "ranked or aggregated. Choose a --metric that they share, such as return_mean/0."
             )
-    if len({bool(result.runs[0].execution == "central") for result in results}) > 1:
+    if len({result.runs[0].execution == "central" for result in results}) > 1:
         yield "A central policy sees every agent's view as it acts, which a decentralised one cannot."

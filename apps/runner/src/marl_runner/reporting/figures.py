@@ -24,6 +24,7 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
+    "figure.constrained_layout.h_pad": 0.08,
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
 }
 PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT, LETTER_WIDTH = 3.4, 2.7, 0.17, 0.075
@@ -108,21 +109,25 @@ class _Drawing:
             ]
             for name, task in tasks.items()
         }
-        width, height = _size_of_rows(labels.values())
-        figure, panels = self._panels(list(tasks), (width + 2.8, height + 1), most_columns=2)
-        for axes, (name, task) in zip(panels, tasks.items(), strict=True):
+        heights = [_size_of_rows([own])[1] for own in labels.values()]
+        size = (_size_of_rows(labels.values())[0] + 4.5, sum(heights) + 0.85 * len(heights))
+        figure = Figure(figsize=size, layout="constrained")
+        panels = figure.subplots(len(tasks), squeeze=False, height_ratios=heights)
+        for axes, (name, task) in zip(panels.flat, tasks.items(), strict=True):
             rows = [(method, result.final) for method, result in task.results.items()]
             self._draw_intervals(axes, rows, labels[name])
             for row, result in enumerate(task.results.values()):
                 axes.plot(result.scores, [row] * len(result.scores), ".", color="0.2", markersize=3.5)
-            axes.set_xlabel(self._unit(name))
+            axes.set(title=self._text(name, 50), xlabel=self._unit(name))
         return figure
 
     def _aggregates(self) -> Figure | None:
         analysis = self._analysis
         if not analysis.aggregates:
             return None
-        labels = [self._text(self._starred(method, analysis.shared_tasks)) for method in analysis.aggregates]
+        labels = [
+            self._text(analysis.starred(method, analysis.shared_tasks)) for method in analysis.aggregates
+        ]
         width, height = _size_of_rows([labels])
         figure = Figure(figsize=(width + 6.6, height + 0.9), layout="constrained")
         for axes, name in zip(figure.subplots(1, len(AGGREGATES), sharey=True), AGGREGATES, strict=True):
@@ -148,8 +153,8 @@ class _Drawing:
         if len(pairs) > MOST_PAIRS:  # The table has the rest.
             leader = max(self._index, key=[pair.x for pair in pairs].count)
             pairs = [pair for pair in pairs if leader in (pair.x, pair.y)]
-        left = [self._text(self._starred(pair.x)) for pair in pairs]
-        right = [self._text(self._starred(pair.y)) for pair in pairs]
+        left = [self._text(self._analysis.starred(pair.x, pair.tasks)) for pair in pairs]
+        right = [self._text(self._analysis.starred(pair.y, pair.tasks)) for pair in pairs]
         width, height = _size_of_rows([left, right])
         figure = Figure(figsize=(2 * width + 3.6, height + 0.7), layout="constrained")
         axes = figure.subplots()
@@ -176,6 +181,7 @@ class _Drawing:
                 for front in seeds:
                     _draw_front(axes, front, _marker_style(self._index[method]) | {"markersize": size})
             axes.grid(alpha=0.3)
+            axes.margins(0.08)
         self._legend(figure, (method for methods in fronts.values() for method in methods), _marker_style)
         return figure
 
@@ -190,11 +196,9 @@ class _Drawing:
         axes.locator_params(axis="x", nbins=5)
         axes.grid(axis="x", alpha=0.3)
 
-    def _panels(
-        self, titles: list[str], size: tuple[float, float] | None = None, most_columns: int = 3
-    ) -> tuple[Figure, list[Axes]]:
-        width, height = size or ((5.2, 3.2) if len(titles) == 1 else (PANEL_WIDTH, PANEL_HEIGHT))
-        columns = 2 if len(titles) == 4 else min(len(titles), most_columns)
+    def _panels(self, titles: list[str]) -> tuple[Figure, list[Axes]]:
+        width, height = (5.2, 3.2) if len(titles) == 1 else (PANEL_WIDTH, PANEL_HEIGHT)
+        columns = 2 if len(titles) == 4 else min(len(titles), 3)
         rows = math.ceil(len(titles) / columns)
         figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
         places = enumerate(titles, 1)
@@ -209,14 +213,13 @@ class _Drawing:
         lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
         figure.set_size_inches(width, height + 0.15 + LINE_HEIGHT * lines)
         handles = [Line2D([], [], **style(self._index[method])) for method in methods]
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+        figure.legend(
+            handles, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=2.5
+        )
 
     def _text(self, name: str, width: int = 34) -> str:
         lines = textwrap.wrap(spell_out(name, self._missing), width, break_on_hyphens=False)
         return literal("\n".join(lines))
-
-    def _starred(self, method: str, tasks: Iterable[str] | None = None) -> str:
-        return method + "*" * self._analysis.has_provisional(method, tasks)
 
     def _unit(self, name: str) -> str:
         task = self._analysis.tasks[name]
@@ -245,11 +248,11 @@ def _draw_front(axes: Axes, front: np.ndarray, style: Mapping[str, Any]) -> None
     """Draw returns [N, K] as points, or in parallel coordinates above two objectives."""
     if front.shape[1] == 2:
         axes.plot(*front.T, alpha=0.6, **style)
-        axes.set(xlabel="objective 0", ylabel="objective 1")
+        axes.set(xlabel="return, objective 0", ylabel="return, objective 1")
         return
     # One line with gaps draws far faster than a line for each point.
     returns = np.pad(front, ((0, 0), (0, 1)), constant_values=np.nan)
     objectives = np.tile(np.arange(returns.shape[1]), len(returns))
     look = {**style, "linestyle": "-", "linewidth": style["markersize"] / 7, "markersize": 3}
     axes.plot(objectives, returns.ravel(), alpha=0.4, **look)
-    axes.set(xticks=range(front.shape[1]), xlabel="objective", ylabel="discounted return")
+    axes.set(xticks=range(front.shape[1]), xlabel="objective", ylabel="return")

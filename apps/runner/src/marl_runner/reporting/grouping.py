@@ -8,6 +8,8 @@ from marl_runner.reporting.reading import SavedRun, Value
 from marl_runner.settings.schema import EnvSettings
 
 Settings = Mapping[str, Value]
+Mark = tuple[tuple[str, Value], ...]
+"""The settings that tell a variant from the others."""
 Groups = dict[str, dict[str, list[SavedRun]]]
 """Runs by task and method, in order of seed."""
 
@@ -24,8 +26,7 @@ def group_runs(runs: Sequence[SavedRun], warnings: list[str]) -> Groups:
     by_kind: dict[str, dict[str, list[SavedRun]]] = defaultdict(lambda: defaultdict(list))
     for task, own in by_task.items():
         for run in own:
-            graph = f" (graph, {run.execution})" if run.execution else ""
-            by_kind[f"{run.settings['algo.name']}{graph}"][task].append(run)
+            by_kind[_kind(run)][task].append(run)
     groups: Groups = {task: {} for task in sorted(by_task, key=natural_order)}
     for kind, tasks in by_kind.items():
         names = _name_variants(kind, [[method_settings(run) for run in own] for own in tasks.values()])
@@ -80,6 +81,14 @@ def natural_order(name: str) -> list[str | float]:
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
+def _kind(run: SavedRun) -> str:
+    """A graph policy says how it acts even if all runs agree: central play is not like the rest."""
+    name = str(run.settings["algo.name"])
+    if not run.execution:
+        return name
+    return f"{name} ({run.execution})" if "graph" in name else f"{name} (graph, {run.execution})"
+
+
 def _name_tasks(runs: Sequence[SavedRun]) -> dict[str, list[SavedRun]]:
     namesakes, tasks = defaultdict(list), defaultdict(list)
     for run in runs:
@@ -102,15 +111,13 @@ def _name_variants(stem: str, tasks: Sequence[Sequence[Settings]]) -> list[list[
     return [[names[mark] for mark in task] for task in marks]
 
 
-Mark = tuple[tuple[str, Value], ...]
-"""The settings that tell a variant from the others."""
-
-
 def _count(marks: Sequence[Sequence[Mark]]) -> int:
     return len({mark for task in marks for mark in task})
 
 
 def _marks(tasks: Sequence[Sequence[Settings]], keys: Sequence[Sequence[str]]) -> list[list[Mark]]:
+    """Return each run's values of its task's `keys`."""
+
     def pick(settings: Settings, keys: Iterable[str]) -> Mark:
         return tuple((key, settings.get(key, UNSET)) for key in sorted(keys))
 

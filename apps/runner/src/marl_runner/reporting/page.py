@@ -15,6 +15,7 @@ from marl_runner.reporting.statistics import Estimate
 from marl_runner.reporting.tables import Record, settings_that_differ
 
 PIXELS_PER_INCH = 105
+MOST_UNFOLDED = 12
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 CAPTIONS = {
     "curves-steps": "Interquartile mean (IQM) over seeds against steps, with pointwise 95% intervals. A line "
@@ -26,8 +27,9 @@ CAPTIONS = {
     "aggregates": "Final scores over all these tasks, with 95% stratified bootstrap intervals.",
     "profiles": "Performance profiles, with pointwise 95% intervals. A higher curve is better.",
     "improvement": "The chance that a run of one method ends better than a run of the other, on a task that "
-    "both ran, with its 95% interval. It says how often, not by how much. An interval that holds 0.5 shows "
-    f"no difference. Of more than {MOST_PAIRS} pairs, only those of the method that wins most are drawn.",
+    "both ran, with its 95% interval. It says how often, not by how much. An interval that holds 0.5 is no "
+    "evidence of a difference, and one of no width means only that the runs seen do not overlap or all tie. "
+    f"Of more than {MOST_PAIRS} pairs, only those of the method that wins most are drawn.",
     "fronts": "The discounted returns at the last evaluation, with all seeds overlaid. A scalar algorithm "
     "has one point for each seed. Above two objectives, each line is one point.",
 }
@@ -76,10 +78,17 @@ def make_page(
         "body",
         tag("h1", title),
         tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in shown.items())),
-        tag("ul", *(tag("li", warning) for warning in warnings), class_="warnings") if warnings else "",
+        _warnings(warnings) if warnings else "",
         *(tag("section", tag("h2", name), *sections[name], id=anchor) for name, anchor in shown.items()),
     )
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="backslashreplace")
+
+
+def _warnings(warnings: Sequence[str]) -> Markup:
+    items = [tag("li", warning) for warning in warnings]
+    first, rest = items[:MOST_UNFOLDED], items[MOST_UNFOLDED:]
+    more = tag("details", tag("summary", f"{len(rest):,} more"), tag("ul", *rest)) if rest else ""
+    return tag("div", tag("ul", *first), more, class_="warnings")
 
 
 def _figure(name: str, picture: Picture) -> Markup:
@@ -127,7 +136,8 @@ def _coverage(analysis: Analysis) -> Iterator[Markup]:
         yield tag(
             "p",
             "Scores are normalised for each task: 0 is the worst and 1 the best evaluation of any of its "
-            "runs in this report, at any step. So 1 need not be optimal, and adding runs can move the scale.",
+            "runs in this report, at any step. So 1 need not be optimal, and adding runs can move the scale. "
+            "Where all evaluations are equal, they score 0.",
         )
         scales = [(name, analysis.tasks[name]) for name in shared]
         rows = [(name, _number(task.worst), _number(task.best)) for name, task in scales]
@@ -146,7 +156,7 @@ def _coverage(analysis: Analysis) -> Iterator[Markup]:
 def _aggregates(analysis: Analysis) -> Iterator[Markup]:
     rows = [
         (
-            method + "*" * analysis.has_provisional(method, analysis.shared_tasks),
+            analysis.starred(method, analysis.shared_tasks),
             *(text for each in estimates.values() for text in (_number(each.value), _interval(each))),
         )
         for method, estimates in analysis.aggregates.items()
@@ -158,7 +168,12 @@ def _aggregates(analysis: Analysis) -> Iterator[Markup]:
 
 def _pairs(analysis: Analysis) -> Iterator[Markup]:
     rows = [
-        (pair.x, pair.y, f"{pair.probability.value:.3f}", _interval(pair.probability), str(pair.tasks))
+        (
+            *(analysis.starred(method, pair.tasks) for method in (pair.x, pair.y)),
+            _number(pair.probability.value),
+            _interval(pair.probability),
+            str(len(pair.tasks)),
+        )
         for pair in analysis.improvements
     ]
     if rows:
@@ -216,7 +231,7 @@ def _runs(records: Sequence[Record]) -> Markup:
 
 
 def _folded(title: str, content: Markup, rows: int) -> Markup:
-    state = {"open": ""} if rows <= 12 else {}
+    state = {"open": ""} if rows <= MOST_UNFOLDED else {}
     return tag("details", tag("summary", f"{title} ({rows:,})"), content, **state)
 
 

@@ -102,12 +102,17 @@ def as_number(value: Any) -> float:
 
 def find_runs(folders: Sequence[PathLike], warnings: list[str]) -> list[SavedRun]:
     """Return each sound run in or below `folders` once, and add the damaged ones to `warnings`."""
-    runs, seen = [], set[Path]()
+    runs: list[SavedRun] = []
+    seen: set[Path] = set()
     for root in (Path(folder).expanduser() for folder in folders):
         if not root.is_dir():
             problem = f"{root} is a file" if root.exists() else f"There is no folder {root}"
             raise UsageError(f"{problem}. Give a run's folder, or a folder with runs below it.")
-        for path in filter(_looks_like_run, _walk(root, seen, warnings)):
+        is_new = root.resolve() not in seen
+        paths = list(filter(_looks_like_run, _walk(root, seen, warnings)))
+        if is_new and not paths and not any(root.resolve() in run.path.resolve().parents for run in runs):
+            warnings.append(f"{root} holds no run: no folder in it has a config.toml and a metrics.jsonl.")
+        for path in paths:
             try:
                 runs.append(read_run(path, warnings))
             except UsageError as error:

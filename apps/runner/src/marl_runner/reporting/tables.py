@@ -92,7 +92,9 @@ def _profiles(analysis: Analysis) -> Iterator[Record]:
 def _improvement(analysis: Analysis) -> Iterator[Record]:
     for pair in analysis.improvements:
         estimate = _interval("probability", pair.probability)
-        yield {"method": pair.x, "beats": pair.y, **estimate, "tasks": pair.tasks}
+        provisional = any(analysis.has_provisional(method, pair.tasks) for method in (pair.x, pair.y))
+        about = {"tasks": len(pair.tasks), "provisional": provisional}
+        yield {"method": pair.x, "beats": pair.y, **estimate, **about}
 
 
 def _curves(analysis: Analysis) -> Iterator[Record]:

@@ -66,7 +66,8 @@ def report(
 
 def _having(metric: Metric, runs: Sequence[SavedRun], warnings: list[str]) -> list[SavedRun]:
     """Return the runs that have logged `metric`."""
-    kept, lacking = [], []
+    kept: list[SavedRun] = []
+    lacking: list[SavedRun] = []
     for run in runs:
         steps, _ = run.series(column := metric.column(run))
         (kept if len(steps) else lacking).append(run)
