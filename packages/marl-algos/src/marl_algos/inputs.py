@@ -14,6 +14,8 @@ NO_ACTION = -1
 def usable_mask(mask: Tensor, must_act: Tensor) -> Tensor:
     """Return `mask` [N, A, U] with action 0 as the no-op of agents that have no action and need none."""
     stuck = ~mask.any(-1)
+    if torch.compiler.is_exporting():
+        return mask | (stuck.unsqueeze(-1) & (torch.arange(mask.shape[-1], device=mask.device) == 0))
     if not stuck.any():
         return mask
     if (stuck & must_act).any():

@@ -33,9 +33,12 @@ class PreferencePolicy(Policy):
 
     def _preference(self, frame: Arrays) -> Tensor:
         """Return the checked preference [E, K] of each row of `frame`."""
-        given, n_rows = frame.get("preference"), len(frame["alive"])
+        given, n_rows = frame.get("preference"), np.shape(frame["alive"])[0]
         if given is None:
             given = self.default_preference
+        elif torch.compiler.is_exporting():  # A traced graph cannot raise, so it only normalises.
+            weights = given.double()
+            return (weights / weights.sum(-1, keepdim=True)).float().expand(n_rows, -1)
         checked = check_preference(
             given.cpu() if isinstance(given, Tensor) else given, self.task.n_objectives
         )

@@ -96,6 +96,10 @@ class Encoder(nn.Module):
             return self._feed_forward(inputs), memory.expand(n_steps, -1, -1, -1) if every_memory else memory
         if first is None:
             first = inputs.new_zeros(inputs.shape[:-1], dtype=torch.bool)
+        if torch.compiler.is_exporting() and n_steps == 1:  # Packing cannot be traced.
+            gates = self.cell.from_input(self._feed_forward(inputs[0]))
+            output, after = self.cell(gates, memory.masked_fill(first[0].unsqueeze(-1), 0.0))
+            return output.unsqueeze(0), after.unsqueeze(0) if every_memory else after
         lengths = torch.full((batch,), n_steps) if lengths is None else lengths.cpu()
         return self._unroll(self.cell, inputs, first, memory, lengths, every_memory)
 

@@ -40,6 +40,21 @@ def run_on_rows(mlps: nn.ModuleList, inputs: Tensor, chosen: Tensor) -> tuple[Te
     return networks, rows, torch.cat(outputs, 1)
 
 
+def run_on_all_rows(mlps: nn.ModuleList, inputs: Tensor, chosen: Tensor) -> Tensor:
+    """Return the outputs of `run_on_rows` in place among zeros, as [C, K, rows, out].
+
+    It does more arithmetic, but no shape depends on `chosen`, so it can be exported.
+    """
+    outputs = torch.stack([run_stacked(cast(MLP, mlp), inputs) for mlp in mlps], 1)
+    return torch.where(chosen.unsqueeze(-1), outputs, 0.0)
+
+
+def repeat_each(values: Tensor, count: int, axis: int) -> Tensor:
+    """Return `values.repeat_interleave(count, axis)`, which is exported wrongly if `count` may vary."""
+    shape = (*values.shape[: axis + 1], count, *values.shape[axis + 1 :])
+    return values.unsqueeze(axis + 1).expand(shape).contiguous().flatten(axis, axis + 1)
+
+
 def linear_maps(*shape: int) -> nn.Parameter:
     """Return matrices [..., in, out] without biases, initialised as torch's Linear is."""
     bound = shape[-2] ** -0.5

@@ -11,6 +11,8 @@ def check_mask(values: Tensor, mask: Tensor) -> None:
             f"The mask is {mask.dtype} {list(mask.shape)}, but must be torch.bool {list(values.shape)}: "
             "one flag per value, True where the action is legal."
         )
+    if torch.compiler.is_exporting():  # A traced graph cannot raise.
+        return
     has_action = mask.any(-1)
     if not has_action.all():
         row = (~has_action).nonzero()[0].tolist()

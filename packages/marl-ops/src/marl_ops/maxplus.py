@@ -17,7 +17,7 @@ def _check_graph(utilities: Tensor, payoffs: Tensor, edges: Tensor) -> None:
     expected = [*batch, len(edges), n_actions, n_actions]
     if list(payoffs.shape) != expected:
         raise ValueError(f"payoffs is {list(payoffs.shape)}, but must be {expected}: one table per edge.")
-    if len(edges) and (edges.min() < 0 or edges.max() >= n_agents):
+    if len(edges) and not torch.compiler.is_exporting() and (edges.min() < 0 or edges.max() >= n_agents):
         raise ValueError(f"edges must name agents 0 to {n_agents - 1}, but holds {edges.tolist()}.")
 
 
@@ -78,7 +78,8 @@ def max_plus(
     # Legal utilities are made finite, so that an illegal action cannot tie with them or compare as NaN.
     own = torch.where(mask, utilities.nan_to_num().double(), -torch.inf).reshape(-1, *utilities.shape[-2:])
     shared = payoffs.reshape(-1, *payoffs.shape[-3:])
-    compiled = backend == "numba" or (backend == "auto" and own.is_cpu and _compiled_search() is not None)
+    may_compile = backend == "auto" and own.is_cpu and not torch.compiler.is_exporting()
+    compiled = backend == "numba" or (may_compile and _compiled_search() is not None)
     if not compiled:
         return _search(own, shared.double(), edges, rounds).view(utilities.shape[:-1])
     search = _compiled_search()
@@ -104,6 +105,13 @@ def _sum_in_order(values: Tensor) -> Tensor:
     return values.cumsum(-1)[..., -1]
 
 
+def _receive(utilities: Tensor, receivers: Tensor, messages: Tensor) -> Tensor:
+    """Add messages [B, 2 P, U] to the utilities [B, A, U] of their `receivers` [2 P]."""
+    if torch.compiler.is_exporting():  # index_add would become ScatterND, which may add in any order.
+        return utilities.scatter_add(1, receivers.unsqueeze(-1).expand_as(messages), messages)
+    return utilities.index_add(1, receivers, messages)
+
+
 def _search(utilities: Tensor, payoffs: Tensor, edges: Tensor, rounds: int) -> Tensor:
     """Run max-plus on masked utilities [B, A, U] and payoffs [B, P, U, U]; return actions [B, A]."""
     # Message d < P runs along edge d, and message P + d runs back along it.
@@ -118,7 +126,7 @@ def _search(utilities: Tensor, payoffs: Tensor, edges: Tensor, rounds: int) -> T
         messages = (without_receiver.unsqueeze(-1) + tables).amax(-2)
         # Centring changes no choice. It stops messages from growing as they circle a cycle.
         messages = messages - (_sum_in_order(messages) / messages.shape[-1]).unsqueeze(-1)
-        beliefs = utilities.index_add(1, receivers, messages)
+        beliefs = _receive(utilities, receivers, messages)
         candidate = beliefs.argmax(-1)
         value = _sum_in_order(_terms(utilities, payoffs, edges, candidate))
         improved = value > best_value

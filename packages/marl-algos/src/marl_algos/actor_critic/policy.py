@@ -54,7 +54,8 @@ class ActorCriticPolicy(FramePolicy):
     ) -> Decision:
         rows, memory = self.finite(self._read(frame, memory)), memory or {}
         stored = {"last_action": rows["last_action"]}
-        if self._mixes:
+        is_traced = torch.compiler.is_exporting()  # Then nothing is stored for a learner.
+        if self._mixes and not is_traced:
             shares = torch.tensor(self.algorithm._epsilons(explore_at or 0), device=self.device)
             rows["epsilon"] = stored["epsilon"] = shares.repeat(len(rows["first"]), 1) * (
                 explore_at is not None
@@ -70,12 +71,17 @@ class ActorCriticPolicy(FramePolicy):
             nodes = self.actor.nodes(rows["alive"].shape[-1])
             draws = keyed_draws(memories["seed"], memories["step"], nodes).to(self.device)
         actions = distribution.choose(draws)
-        stored["log_prob"] = distribution.log_prob(actions)
+        if not is_traced:
+            stored["log_prob"] = distribution.log_prob(actions)
         return Decision(actions, memories | {"last_action": actions.to(torch.int16)}, stored)
 
     def finite(self, fields: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return `fields` if they are finite. Otherwise raise or, if allowed, zero NaN in copies."""
         checked = dict(fields)
+        if torch.compiler.is_exporting():  # A traced graph cannot raise.
+            if self.algorithm.nan_inputs == "zero":
+                checked |= {name: x.nan_to_num(0.0) for name, x in fields.items() if x.is_floating_point()}
+            return checked
         for name, values in fields.items():
             # A sum is many times quicker than a test of each number.
             if not values.is_floating_point() or values.sum().isfinite() or values.isfinite().all():

@@ -125,6 +125,18 @@ class Tree(Distribution):
         return self.selector.exp() @ self.pairing.uses.to(self.selector.dtype)
 
 
+def _listed(has_choice: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the rows [M] and the controllers [M] to compute, for flags [N, Q]."""
+    if (
+        torch.compiler.is_exporting()
+    ):  # All, so that no shape depends on data. Their masks make them delegate.
+        n_rows, n_pairs = has_choice.shape
+        places = torch.arange(n_rows * n_pairs, device=has_choice.device)
+        return places // n_pairs, places % n_pairs
+    rows, controllers = has_choice.nonzero().T
+    return rows, controllers
+
+
 class TreeActor(Actor):
     """The three levels. Every node that has a memory advances it at every step, selected or not."""
 
@@ -154,8 +166,7 @@ class TreeActor(Actor):
         own, memory = self.own(sequences)
         selector, memory["team"] = self._select(sequences)
         free = self._has_choice(sequences)
-        rows, controllers = free.any(-1).nonzero().T
-        choosing = rows, controllers
+        rows, controllers = choosing = _listed(free.any(-1))
         features, memory["pair"] = self._encode_pairs(sequences, choosing)
         masks = sequences.rows(sequences.frames["common.pair_mask"])[rows, self.pairing.index[controllers]]
         legal = nn.functional.pad(

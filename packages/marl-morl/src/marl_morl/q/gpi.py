@@ -46,7 +46,7 @@ class GPIPolicy(ConditionedPolicy):
         self.register_buffer("support", torch.eye(task.n_objectives))
 
     def _choose(self, features: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        searched = torch.cat([self.support.expand(len(features), -1, -1), rows["preferences"]], 1)
+        searched = torch.cat([self.support.expand(features.shape[0], -1, -1), rows["preferences"]], 1)
         return self.value.envelope(features, rows, searched)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Tensor:

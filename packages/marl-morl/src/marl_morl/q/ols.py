@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -72,9 +72,12 @@ class PolicySet(PreferencePolicy):
         preference = self._preference(frame)
         if not self.members:
             return self.solver.act(frame, memory)
-        playing, place = self.best_member(preference).unique(return_inverse=True)
-        decisions = [self.members[index].act(frame, memory) for index in playing.tolist()]
-        own = place, torch.arange(len(place), device=self.device)
+        place, playing = self.best_member(preference), list(self.members)
+        if not torch.compiler.is_exporting():  # A traced graph must hold every member.
+            chosen, place = place.unique(return_inverse=True)
+            playing = [playing[index] for index in chosen.tolist()]
+        decisions = [cast(QPolicy, member).act(frame, memory) for member in playing]
+        own = place, torch.arange(place.shape[0], device=self.device)
         return Decision(
             torch.stack([decision.actions for decision in decisions])[own],
             {name: torch.stack([d.memory[name] for d in decisions])[own] for name in decisions[0].memory},

@@ -81,7 +81,7 @@ class PreferenceValue(TeamValue):
         The whole team shares one v, as its agents' values under different ones belong to joint policies
         that need not fit together. Returns the actions [N, W, A] and their v [N, W, K].
         """
-        n_rows, edges = len(features), self.head.edges
+        n_rows, edges = features.shape[0], self.head.edges
         weights = rows["preferences"].expand(n_rows, -1, -1)
         scalar = [
             (weights @ terms.flatten(1, -2).mT).unflatten(-1, terms.shape[1:-1])  # [N, W, J, ...]
@@ -91,8 +91,9 @@ class PreferenceValue(TeamValue):
         mask = rows["action_mask"][:, None, None].expand_as(utilities)
         actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds)
         best = graph_value(utilities, payoffs, edges, actions).argmax(-1, keepdim=True)
-        chosen = actions.take_along_dim(best.unsqueeze(-1), 2).squeeze(2)
-        return chosen, searched.take_along_dim(best, 1)
+        # Not take_along_dim, which would fix the batch's size in an exported graph.
+        chosen = actions.gather(2, best.unsqueeze(-1).expand(-1, -1, 1, actions.shape[-1])).squeeze(2)
+        return chosen, searched.expand(n_rows, -1, -1).gather(1, best.expand(-1, -1, searched.shape[-1]))
 
     def _condition(self, features: Tensor, preferences: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
         """Return the head's inputs, with N * W rows."""
@@ -102,4 +103,4 @@ class PreferenceValue(TeamValue):
     def _factors(self, features: Tensor, preferences: Tensor, alive: Tensor) -> list[Tensor]:
         """Return utilities [N, W, A, U, K] and payoffs [N, W, P, U, U, K]."""
         terms = self.head.factors(*self._condition(features, preferences, alive))
-        return [term.unflatten(0, (len(features), preferences.shape[1])) for term in terms]
+        return [term.unflatten(0, (features.shape[0], preferences.shape[1])) for term in terms]

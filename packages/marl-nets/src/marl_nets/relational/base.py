@@ -10,7 +10,7 @@ from marl_nets.layers import choose
 from marl_nets.relational.backends import DenseEdges, DGLEdges, Edges
 from marl_nets.relational.batches import GraphBatch, checked_labels, from_dgl, read_edges
 from marl_nets.relational.optional import load_dgl
-from marl_nets.stacked import run_on_rows
+from marl_nets.stacked import run_on_all_rows, run_on_rows
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
@@ -70,7 +70,8 @@ class GraphLayer(nn.Module, ABC):
 
     def read(self, graph: GraphBatch, dtype: torch.dtype, backend: str) -> tuple[Edges, Tensor]:
         """Return the first two arguments of `propagate`, which a stack of layers can share."""
-        if uses_dgl := choose(USES_DGL, backend, "backend"):
+        # DGL's kernels cannot be traced, and the dense ones give the same results.
+        if uses_dgl := choose(USES_DGL, backend, "backend") and not torch.compiler.is_exporting():
             load_dgl(graph.mask.device)
         graph.check()
         if (found := graph.adjacency.shape[1]) != self.n_relations:
@@ -109,7 +110,8 @@ class GraphLayer(nn.Module, ABC):
                 'Set node_type of a GraphBatch, or ndata["type"] of a DGLGraph.'
             )
         else:
-            checked_labels(types[mask], self.n_types, "The node type")
+            if not torch.compiler.is_exporting():
+                checked_labels(types[mask], self.n_types, "The node type")
             types = torch.where(mask, types.long(), -1)
         if not self.position_size:
             return types, None
@@ -129,5 +131,7 @@ class GraphLayer(nn.Module, ABC):
     def _update(self, types: Tensor, inputs: Tensor) -> Tensor:
         """Map [C, V, in] to [C, V, width] by the network of each node's type."""
         chosen = types == torch.arange(self.n_types, device=types.device).unsqueeze(1)
+        if torch.compiler.is_exporting():
+            return run_on_all_rows(self.updates, inputs, chosen).sum(1)
         _, rows, outputs = run_on_rows(self.updates, inputs, chosen)
         return outputs.new_zeros(*inputs.shape[:2], outputs.shape[-1]).index_copy_(1, rows, outputs)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from marl_nets.layers import MLP, choose
 from marl_nets.relational.backends import POOLINGS, Edges
 from marl_nets.relational.base import GraphLayer, check_at_least
-from marl_nets.stacked import StackedNorm, linear_maps, run_on_rows
+from marl_nets.stacked import StackedNorm, linear_maps, run_on_all_rows, run_on_rows
 
 TAKES_MEAN = {"sum": False, "mean": True}
 
@@ -57,17 +57,23 @@ class RelationalLayer(GraphLayer):
         self.updates = networks(n_types, input_size + n_relations * (width + self.geometry_size))
 
     def propagate(self, edges: Edges, types: Tensor, h: Tensor) -> Tensor:
-        n_nodes = len(types)
-        # f_r runs once per node, and only on the nodes that send under r.
-        relations, rows, sent = run_on_rows(self.messages, h, edges.senders())
-        messages = sent.new_zeros(self.copies, self.n_relations * n_nodes, sent.shape[-1])
-        messages.index_copy_(1, relations * n_nodes + rows, sent.relu())
-        received = edges.sum(messages.unflatten(1, (self.n_relations, n_nodes)))
+        received = edges.sum(self._send(h, edges.senders()))
         degrees = edges.degrees().clamp(min=1).unsqueeze(-1)
         parts = [h.relu(), (received / degrees if self.takes_mean else received).flatten(2)]
         if self.position_size:
             parts.append((edges.sum_geometry() / degrees).flatten(1).expand(self.copies, -1, -1))
         return self._update(types, torch.cat(parts, -1))
+
+    def _send(self, h: Tensor, senders: Tensor) -> Tensor:
+        """Return relu(f_r(h)) as [C, R, V, width], with zeros outside the `senders` [R, V]."""
+        if torch.compiler.is_exporting():
+            return run_on_all_rows(self.messages, h, senders).relu()
+        n_nodes = h.shape[1]
+        # f_r runs once per node, and only on the nodes that send under r.
+        relations, rows, sent = run_on_rows(self.messages, h, senders)
+        messages = sent.new_zeros(self.copies, self.n_relations * n_nodes, sent.shape[-1])
+        messages.index_copy_(1, relations * n_nodes + rows, sent.relu())
+        return messages.unflatten(1, (self.n_relations, n_nodes))
 
 
 class RelationalAttention(GraphLayer):

@@ -142,7 +142,7 @@ class UnitEncoder(nn.Module):
     def _encode(self, units: Units, n_agents: int, real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Encode the frames numbered `real`, or all, and return what `frames` does for all T * B."""
         units = units.map(lambda field: field.flatten(0, 1))
-        n_frames = len(units.alive)
+        n_frames = units.alive.shape[0]
         if real is None or len(real) == n_frames:
             return self.frames(units, n_agents)
         own, targets, pooled = (

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_nets.relational.backends import geometry
+from marl_nets.stacked import repeat_each
 from marl_nets.units.networks import GraphNetwork
 from marl_nets.units.pairs import PairNetwork
 from marl_nets.units.settings import NetworkSettings
@@ -50,7 +51,7 @@ class GraphFrames(nn.Module):
         batch, n_units = units.alive.shape
         if self.decentralised:
             seen = units.seen(n_agents)
-            graphs = units.map(lambda field: field.repeat_interleave(n_agents, 0))
+            graphs = units.map(lambda field: repeat_each(field, n_agents, 0))
             graphs = graphs._replace(alive=seen.flatten(0, 1))
             wanted = torch.eye(n_agents, n_units, dtype=torch.bool, device=seen.device)
             wanted[:, n_agents:] = True

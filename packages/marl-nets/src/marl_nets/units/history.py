@@ -28,7 +28,9 @@ class History(nn.Module):
 
         # Step t reads positions t to t + L, but nothing from before its episode's start.
         steps = torch.arange(len(first), device=first.device).view(-1, 1, 1)
-        start = torch.where(first, steps + self.length, 0).cummax(0).values
+        start = torch.where(first, steps + self.length, 0)
+        if len(first) > 1:  # Acting needs no cummax, which ONNX lacks.
+            start = start.cummax(0).values
         ages = torch.arange(self.length + 1, device=first.device).view(-1, 1, 1, 1)
         positions = torch.maximum(steps + ages, start).flatten(2)
         rows = positions * positions.shape[2] + torch.arange(positions.shape[2], device=first.device)
@@ -40,4 +42,6 @@ class History(nn.Module):
 
 
 def _alike(values: Tensor, axis: int) -> bool:
+    if torch.compiler.is_exporting():  # One graph must serve any values.
+        return False
     return torch.equal(values, values.narrow(axis, 0, 1).expand_as(values))

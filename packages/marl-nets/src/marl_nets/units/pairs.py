@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from marl_nets.layers import ACTIVATIONS, Dense
 from marl_nets.relational.backends import POOLINGS
-from marl_nets.stacked import linear_maps, run_stacked, stacked_affine
+from marl_nets.stacked import linear_maps, repeat_each, run_stacked, stacked_affine
 from marl_nets.units.settings import NetworkSettings
 from marl_nets.units.view import N_FLAGS, Units
 
@@ -62,7 +62,7 @@ class PairNetwork(nn.Module):
         # Coordinates lead, as torch is slow on a short last axis.
         position = units.scaled_position().to(inputs.dtype).permute(2, 1, 0)
         readers = position[:, :n_readers].mT.flatten(1).unsqueeze(1)
-        dx, dy = position.repeat_interleave(n_readers, 2) - readers
+        dx, dy = repeat_each(position, n_readers, 2) - readers
         distance = (dx * dx + dy * dy).clamp(min=torch.finfo(dx.dtype).tiny).sqrt()
         in_range = units.in_range[:, :n_readers].flatten(0, 1).T.to(inputs.dtype)
         edges = torch.stack([dx, dy, distance, in_range]).flatten(1).T

@@ -1,0 +1,37 @@
+"""`marl export`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+import marl_runner
+from marl_runner.cli.flags import Folder
+
+if TYPE_CHECKING:
+    from marl_runner.exporting import Exported
+
+
+def export(
+    folder: Folder, /, out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None, best: bool = False
+) -> None:
+    """Write a saved policy as an ONNX file, which plays greedily in onnxruntime alone.
+
+    Args:
+        folder: A run's folder, or a .safetensors file from one.
+        out: The .onnx file to write or replace. By default policy.onnx or best.onnx in the run's folder.
+        best: Export the run's best policy instead of its last.
+    """
+    print(_describe(marl_runner.export(folder, out=out, best=best)))
+
+
+def _describe(exported: "Exported") -> str:
+    metadata, kilobytes = exported.metadata, exported.path.stat().st_size / 1000
+    team = ", for a team of any size" if metadata["any_team"] else ""
+    lines = [f"Wrote {exported.path} ({kilobytes:,.0f} kB): {metadata['algorithm']}{team}."]
+    width = max(map(len, metadata["inputs"] | metadata["outputs"]))
+    for side in ("inputs", "outputs"):
+        lines.append(side.capitalize())
+        for name, port in metadata[side].items():
+            lines.append(f"  {name:{width}}  {port['dtype']:7}  [{', '.join(map(str, port['shape']))}]")
+    lines.append(f"onnxruntime and torch agreed on {exported.same} of {exported.compared} joint actions.")
+    return "\n".join(lines)

@@ -1,0 +1,100 @@
+"""What someone who has only the file must know to use it, as values that JSON can hold."""
+
+import math
+from typing import Any
+
+from marl_algos import Policy
+from marl_envs import TeamLayout
+from marl_envs.adapters.observations import Part
+from marl_morl import PreferencePolicy
+from marl_runner.exporting.signature import ACTIONS, MEMORY, NEXT, Port, Signature, axes_for
+
+FORMAT = 1
+
+MEANINGS = {
+    "obs": "Each agent's observation, unscaled: its parts at their offsets, then zeros. Zeros if absent.",
+    "obs.": "An image as bytes, channels first, padded with zeros at the end of each axis.",
+    "action_mask": "The legal actions. Padding is illegal, and an absent agent has action 0 alone.",
+    "alive": "Whether the agent is present. Slots never move.",
+    "first": "True for all slots at an episode's first step, and for an agent when it joins. Clears memory.",
+    "preference": "A weight for each objective, none negative and not all zero. The file normalises them.",
+    "belief": "The exact belief about the state.",
+    "entity.features": "A row for each entity. The agents come first, in order.",
+    "entity.position": "In the task's units.",
+    "entity.ally": "Whether the entity is on the agents' side.",
+    "entity.enemy": "Whether it is on the other side.",
+    "entity.alive": "Whether it is present. Rows never move.",
+    "entity.visible": "Whether entity i sees entity j.",
+    "entity.in_range": "Whether entity i can attack entity j.",
+    "common.team": "What the whole team knows in common.",
+    "common.team_mask": "The actions that the whole team knows to be legal.",
+    "common.pair": "What each pair knows in common. Pairs are in the order (0, 1), (0, 2), ..., (1, 2), ...",
+    "common.known": "Whether the pair has any common knowledge.",
+    "common.pair_mask": "The actions of each member that the pair knows to be legal.",
+    MEMORY: f"Zeros at first, then the previous step's output of this name with {NEXT} before it.",
+    NEXT + MEMORY: "To pass in at the next step.",
+    "actions": "Each agent's greedy action, numbered from 0. Those of absent agents mean nothing.",
+}
+ENCODING = {
+    "observation": "A part is found by following its path of keys and indices. Of kind numbers or bytes it "
+    "is flattened. Of kind one-hot, entry i takes counts[i] places, with a 1 at its value less starts[i]. "
+    "Of kind image-last, its channels move to the front.",
+    "actions": "With shape [], the environment takes the action plus starts[0]. Otherwise it takes "
+    "unravel_index(action, counts) + starts in that shape, where the last entry changes fastest.",
+}
+
+
+def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
+    """Return the file's metadata. It has none of the run's settings, as those can hold paths."""
+    any_team = policy.algorithm.needs.any_team
+    description: dict[str, Any] = {
+        "format": FORMAT,
+        "algorithm": policy.algorithm.name,
+        "step": policy.notes.get("step"),
+        "any_team": any_team,
+        "inputs": _ports(signature.inputs),
+        "outputs": _ports(signature.outputs),
+    }
+    if ACTIONS in signature.frame["action_mask"].shape:
+        description["plain_actions"] = axes_for(policy, 1, 1, 1)[ACTIONS] - 1
+        description["inputs"]["action_mask"]["meaning"] += (
+            " After the plain_actions comes one action aimed at each entity that is not an agent."
+        )
+    if isinstance(policy, PreferencePolicy):
+        description["default_preference"] = policy.default_preference.tolist()
+    if "layout" in policy.notes:
+        layout = TeamLayout.from_dict(policy.notes["layout"])
+        description["agents"] = [
+            {
+                "name": name,
+                "observation": [] if any_team else _parts(parts),
+                "actions": {"size": own.size, "shape": own.shape, "counts": own.counts, "starts": own.starts},
+            }
+            for name, parts, own in zip(layout.agents, layout.parts, layout.actions, strict=True)
+        ]
+        description["encoding"] = ENCODING
+    return description
+
+
+def _ports(ports: dict[str, Port]) -> dict[str, dict[str, Any]]:
+    def meaning(name: str) -> str:
+        kind = name.partition(".")[0] + "."
+        return MEANINGS.get(name) or MEANINGS.get(kind, "The task's field of this name.")
+
+    return {name: {**port._asdict(), "meaning": meaning(name)} for name, port in ports.items()}
+
+
+def _parts(parts: tuple[Part, ...]) -> list[dict[str, Any]]:
+    """Return where each part of one agent's observation goes."""
+    described, offset = [], 0
+    for part in parts:
+        entry: dict[str, Any] = {"path": part.path, "kind": part.kind, "shape": part.shape}
+        if part.is_image:
+            entry["input"] = part.name
+        else:
+            entry |= {"input": "obs", "offset": offset, "size": math.prod(part.output_shape)}
+            offset += entry["size"]
+        if part.kind == "one-hot":
+            entry |= {"counts": part.counts, "starts": part.starts}
+        described.append(entry)
+    return described

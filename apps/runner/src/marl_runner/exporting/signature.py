@@ -1,0 +1,86 @@
+"""What goes into an exported policy and what comes out. E is environments, A agents and U actions."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marl_algos import Policy
+from marl_algos.interfaces import Sizes
+from marl_envs.adapters.extras import FLAGS
+
+BATCH, AGENTS, ENTITIES, ACTIONS = "batch", "agents", "entities", "actions"
+MEMORY, NEXT = "memory.", "next_"
+"""The input memory.NAME takes the previous step's output next_memory.NAME."""
+
+Axes = dict[str, int]
+"""A size for each named axis."""
+
+
+class Port(NamedTuple):
+    """An input or an output. An axis that has a name in place of a size may have any size."""
+
+    dtype: str
+    shape: tuple[int | str, ...]
+
+    def zeros(self, axes: Axes) -> np.ndarray:
+        return np.zeros([axes[size] if isinstance(size, str) else size for size in self.shape], self.dtype)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The ports of one policy, by name."""
+
+    frame: dict[str, Port]
+    memory: dict[str, Port]
+    """Under the policy's own names."""
+
+    @property
+    def inputs(self) -> dict[str, Port]:
+        return self.frame | {MEMORY + name: port for name, port in self.memory.items()}
+
+    @property
+    def outputs(self) -> dict[str, Port]:
+        actions = Port("int64", self.frame["alive"].shape)
+        return {"actions": actions} | {NEXT + MEMORY + name: port for name, port in self.memory.items()}
+
+
+def frame_ports(policy: Policy) -> dict[str, Port]:
+    """Return the fields of a frame that `policy` may read."""
+    task, needs = policy.task, policy.algorithm.needs
+    team = BATCH, AGENTS if needs.any_team else task.n_agents
+    ports = {
+        name: Port("float32" if name == "obs" else "uint8", (*team, *shape))
+        for name, shape in ({} if needs.any_team else task.obs_shapes).items()
+    }
+    ports["action_mask"] = Port("bool", (*team, ACTIONS if _aims_at_entities(policy) else task.n_actions))
+    ports["alive"] = ports["first"] = Port("bool", team)
+    for name in needs.to_act:
+        shape: list[int | str] = list(task.extra_shapes[name])
+        if needs.any_team and name.startswith("entity."):
+            count = 2 if name in ("entity.visible", "entity.in_range") else 1
+            shape[:count] = [ENTITIES] * count
+        ports[name] = Port("bool" if name in FLAGS else "float32", (BATCH, *shape))
+    if policy.algorithm.multi_objective:
+        ports["preference"] = Port("float32", (BATCH, task.n_objectives))
+    return ports
+
+
+def axes_for(policy: Policy, batch: int, n_agents: int, n_others: int) -> Axes:
+    """Return the axes' sizes. Only a policy for any team heeds the counts of agents and other entities."""
+    if not policy.algorithm.needs.any_team:
+        return {BATCH: batch}
+    n_actions = _sizes(policy, n_agents, n_others).n_actions
+    return {BATCH: batch, AGENTS: n_agents, ENTITIES: n_agents + n_others, ACTIONS: n_actions}
+
+
+def _aims_at_entities(policy: Policy) -> bool:
+    return (
+        policy.algorithm.needs.any_team and _sizes(policy, 1, 1).n_actions != _sizes(policy, 1, 2).n_actions
+    )
+
+
+def _sizes(policy: Policy, n_agents: int, n_others: int) -> Sizes:
+    other: dict[str, Any] = {"n_agents": n_agents, "extra_shapes": {"entity.alive": (n_agents + n_others,)}}
+    return policy.sizes_for(SimpleNamespace(**vars(policy.task) | other))

@@ -1,0 +1,85 @@
+"""From a saved policy to a checked file."""
+
+import copy
+import json
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from marl_algos import Policy
+from marl_runner.errors import UsageError
+from marl_runner.exporting.description import describe
+from marl_runner.launch import torch_threads
+from marl_runner.policies import read_policy
+from marl_runner.storage.atomic import replacing
+from marl_runner.storage.folder import PathLike
+
+METADATA_KEY = "marl"
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A file that `export` wrote."""
+
+    path: Path
+    metadata: dict[str, Any]
+    """As in the file, with its "inputs" and "outputs"."""
+    compared: int
+    """The joint actions on which onnxruntime was checked against torch."""
+    same: int
+    """Those on which the two agreed."""
+
+
+def export(folder: PathLike, *, out: PathLike | None = None, best: bool = False) -> Exported:
+    """Write a saved policy's greedy play as one ONNX file. No environment is built.
+
+    Args:
+        folder: A run's folder, or a .safetensors file from one.
+        out: The .onnx file to write or replace. By default it lies beside the policy, under its name.
+        best: Export the run's best policy instead of its last.
+    """
+    policy, source = read_policy(folder, best=best), Path(folder).expanduser()
+    if source.is_dir():
+        source /= "best" if best else "policy"
+    return export_policy(policy, source.with_suffix(".onnx") if out is None else out)
+
+
+def export_policy(policy: Policy, out: PathLike) -> Exported:
+    """Write `policy` to `out`, once onnxruntime has been seen to pick the same actions."""
+    path = Path(out).expanduser()
+    if path.suffix != ".onnx" or path.is_dir():
+        raise UsageError(f"--out {path} must name a file that ends in .onnx, such as team.onnx.")
+    if not path.parent.is_dir():
+        raise UsageError(f"--out {path} is in a folder that does not exist. Create {path.parent} first.")
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
+        raise UsageError(
+            f"Exporting needs {', '.join(missing)}. Install the `onnx` extra: marl-runner[onnx]."
+        )
+    from marl_runner.exporting.checking import compare
+    from marl_runner.exporting.tracing import trace
+
+    policy = copy.deepcopy(policy).cpu().eval()
+    try:
+        with torch_threads(1):
+            model, signature = trace(policy)
+            metadata = json.dumps(describe(policy, signature))
+            model.metadata_props.add(key=METADATA_KEY, value=metadata)
+            content = model.SerializeToString()
+            same, compared = compare(content, policy, signature)
+    except Exception as error:  # A plug-in's code, and the exporter on meeting it, can raise anything.
+        raise UsageError(_refusal(policy, error)) from error
+    with replacing(path) as file:
+        file.write(content)
+    return Exported(path, json.loads(metadata), compared, same)
+
+
+def _refusal(policy: Policy, error: BaseException) -> str:
+    while error.__cause__ is not None:  # The exporter wraps the cause in pages of advice.
+        error = error.__cause__
+    cause = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+    return (
+        f"{policy.algorithm.name} cannot be exported, so nothing was written: {cause}. "
+        f"{type(policy).__name__}.act must be traceable by torch.export, as docs/export.md explains under "
+        "'Your own policy'. marl_runner.load_policy plays it as it is."
+    )
