@@ -19,10 +19,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from marl_envs.errors import EnvError
+
 if TYPE_CHECKING:
     from marl_envs.adapters.layout import TeamLayout
 
 Frame = dict[str, np.ndarray]
+
+NO_PICTURE = "The task has no picture. docs/videos.md lists those that have one."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,8 +120,13 @@ class TeamEnv(ABC):
 
     `reset` and `step` act on all copies, or on the ascending indices `copies`. Their arguments and
     results have one row for each copy that they act on. A subclass implements `_reset`, `_step`,
-    `state_dict` and `load_state_dict`.
+    `state_dict` and `load_state_dict`. If it has a picture, it sets `renders` and implements `_render`.
     """
+
+    renders: bool = False
+    """The task declares a picture."""
+    render_fps: float = 5
+    """The steps a second at which its pictures are easy to follow."""
 
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         if num_envs < 1:
@@ -144,6 +153,19 @@ class TeamEnv(ABC):
                 f"Actions run from 0 to {n_actions - 1}, not {actions.min()} to {actions.max()}."
             )
         return self._step(joint, copies)
+
+    def enable_rendering(self) -> None:
+        """Get ready for `render`, or raise `EnvError` if there is no picture. Reset the copies afterwards."""
+        if not self.renders:
+            raise EnvError(NO_PICTURE)
+
+    def render(self, copy: int = 0) -> np.ndarray:
+        """Draw a copy's current episode, even one that has just ended, as [H, W, 3] RGB bytes.
+
+        It needs no display, and changes nothing. An adapted environment needs `enable_rendering` first.
+        """
+        self._checked(np.array([copy]))
+        return self._render(copy)
 
     @property
     def layout(self) -> "TeamLayout":
@@ -189,6 +211,9 @@ class TeamEnv(ABC):
 
     @abstractmethod
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome: ...
+
+    def _render(self, copy: int) -> np.ndarray:
+        raise EnvError(NO_PICTURE)
 
     def _checked(self, copies: np.ndarray | None) -> np.ndarray:
         if copies is None:

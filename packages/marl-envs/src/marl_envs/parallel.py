@@ -13,7 +13,6 @@ from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv
 from marl_envs.registry import make_env
 from marl_envs.tasks.base import ArrayTask
 from marl_envs.tasks.combat import Combat
-from marl_envs.tasks.combat_picture import picture
 
 
 def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> ParallelEnv:
@@ -21,14 +20,19 @@ def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> P
 
     Observations are dictionaries of "observation" and "action_mask". Every agent that acts in a step
     gets the whole team's reward: a number, or with several objectives a vector in `reward_space(agent)`.
-    A task's extras are in every agent's info. With `render_mode="rgb_array"`, which only combat
-    offers, `render()` returns a picture.
+    A task's extras are in every agent's info. With `render_mode="rgb_array"`, `render()` returns the
+    task's picture, if it has one.
     """
     env = make_env(name, args=args)
     view = CombatView(env, name) if isinstance(env, Combat) else ParallelView(env, name)
-    if render_mode not in (modes := [None, *view.metadata["render_modes"]]):
+    try:
+        if render_mode not in (modes := [None, *view.metadata["render_modes"]]):
+            raise EnvError(f"{name} has no render_mode={render_mode!r}. Use {' or '.join(map(repr, modes))}.")
+        if render_mode is not None:
+            env.enable_rendering()
+    except BaseException:
         env.close()
-        raise EnvError(f"{name} has no render_mode={render_mode!r}. Use {' or '.join(map(repr, modes))}.")
+        raise
     view.render_mode = render_mode
     return view
 
@@ -54,7 +58,8 @@ class ParallelView(ParallelEnv):
     """One copy of a batched task whose agents never join late."""
 
     def __init__(self, env: TeamEnv, name: str) -> None:
-        self.metadata: dict[str, Any] = {"name": name, "render_modes": []}
+        modes = ["rgb_array"] if env.renders else []
+        self.metadata: dict[str, Any] = {"name": name, "render_modes": modes, "render_fps": env.render_fps}
         self.render_mode: str | None = None
         self.possible_agents = list(env.spec.agents)
         self.agents: list[str] = []
@@ -108,6 +113,12 @@ class ParallelView(ParallelEnv):
     def state(self) -> np.ndarray:
         return self._frame["state"][0].astype(np.float32)
 
+    def render(self) -> np.ndarray | None:
+        return None if self.render_mode is None else self._env.render()
+
+    def close(self) -> None:
+        self._env.close()
+
     def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
         return outcome.reward[0]
 
@@ -122,17 +133,11 @@ class ParallelView(ParallelEnv):
 
 
 class CombatView(ParallelView):
-    """A battle, which can be drawn. If both sides are agents, each is paid its own team's reward."""
+    """A battle. If both sides are agents, each is paid its own team's reward."""
 
     def __init__(self, env: Combat, name: str) -> None:
         super().__init__(env, name)
-        self.metadata |= {"render_modes": ["rgb_array"], "render_fps": 8}
         self._battle = env
-
-    def render(self) -> np.ndarray | None:
-        if self.render_mode is None:
-            return None
-        return picture({name: array[0] for name, array in self._battle.arrays.items()}, self._battle.n_allies)
 
     def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
         if self._battle.options.two_sided:

@@ -1,15 +1,18 @@
 """Copies of a third-party environment, stepped one after another."""
 
 import dataclasses
+import functools
 import inspect
 import re
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from marl_envs.adapters import rendering
 from marl_envs.adapters.declared_fronts import declared_front
 from marl_envs.adapters.dialects import Dialect, dialect_of
 from marl_envs.adapters.guard import own_code
@@ -70,10 +73,30 @@ class AdaptedEnv(TeamEnv):
             self._copies = [AdaptedCopy(dialect, rules, first_copy + i) for i, dialect in enumerate(dialects)]
             self._opened = opened.pop_all()
         self._fronts: dict[float, KnownFront | None] = {}
+        self._open_to_draw = functools.partial(
+            _open, rendering.with_render_mode(factory), args, image_layout, one_hot
+        )
+        self._is_ready_to_draw = dialects[0].find("render_mode") == rendering.MODE
+        self.renders = rendering.MODE in (rendering.declared(dialects[0], "render_modes") or ())
+        if isinstance(fps := rendering.declared(dialects[0], "render_fps"), Real) and float(fps) > 0:
+            self.render_fps = float(fps)
 
     @property
     def layout(self) -> TeamLayout:
         return self._layout
+
+    def enable_rendering(self) -> None:
+        """Build the copies anew with render_mode="rgb_array" if they need it, and draw a trial picture."""
+        with rendering.without_display():
+            if rendering.needs_render_mode(self._copies[0].dialect):
+                self.close()  # First, as closing one pygame environment shuts pygame down for all.
+                for place, old in enumerate(self._copies):
+                    dialect = self._open_to_draw(self._opened)
+                    dialect.layout = self._layout
+                    self._copies[place] = AdaptedCopy(dialect, old.rules, old.index)
+            self._copies[0].reset(seed=0)
+        rendering.picture_of(self._copies[0].dialect, self._copies[0].index)
+        self.renders = self._is_ready_to_draw = True
 
     def known_front(self, gamma: float) -> KnownFront | None:
         check_gamma(gamma)
@@ -101,6 +124,13 @@ class AdaptedEnv(TeamEnv):
         return Outcome.join(
             [self._copies[c].step(joint) for c, joint in zip(copies, actions.tolist(), strict=True)]
         )
+
+    def _render(self, copy: int) -> np.ndarray:
+        if not self._is_ready_to_draw:
+            raise EnvError(
+                "An adapted environment draws only after enable_rendering(). Call it, then reset()."
+            )
+        return rendering.picture_of(self._copies[copy].dialect, self._copies[copy].index)
 
 
 def _open(

@@ -1,8 +1,11 @@
 """Tiger, HeavenHell and RockSample. The first line of each docstring describes the built-in task."""
 
+import functools
+
 import numpy as np
 from scipy.sparse import csr_array
 
+from marl_envs.pictures import tabular
 from marl_envs.pomdp.model import POMDP, restart_rows
 from marl_envs.tasks.base import check_count
 
@@ -67,6 +70,7 @@ def heaven_hell(*, n: int = 1) -> POMDP:
         rewards=np.tile(prize[:, None], 4),
         ends=ends,
         action_names=("north", "south", "east", "west"),
+        picture=functools.partial(tabular.heaven_hell, places),
     )
 
 
@@ -103,4 +107,5 @@ def rock_sample(*, size: int = 4) -> POMDP:
         ends=ends,
         action_names=("north", "east", "south", "west", *(f"check-{rock}" for rock in range(k)), "sample"),
         observation_names=("good", "bad"),
+        picture=functools.partial(tabular.rock_sample, size, rocks),
     )

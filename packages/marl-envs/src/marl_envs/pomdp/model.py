@@ -50,6 +50,8 @@ class POMDP:
     """[S] int below K, the hidden part of each state, if the rest of it is known to the agent."""
     known_features: np.ndarray | None = None
     """[S, F] float32, the known part of each state. It follows the K marginals in the belief input."""
+    picture: Callable[[int], np.ndarray] | None = None
+    """Draws a state as [H, W, 3] RGB bytes."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.discount <= 1:

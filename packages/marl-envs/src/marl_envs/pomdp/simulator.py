@@ -16,6 +16,7 @@ class Simulator:
         self.tables = tables_of(model, model.is_episodic(mode))
         self.seed, self.running = np.zeros(count, np.uint64), np.zeros(count, bool)
         self.time, self.state = np.zeros(count, np.int64), np.zeros(count, np.int64)
+        self.terminated, self._previous = np.zeros(count, bool), np.zeros(count, np.int64)
         self._first_beliefs, _, self._first_belief_of = start_beliefs(model)
         self.beliefs = Beliefs.empty(count, self._first_beliefs.states.shape[1] if filtered else 0)
         self._groups = np.arange(model.n_states) if model.layout is None else model.layout.astype(np.int64)
@@ -35,7 +36,7 @@ class Simulator:
         """Start episodes from the uint64 `seeds`, and return their observations, where Z means none."""
         states = kernels.draw_starts(self.tables, seeds)
         self.seed[copies], self.state[copies] = seeds, states
-        self.time[copies], self.running[copies] = 0, True
+        self.time[copies], self.running[copies], self.terminated[copies] = 0, True, False
         if self.filtered:
             kernels.copy_beliefs(self._first_beliefs, self._first_belief_of[states], self.beliefs, copies)
         if self.model.start_observation is None:
@@ -58,9 +59,14 @@ class Simulator:
         truncated = (times + 1 >= self.max_steps) & ~terminated
         self.state[copies], self.time[copies] = arrived, times + 1
         self.running[copies] = ~(terminated | truncated)
+        self.terminated[copies], self._previous[copies] = terminated, states
         if self.filtered:  # A terminating step keeps the belief before it.
             self._filter(copies[~terminated], actions[~terminated], seen[~terminated])
         return seen, rewards, terminated, truncated
+
+    def last_state(self, copy: int) -> int:
+        """Return where the episode is, or where it ended: a terminating step leaves `state` at a restart."""
+        return int(self._previous[copy] if self.terminated[copy] else self.state[copy])
 
     def belief_fields(self, copies: np.ndarray) -> dict[str, np.ndarray]:
         """Return the float32 "belief" [N, input_size] and "belief.target" [N, target_size]."""

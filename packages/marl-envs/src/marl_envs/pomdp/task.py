@@ -69,6 +69,7 @@ class PomdpTask(ArrayTask):
             discount=model.discount,
         )
         super().__init__(spec, num_envs, **simulator.arrays())
+        self.renders, self.render_fps = model.picture is not None, 3
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"model": _checksum(self.model)}
@@ -77,6 +78,7 @@ class PomdpTask(ArrayTask):
         if state["model"] != _checksum(self.model):
             raise InexactRestore("the POMDP has changed since it was saved")
         super().load_state_dict(state)
+        self._simulator.terminated[:] = False  # Only pictures need it, so it is not saved.
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return self._frame(self._simulator.reset(seeds, copies), copies, first=True)
@@ -85,6 +87,11 @@ class PomdpTask(ArrayTask):
         seen, rewards, terminated, truncated = self._simulator.step(actions[:, 0], copies)
         frame = self._frame(seen, copies, first=False)
         return Outcome(frame, rewards.astype(np.float32)[:, None], terminated, truncated)
+
+    def _render(self, copy: int) -> np.ndarray:
+        if self.model.picture is None:
+            return super()._render(copy)
+        return self.model.picture(self._simulator.last_state(copy))
 
     def _frame(self, seen: np.ndarray, copies: np.ndarray, *, first: bool) -> Frame:
         count, rows, simulator = len(copies), np.arange(len(copies)), self._simulator

@@ -5,12 +5,14 @@ Robot Learning under Partial Observability" (CoRL 2020). The first line of each 
 describes the built-in task.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from marl_envs.pictures import tabular
 from marl_envs.pomdp.classic import certain, certain_moves
 from marl_envs.pomdp.model import POMDP
 
@@ -40,7 +42,8 @@ def top_plate() -> POMDP:
         on_stack = 0 < height <= scene.layout[0]
         return Scene(scene.layout, (height,), (0 if action else 2) if on_stack else 1)
 
-    return _tabulate({Scene((top,), (0,), 1): 1 / 5 for top in range(1, 6)}, rule, ("down", "up", "grasp"))
+    start = {Scene((top,), (0,), 1): 1 / 5 for top in range(1, 6)}
+    return _tabulate(start, rule, ("down", "up", "grasp"), tabular.top_plate)
 
 
 def two_bumps_1d() -> POMDP:
@@ -62,7 +65,9 @@ def two_bumps_1d() -> POMDP:
         for right, finger in itertools.product(rights, range(15)):
             if finger not in (left, right):
                 start[Scene((left, right), (finger,), 1)] = 1 / (9 * len(rights) * 13)
-    return _tabulate(start, rule, ("left-soft", "left-stiff", "right-soft", "right-stiff"))
+    return _tabulate(
+        start, rule, ("left-soft", "left-stiff", "right-soft", "right-stiff"), tabular.two_bumps_1d
+    )
 
 
 def two_bumps_2d() -> POMDP:
@@ -85,10 +90,15 @@ def two_bumps_2d() -> POMDP:
         for small, finger in itertools.product(smalls, cells):
             if finger not in (big, small):
                 start[Scene(big + small, finger, 2, (False, False))] = 1 / (16 * len(smalls) * 14)
-    return _tabulate(start, rule, ("x-down", "x-up", "y-down", "y-up", "grasp"))
+    return _tabulate(start, rule, ("x-down", "x-up", "y-down", "y-up", "grasp"), tabular.two_bumps_2d)
 
 
-def _tabulate(first: Mapping[Scene, float], rule: Rule, actions: tuple[str, ...]) -> POMDP:
+def _tabulate(
+    first: Mapping[Scene, float],
+    rule: Rule,
+    actions: tuple[str, ...],
+    draw: Callable[[list[Scene], int], np.ndarray],
+) -> POMDP:
     """Number the scenes that can be reached from the distribution `first`, and write down the tables."""
     results: dict[Scene, list[Scene | bool]] = {}
     waiting = list(first)
@@ -114,6 +124,7 @@ def _tabulate(first: Mapping[Scene, float], rule: Rule, actions: tuple[str, ...]
         start_observation=seen,
         layout=_ranks([scene.layout for scene in scenes]),
         known_features=np.hstack([sensor.toarray(), [scene.touched for scene in scenes]]).astype(np.float32),
+        picture=functools.partial(draw, scenes),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import ENTITY_FIELDS, entity_shapes
 from marl_envs.interface import EnvSpec, Frame, Outcome
+from marl_envs.pictures.combat import picture
 from marl_envs.tasks import combat_kernels as kernels
 from marl_envs.tasks import combat_views as views
 from marl_envs.tasks.base import ArrayTask, agent_names, check_count
@@ -65,6 +66,7 @@ class Combat(ArrayTask):
     """
 
     obs_bound = 2  # A unit can start, or be pushed, a little off the map.
+    renders, render_fps = True, 8
 
     def __init__(self, num_envs: int, scenario: Scenario, options: Options) -> None:
         self.options, self.n_allies = options, len(scenario.allies)
@@ -128,6 +130,9 @@ class Combat(ArrayTask):
         style = (options.enemy_shoots, options.attack_mode == "closest")
         actions, jitter = decide(*self._known_to_script, copies, self.n_allies, rng, actions, *style)
         return self._play(actions, jitter, copies)
+
+    def _render(self, copy: int) -> np.ndarray:
+        return picture({name: array[copy] for name, array in self.arrays.items()}, self.n_allies)
 
     def _script(self, copies: np.ndarray, first: int, draws: np.ndarray, *, shoots: bool) -> np.ndarray:
         closest = self.options.attack_mode == "closest"

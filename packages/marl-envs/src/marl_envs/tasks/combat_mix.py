@@ -25,6 +25,7 @@ class CombatMix(ArrayTask):
     """
 
     obs_bound = Combat.obs_bound
+    renders, render_fps = True, Combat.render_fps
 
     def __init__(self, num_envs: int = 1, *, maps: str = DEFAULT_MAPS, **arguments: Any) -> None:
         options = Options(**arguments)
@@ -102,6 +103,9 @@ class CombatMix(ArrayTask):
             {index: outcome.frame for index, outcome in outcomes.items()}, copies, first=False
         )
         return Outcome(frame, reward, terminated, truncated, {"won": won})
+
+    def _render(self, copy: int) -> np.ndarray:
+        return self._battles[self.arrays["map"][copy]].render(copy)
 
     def _places(self, copies: np.ndarray) -> dict[int, np.ndarray]:
         """Return, for each map in play, the places in `copies` that have it."""

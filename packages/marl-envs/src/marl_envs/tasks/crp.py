@@ -5,6 +5,7 @@ import numpy as np
 from marl_envs.errors import EnvError
 from marl_envs.fronts import EXACT, check_gamma, reference_below
 from marl_envs.interface import EnvSpec, Frame, KnownFront, Outcome
+from marl_envs.pictures import grids
 from marl_envs.tasks.base import (
     ArrayTask,
     agent_names,
@@ -29,6 +30,8 @@ class Resequencing(ArrayTask):
 
     An episode's colours come from the sequence seed `seeds[episode seed % len(seeds)]`.
     """
+
+    renders = True
 
     def __init__(
         self, num_envs: int, cars: int, colours: int, lanes: int, depth: int, lookahead: int, seeds: range
@@ -117,6 +120,12 @@ class Resequencing(ArrayTask):
         return untimed_outcome(
             self._frame(copies, first=False), reward, released[copies] == self._cars, **totals
         )
+
+    def _render(self, copy: int) -> np.ndarray:
+        sequence, cells, stored, last = (
+            self.arrays[name][copy] for name in ("sequence", "cells", "stored", "last_colour")
+        )
+        return grids.resequencing(sequence[stored + self._ahead], sequence[cells], last)
 
     def _legal(self, copies: np.ndarray) -> np.ndarray:
         cells, waiting = self.arrays["cells"], self.arrays["stored"][copies, None] < self._cars

@@ -6,6 +6,7 @@ import numpy as np
 
 from marl_envs.errors import EnvError
 from marl_envs.interface import EnvSpec, Frame, Outcome
+from marl_envs.pictures import grids
 from marl_envs.tasks import hunt_kernels as kernels
 from marl_envs.tasks.base import ArrayTask, agent_names, check_count
 
@@ -17,6 +18,8 @@ class Hunt(ArrayTask):
 
     Actions are right, down, left, up, stay and catch. An illegal one acts as "stay".
     """
+
+    renders = True
 
     def __init__(
         self,
@@ -79,6 +82,12 @@ class Hunt(ArrayTask):
         terminated = ~(frame["alive"].any(1) & prey_alive.any(1))
         truncated = (self.arrays["time"][copies] >= self.spec.max_steps) & ~terminated
         return Outcome(frame, reward, terminated, truncated)
+
+    def _render(self, copy: int) -> np.ndarray:
+        grid, position, coin = (array[copy] for array in self._world)
+        sides = np.split(position, [self.spec.n_agents])
+        predators, prey = (side[side[:, 0] != kernels.GONE] for side in sides)
+        return grids.hunt(len(grid), predators, prey, SIGHT, coin if self._ghosts else None)
 
     def _frame(self, copies: np.ndarray, *, first: bool) -> Frame:
         n_predators = self.spec.n_agents

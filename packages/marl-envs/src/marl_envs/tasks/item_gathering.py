@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 
 from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.errors import EnvError
+from marl_envs.pictures import grids
 from marl_envs.tasks.base import check_count
 
 DEFAULT_STEPS = 7
@@ -24,7 +25,8 @@ class ItemGathering(ParallelEnv):
     """An agent sees planes for itself, the other agent and each kind of item, then the share of time used."""
 
     def __init__(self, steps: int) -> None:
-        self.metadata = {"name": "item-gathering", "render_modes": []}
+        self.metadata = {"name": "item-gathering", "render_modes": ["rgb_array"], "render_fps": 2}
+        self.render_mode = "rgb_array"
         self._steps, self._time = steps, 0
         self._generator = random.Random().getstate()
         with self._own_generator(), _numpy_generator_kept():
@@ -64,6 +66,9 @@ class ItemGathering(ParallelEnv):
 
     def state(self) -> np.ndarray:
         return self._encode(-1, self._game.state())
+
+    def render(self) -> np.ndarray:
+        return grids.item_gathering(self._game.state())
 
     def close(self) -> None:
         self._game.close()

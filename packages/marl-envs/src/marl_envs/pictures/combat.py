@@ -1,17 +1,17 @@
-"""A picture of a battle, drawn with numpy alone."""
+"""A battle."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
+from marl_envs.pictures.board import BLUE, FLOOR, GREEN, GREY, GROUND, INK, ORANGE, Colour
 from marl_envs.tasks.combat_kernels import ATTACK, SIZE
 from marl_envs.tasks.combat_scenarios import HEALTH, RADIUS, RANGE, STATS
 
 SCALE = 16
 """Pixels per map unit."""
-GROUND, GRID, WALL = (24, 27, 34), (36, 40, 50), (120, 124, 135)
-TEAMS, FALLEN = ((70, 150, 255), (255, 120, 60)), ((45, 65, 100), (100, 60, 45))
-FULL, EMPTY, INK = (110, 220, 120), (75, 78, 88), (10, 10, 14)
+TEAMS, FALLEN = (BLUE, ORANGE), ((45, 65, 100), (100, 60, 45))
+FULL, EMPTY = GREEN, (75, 78, 88)
 LETTERS = (  # One per type: marine, marauder (R), stalker, zealot, zergling (L), hydralisk.
     "#...# ##.## #.#.# #...# #...#",
     "####. #...# ####. #..#. #...#",
@@ -21,15 +21,13 @@ LETTERS = (  # One per type: marine, marauder (R), stalker, zealot, zergling (L)
     "#...# #...# ##### #...# #...#",
 )
 
-Colour = tuple[int, int, int]
-
 
 def picture(battle: Mapping[str, np.ndarray], n_allies: int) -> np.ndarray:
     """Return [512, 512, 3] bytes, with north at the top, from one battle's row of each array."""
     side = int(SIZE) * SCALE
     image = np.full((side, side, 3), GROUND, np.uint8)
-    image[:: 4 * SCALE] = image[:, :: 4 * SCALE] = GRID
-    image[[0, -1]] = image[:, [0, -1]] = WALL
+    image[:: 4 * SCALE] = image[:, :: 4 * SCALE] = FLOOR
+    image[[0, -1]] = image[:, [0, -1]] = GREY
     position, health, kind, action = (battle[name] for name in ("position", "health", "kind", "action"))
     centre = np.stack([SIZE - position[:, 1], position[:, 0]], 1) * SCALE
     team = (np.arange(len(health)) >= n_allies).astype(int)
