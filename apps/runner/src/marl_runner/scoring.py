@@ -12,7 +12,7 @@ import numpy as np
 from marl_algos import Policy
 from marl_envs import TeamEnv
 from marl_morl import PreferencePolicy, fit_preference, infer_preference
-from marl_runner.collection.envs import Factory, open_eval_env
+from marl_runner.collection.envs import Factory, builder, open_eval_env
 from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play, summarise
 from marl_runner.collection.fronts import FrontScorer, read_preference
 from marl_runner.errors import UsageError
@@ -136,9 +136,17 @@ def _fit(returns: np.ndarray, scores: np.ndarray, *, any_scale: bool) -> list[fl
 
 @contextmanager
 def open_task(
-    policy: Policy, folder: PathLike, env: str | Factory | None, changes: dict[str, Any]
+    policy: Policy,
+    folder: PathLike,
+    env: str | Factory | None,
+    changes: dict[str, Any],
+    *,
+    single: bool = False,
 ) -> Iterator[tuple[Config, TeamEnv]]:
-    """Open copies of the policy's environment, or of `env` under the same rules."""
+    """Open copies of the policy's environment, or of `env` under the same rules.
+
+    With `single` there is one copy, in this process, where it can be drawn.
+    """
     run = RunFolder.holding(folder)
     if run.config.exists():
         saved = run.read_config()
@@ -151,9 +159,12 @@ def open_task(
         saved["algo"]["gamma"] = policy.algorithm.gamma
     replace_env(saved, env, keep_args=False)
     config = load_config(saved, changes)
+    factory, needs = None if isinstance(env, str) else env, policy.algorithm.needs
     with (
         torch_threads(config.threads),
-        open_eval_env(config, None if isinstance(env, str) else env, policy.algorithm.needs) as copies,
+        builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)(1)
+        if single
+        else open_eval_env(config, factory, needs) as copies,
     ):
         check_fit(policy, copies.spec, config.env.name)
         yield config, copies

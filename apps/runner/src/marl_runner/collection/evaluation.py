@@ -23,12 +23,14 @@ def play(
     seeds: Sequence[int],
     on_step: Callable[[Step], object] | None = None,
     *,
+    on_reset: Callable[[], object] | None = None,
     preferences: np.ndarray | None = None,
     gamma: float | None = None,
 ) -> list[Episode]:
     """Play one whole episode from each of the `seeds`, and no other, so that short ones count no more.
 
     `preferences` has a row for each seed. `gamma` replaces the policy's own in the discounted returns.
+    `on_reset` is called when a batch of episodes has started, before its first step.
     """
     episodes: dict[int, Episode] = {}
     for start in range(0, len(seeds), env.num_envs):
@@ -37,6 +39,8 @@ def play(
         tally = Tally(len(batch), env.spec.n_objectives, policy.algorithm.gamma if gamma is None else gamma)
         playing = np.arange(len(batch))
         frame, memory = env.reset(batch, playing), None
+        if on_reset is not None:
+            on_reset()
         while len(playing):
             # Finished copies keep their row, as only the policy knows how its memory is laid out.
             decision = policy.act(frame | given, memory)

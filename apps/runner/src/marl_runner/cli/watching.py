@@ -1,0 +1,74 @@
+"""`marl watch`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+import tyro
+
+import marl_runner
+from marl_runner.cli.flags import (
+    Folder,
+    Pairs,
+    Spec,
+    Weights,
+    output_to_standard_error,
+    read_settings,
+    read_weights,
+)
+
+
+def watch(
+    folder: Folder,
+    /,
+    out: Annotated[str | None, tyro.conf.arg(metavar="FILE.gif|FILE.mp4")] = None,
+    episodes: int = 1,
+    seed: int = 0,
+    best: bool = False,
+    fps: float | None = None,
+    env: Spec = None,
+    env_arg: Pairs = (),
+    set: Pairs = (),
+    preference: Weights = None,
+) -> None:
+    """Film a saved policy as a GIF or an MP4. No display is needed.
+
+    Args:
+        folder: A run's folder, or a .safetensors file from one.
+        out: The video; by default DIR/watch.gif. An MP4 needs ffmpeg.
+        episodes: How many to film. At their longest they must fit in 50,000 frames.
+        seed: Chooses the episodes, which are the first that `marl eval` plays with this seed.
+        best: Play the run's best policy instead of its last.
+        fps: Steps a second; by default the environment's own rate.
+        env: Another environment of the same sizes.
+        env_arg: An argument of the environment.
+        set: An env setting, such as env.max_steps=50.
+        preference: The trade-off between the objectives that a multi-objective policy is to play.
+    """
+    settings = read_settings(env_arg, set, {}, only=("env.",))
+    weights = read_weights(preference)
+    with output_to_standard_error():
+        video = marl_runner.watch(
+            folder,
+            out=out,
+            episodes=episodes,
+            env=env,
+            settings=settings,
+            seed=seed,
+            best=best,
+            preference=weights,
+            fps=fps,
+        )
+    print(_describe(video))
+
+
+def _describe(video: Mapping[str, Any]) -> str:
+    lines = []
+    if "preference" in video:
+        lines.append("At preference " + ",".join(f"{round(weight, 4):g}" for weight in video["preference"]))
+    for index, (total, length) in enumerate(zip(video["returns"], video["lengths"], strict=True)):
+        earned = ", ".join(f"{value:z.2f}" for value in np.atleast_1d(total))
+        ending = "" if "won" not in video else ", won" if video["won"][index] else ", not won"
+        lines.append(f"Episode {index + 1}: return {earned} in {length} step{'s' * (length != 1)}{ending}")
+    lines.append(f"Video of {video['frames']:,} frames at {video['fps']:g} a second: {video['path']}")
+    return "\n".join(lines)

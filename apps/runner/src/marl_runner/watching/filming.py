@@ -1,0 +1,139 @@
+"""Play the episodes of an evaluation, and hand each picture to a video file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marl_envs import EnvError, TeamEnv
+from marl_morl import PreferencePolicy
+from marl_runner.collection.envs import Factory
+from marl_runner.collection.episodes import Step
+from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play
+from marl_runner.collection.fronts import read_preference
+from marl_runner.errors import UsageError
+from marl_runner.policies import read_policy
+from marl_runner.runs import overrides
+from marl_runner.scoring import open_task
+from marl_runner.storage.atomic import replacing
+from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.watching.captions import captioned
+from marl_runner.watching.videos import MIN_FPS, Video, format_of
+
+MAX_FRAMES = 50_000
+MAX_SIDE = 4096
+"""Pixels. Frames go to the file one by one, so only their size bounds the memory."""
+PAUSE_SECONDS = 1.0
+"""How long an episode's last frame stays."""
+
+
+def watch(
+    folder: PathLike,
+    *,
+    out: PathLike | None = None,
+    episodes: int = 1,
+    env: str | Factory | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    best: bool = False,
+    preference: Sequence[float] | np.ndarray | None = None,
+    fps: float | None = None,
+) -> dict[str, Any]:
+    """Film the first episodes that `evaluate` plays with the same seed. No display is needed.
+
+    Args:
+        folder, env, settings, seed, best: As for `evaluate`.
+        out: A .gif or .mp4 file, which is replaced once it is complete. By default watch.gif in the folder.
+        episodes: How many to film. At their longest they must fit in 50,000 frames.
+        preference: The trade-off that a multi-objective policy is to play; by default its probe preference.
+        fps: Steps a second. By default the environment's own rate.
+
+    Returns:
+        The "path", the number of "frames" and their "fps". For each episode its undiscounted return in
+        "returns" (a list, with several objectives), its "lengths" and, if the task has winners, "won".
+        A multi-objective policy adds its "preference".
+    """
+    path = RunFolder.holding(folder).path / "watch.gif" if out is None else Path(out).expanduser()
+    kind = format_of(path)
+    if fps is not None and not MIN_FPS <= fps <= kind.max_fps:
+        raise UsageError(f"fps={fps:g} must be from {MIN_FPS} to {kind.max_fps} for a {path.suffix} file.")
+    if episodes < 1:
+        raise UsageError(f"episodes={episodes} must be at least 1.")
+    policy = read_policy(folder, best=best)
+    has_preference = preference is not None or isinstance(policy, PreferencePolicy)
+    weights = read_preference(policy, preference) if has_preference else None
+    with open_task(policy, folder, env, overrides(settings, seed=seed), single=True) as (config, task):
+        try:
+            task.enable_rendering()
+        except EnvError as error:
+            raise UsageError(f"Cannot watch {config.env.name}. {error}") from error
+        _check_length(episodes, task.spec.max_steps)
+        fps = fps or min(max(task.render_fps, MIN_FPS), kind.max_fps)
+        seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
+        each = None if weights is None else np.tile(weights, (episodes, 1))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file, kind(file, fps) as video:
+            camera = _Camera(task, video, episodes)
+            played = play(policy, task, seeds, camera.on_step, on_reset=camera.on_reset, preferences=each)
+    result = {
+        "path": path,
+        "frames": sum(episode.length + 1 for episode in played),
+        "fps": fps,
+        "returns": [episode.total.squeeze().tolist() for episode in played],
+        "lengths": [episode.length for episode in played],
+    }
+    if played[0].won is not None:
+        result["won"] = [episode.won for episode in played]
+    return result if weights is None else result | {"preference": weights.tolist()}
+
+
+def _check_length(episodes: int, max_steps: int) -> None:
+    if (frames := episodes * (max_steps + 1)) > MAX_FRAMES:
+        fitting = MAX_FRAMES // (max_steps + 1)
+        fewer = f"Use --episodes {fitting} or fewer, or shorten" if fitting else "Shorten"
+        raise UsageError(
+            f"episodes={episodes:,} of up to {max_steps:,} steps could take {frames:,} frames, and the limit "
+            f"is {MAX_FRAMES:,}. {fewer} the episodes with --set env.max_steps=N."
+        )
+
+
+class _Camera:
+    """Follows `play` on the one copy of `task`."""
+
+    def __init__(self, task: TeamEnv, video: Video, episodes: int) -> None:
+        self._task, self._video, self._episodes = task, video, episodes
+        self._episode, self._step = 0, 0
+        self._return = np.zeros(task.spec.n_objectives)
+        self._shape: tuple[int, ...] | None = None
+
+    def on_reset(self) -> None:
+        self._episode, self._step = self._episode + 1, 0
+        self._return[:] = 0
+        self._shoot(is_last=False)
+
+    def on_step(self, step: Step) -> None:
+        self._step += 1
+        self._return += step.outcome.reward[0]
+        self._shoot(is_last=bool(step.outcome.done[0]))
+
+    def _shoot(self, *, is_last: bool) -> None:
+        picture = self._task.render()
+        self._check_size(picture.shape)
+        episode = f"episode {self._episode}/{self._episodes}   " if self._episodes > 1 else ""
+        earned = ", ".join(f"{round(value, 2):zg}" for value in self._return)
+        frame = captioned(picture, f"{episode}step {self._step}", f"return {earned}")
+        self._video.add(frame, ticks=max(round(PAUSE_SECONDS * self._video.fps), 1) if is_last else 1)
+
+    def _check_size(self, shape: tuple[int, ...]) -> None:
+        self._shape = self._shape or shape
+        size = f"{shape[1]}x{shape[0]} pixels"
+        if max(shape) > MAX_SIDE:
+            raise UsageError(
+                f"The picture has {size}, and the limit is {MAX_SIDE:,} a side. Draw it smaller."
+            )
+        if shape != self._shape:
+            raise UsageError(
+                f"The picture went from {self._shape[1]}x{self._shape[0]} to {size} at step {self._step} of "
+                f"episode {self._episode}. Make render() keep one size."
+            )
