@@ -254,13 +254,15 @@ def test_vector_returns_are_weighted_and_unlike_scores_are_not_ranked(tmp_path, 
     write_run(tmp_path, returns, algo__weights=[0.75, 0.25], rows=rows)
     rows = [{"eval/mean_utility": 2.5, "eval/front": [[0, 9], [5, 1]]}] * 3
     write_run(tmp_path, [[6, 1]] * 3, algo="envelope", rows=rows)
+    write_run(tmp_path, [[6, 1]] * 3, algo="ols", rows=[{"eval/mean_utility": 2}] * 3)
     page = report(tmp_path)
-    assert column(page, "scores", "iqm") == [2.5, 5]  # 0.75 * 4 + 0.25 * 8.
+    assert column(page, "scores", "iqm") == [2.5, 2, 5]  # 0.75 * 4 + 0.25 * 8.
     assert column(page, "fronts", "objective_0", "objective_1") == [(0, 9), (5, 1), (3, 7)]
     assert "measure different things" in text_of(page)
-    assert not (page.parent / "improvement.csv").exists()
+    assert column(page, "improvement", "method", "beats") == [("envelope", "ols")]
+    assert column(page, "runs", "normalised") == [1, 0, ""]
     page = report(tmp_path, metric="return_mean/1")
-    assert column(page, "improvement", "method", "beats") == [("vdn", "envelope")]
+    assert ("vdn", "envelope") in column(page, "improvement", "method", "beats")
 
 
 def test_runs_of_earlier_releases_are_read(tmp_path, report):

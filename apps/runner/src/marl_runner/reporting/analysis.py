@@ -1,6 +1,7 @@
 """From grouped runs to every number that a report shows."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,7 @@ WIN_RATE = Metric("eval/win_rate")
 class Result:
     """One method on one task."""
 
+    unit: str
     runs: list[SavedRun]
     scored: list[SavedRun]
     """Those that have ended, or all if none has."""
@@ -44,14 +46,15 @@ class Result:
 @dataclass(frozen=True)
 class Task:
     results: dict[str, Result]
-    units: list[str]
+    compared: list[str]
+    """The methods that share the most common unit. Only they are normalised and aggregated."""
     worst: float
     best: float
     """The scores that are normalised to 0 and 1."""
 
     @property
-    def is_comparable(self) -> bool:
-        return len(self.units) == 1
+    def units(self) -> list[str]:
+        return sorted({result.unit for result in self.results.values()})
 
     def normalised(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.worst) / (self.best - self.worst or 1)
@@ -95,8 +98,7 @@ class Analysis:
 def analyse(groups: Groups, metric: Metric, seed: int, warnings: list[str]) -> Analysis:
     tasks = {name: _task(methods, metric, seed) for name, methods in groups.items()}
     methods = sorted({method for task in tasks.values() for method in task.results}, key=natural_order)
-    comparable = {name: task for name, task in tasks.items() if task.is_comparable}
-    shared, complete = _largest_block(comparable, methods)
+    shared, complete = _largest_block(tasks, methods)
     aggregates, profiles = {}, {}
     for method in complete:
         strata = [tasks[name].normalised(tasks[name].results[method].scores) for name in shared]
@@ -107,7 +109,7 @@ def analyse(groups: Groups, metric: Metric, seed: int, warnings: list[str]) -> A
         above = partial(statistics.share_above, thresholds=THRESHOLDS)
         profile = bootstrap(above, strata, resamples=BAND_RESAMPLES, seed=seed)
         profiles[method] = Band(THRESHOLDS, *profile, np.full(len(THRESHOLDS), sum(map(len, strata))))
-    pairs = (_improvement(comparable, x, y, metric, seed) for x, y in itertools.combinations(methods, 2))
+    pairs = (_improvement(tasks, x, y, metric, seed) for x, y in itertools.combinations(methods, 2))
     improvements = sorted(filter(None, pairs), key=lambda pair: methods.index(pair.x))
     analysis = Analysis(metric, seed, tasks, methods, shared, aggregates, profiles, improvements)
     warnings[:0] = _cautions(analysis)
@@ -125,11 +127,12 @@ def front_of(run: SavedRun) -> np.ndarray | None:
 
 
 def _task(methods: Mapping[str, list[SavedRun]], metric: Metric, seed: int) -> Task:
-    runs = [run for own in methods.values() for run in own]
-    seen = np.concatenate([run.series(metric.column(run))[1] for run in runs])
-    worst, best = (0.0, 1.0) if metric.is_share else (seen.min(), seen.max())[:: metric.sign]
     results = {method: _result(own, metric, seed) for method, own in methods.items()}
-    return Task(results, sorted({metric.unit(run) for run in runs}), worst, best)
+    usual, _ = Counter(result.unit for result in results.values()).most_common(1)[0]
+    compared = [method for method, result in results.items() if result.unit == usual]
+    seen = np.concatenate([run.series(metric.column(run))[1] for name in compared for run in methods[name]])
+    worst, best = (0.0, 1.0) if metric.is_share else (seen.min(), seen.max())[:: metric.sign]
+    return Task(results, compared, worst, best)
 
 
 def _result(runs: list[SavedRun], metric: Metric, seed: int) -> Result:
@@ -140,7 +143,7 @@ def _result(runs: list[SavedRun], metric: Metric, seed: int) -> Result:
     curves = {against: _band(runs, column, against, seed) for against in ("step", "seconds")}
     has_wins = metric.name is None and WIN_RATE.name in runs[0].rows[-1]
     win_rates = _band(runs, WIN_RATE.column(runs[0]), "step", seed) if has_wins else None
-    return Result(runs, scored, scores, final, curves, win_rates)
+    return Result(metric.unit(runs[0]), runs, scored, scores, final, curves, win_rates)
 
 
 def _band(runs: Sequence[SavedRun], column: str, against: str, seed: int) -> Band:
@@ -162,7 +165,7 @@ def _band(runs: Sequence[SavedRun], column: str, against: str, seed: int) -> Ban
 
 def _largest_block(tasks: Mapping[str, Task], methods: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return several tasks and the methods that ran on all of them: an average needs the same tasks."""
-    ran_on = {method: {name for name, task in tasks.items() if method in task.results} for method in methods}
+    ran_on = {method: {name for name, task in tasks.items() if method in task.compared} for method in methods}
     blocks = [
         (
             [name for name in tasks if name in shared],
@@ -175,10 +178,11 @@ def _largest_block(tasks: Mapping[str, Task], methods: Sequence[str]) -> tuple[l
 
 
 def _improvement(tasks: Mapping[str, Task], x: str, y: str, metric: Metric, seed: int) -> Improvement | None:
-    shared = [name for name, task in tasks.items() if x in task.results and y in task.results]
+    both = {name: task.results for name, task in tasks.items() if x in task.results and y in task.results}
+    shared = [name for name, results in both.items() if results[x].unit == results[y].unit]
     if not shared:
         return None
-    strata = [metric.sign * tasks[name].results[method].scores for name in shared for method in (x, y)]
+    strata = [metric.sign * both[name][method].scores for name in shared for method in (x, y)]
     value, low, high = bootstrap(
         statistics.probability_of_improvement, strata, resamples=BAND_RESAMPLES, seed=seed
     )
@@ -208,10 +212,10 @@ def _cautions(analysis: Analysis) -> Iterable[str]:
             "Stopping at the first good evaluation flatters that score; compare how soon they got there."
         )
     for name, task in analysis.tasks.items():
-        if not task.is_comparable:
+        if len(task.units) > 1:
             yield (
-                f"The runs on {name} measure different things ({'; '.join(task.units)}), so they are not "
-                "ranked or aggregated. Choose a --metric that they share, such as return_mean/0."
+                f"The runs on {name} measure different things ({'; '.join(task.units)}), and only like "
+                "is ranked against like. Choose a --metric that they share, such as return_mean/0."
             )
     if len({result.runs[0].execution == "central" for result in results}) > 1:
         yield "A central policy sees every agent's view as it acts, which a decentralised one cannot."

@@ -83,13 +83,13 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:
-    """Draw a curve over its spread, faintly wherever some of its runs have no value."""
+    """Draw a curve over its spread, thinly wherever some of its runs have no value."""
     style, is_whole = line_style(index), band.seeds == band.seeds.max(initial=0)
     marker = "o" if is_whole.sum() == 1 else ""  # A line of one point is invisible.
     whole = np.where(is_whole, band.middle, np.nan)
     axes.plot(band.places, whole, marker=marker, markersize=4, label=literal(label), **style)
     if not is_whole.all():
-        axes.plot(band.places, band.middle, alpha=0.4, **style)
+        axes.plot(band.places, band.middle, linewidth=0.6, **style)
     axes.fill_between(band.places, band.low, band.high, color=style["color"], alpha=0.15, linewidth=0)
 
 

@@ -148,7 +148,10 @@ class _Drawing:
         return figure
 
     def _improvement(self) -> Figure | None:
-        if not (pairs := self._analysis.improvements):
+        # Two lone runs always give 0, a half or 1, which would look like certainty.
+        if not (
+            pairs := [pair for pair in self._analysis.improvements if not np.isnan(pair.probability.low)]
+        ):
             return None
         if len(pairs) > MOST_PAIRS:  # The table has the rest.
             leader = max(self._index, key=[pair.x for pair in pairs].count)
@@ -167,14 +170,19 @@ class _Drawing:
         return figure
 
     def _fronts(self) -> Figure | None:
-        fronts: dict[str, dict[str, list[np.ndarray]]] = {}
+        fronts: dict[tuple[str, str], dict[str, list[np.ndarray]]] = {}
         for task, method, result in self._analysis.results:
             if own := [front for front in map(front_of, result.scored) if front is not None]:
-                fronts.setdefault(task, {})[method] = own
+                # Lines of several methods would hide each other, so above two objectives each has a panel.
+                title = task if own[0].shape[1] == 2 else f"{task}: {method}"
+                fronts.setdefault((task, title), {})[method] = own
         if not fronts:
             return None
-        figure, panels = self._panels(list(fronts))
-        for axes, methods in zip(panels, fronts.values(), strict=True):
+        figure, panels = self._panels([title for _, title in fronts])
+        first_panels: dict[str, Axes] = {}
+        for axes, ((task, _), methods) in zip(panels, fronts.items(), strict=True):
+            if (first := first_panels.setdefault(task, axes)) is not axes:
+                axes.sharey(first)
             for place, (method, seeds) in enumerate(methods.items()):
                 # Methods often find the very same points, so each gets a smaller mark than the one before.
                 size = 4 + min(2.5, 8 / len(methods)) * (len(methods) - 1 - place)
@@ -223,7 +231,7 @@ class _Drawing:
 
     def _unit(self, name: str) -> str:
         task = self._analysis.tasks[name]
-        return self._text(task.units[0]) if task.is_comparable else "each run's own measure"
+        return self._text(task.units[0]) if len(task.units) == 1 else "each run's own measure"
 
     def _normalised_unit(self) -> str:
         tasks = self._analysis.shared_tasks
@@ -253,6 +261,6 @@ def _draw_front(axes: Axes, front: np.ndarray, style: Mapping[str, Any]) -> None
     # One line with gaps draws far faster than a line for each point.
     returns = np.pad(front, ((0, 0), (0, 1)), constant_values=np.nan)
     objectives = np.tile(np.arange(returns.shape[1]), len(returns))
-    look = {**style, "linestyle": "-", "linewidth": style["markersize"] / 7, "markersize": 3}
+    look = {**style, "linestyle": "-", "linewidth": 0.7, "markersize": 3}
     axes.plot(objectives, returns.ravel(), alpha=0.4, **look)
     axes.set(xticks=range(front.shape[1]), xlabel="objective", ylabel="return")

@@ -19,7 +19,7 @@ MOST_UNFOLDED = 12
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 CAPTIONS = {
     "curves-steps": "Interquartile mean (IQM) over seeds against steps, with pointwise 95% intervals. A line "
-    "is faint where some of its runs have no evaluation.",
+    "is thin where some of its runs have no evaluation.",
     "curves-time": "The same against each run's own clock, which counts collection, updates and evaluation. "
     "Times compare only between runs on like machines under like load.",
     "win-rates": "The IQM of the win rate. With --metric win_rate, the whole report compares that.",
@@ -29,7 +29,7 @@ CAPTIONS = {
     "improvement": "The chance that a run of one method ends better than a run of the other, on a task that "
     "both ran, with its 95% interval. It says how often, not by how much. An interval that holds 0.5 is no "
     "evidence of a difference, and one of no width means only that the runs seen do not overlap or all tie. "
-    f"Of more than {MOST_PAIRS} pairs, only those of the method that wins most are drawn.",
+    f"Pairs with no interval are not drawn, and of more than {MOST_PAIRS} only those of the leading method.",
     "fronts": "The discounted returns at the last evaluation, with all seeds overlaid. A scalar algorithm "
     "has one point for each seed. Above two objectives, each line is one point.",
 }
@@ -111,7 +111,7 @@ def _scores(analysis: Analysis) -> Markup:
         (
             task,
             method + "*" * result.is_provisional,
-            analysis.metric.unit(result.runs[0]),
+            result.unit,
             str(len(result.scores)),
             _number(result.final.value),
             _interval(result.final),
@@ -177,6 +177,8 @@ def _pairs(analysis: Analysis) -> Iterator[Markup]:
         for pair in analysis.improvements
     ]
     if rows:
+        if any(math.isnan(pair.probability.low) for pair in analysis.improvements):
+            yield tag("p", "A probability without an interval rests on a single run, and says very little.")
         header = ("Method", "Beats", "Probability", "95% interval", "Tasks")
         yield _folded("Every pair", table(header, rows, (2, 3, 4)), len(rows))
 

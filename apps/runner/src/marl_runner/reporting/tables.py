@@ -66,7 +66,7 @@ def _scores(analysis: Analysis) -> Iterator[Record]:
             "task": task,
             "method": method,
             "execution": result.runs[0].execution,
-            "metric": analysis.metric.unit(result.runs[0]),
+            "metric": result.unit,
             "seeds": len(result.scores),
             **_interval("iqm", result.final),
             "mean": result.scores.mean(),
@@ -99,8 +99,7 @@ def _improvement(analysis: Analysis) -> Iterator[Record]:
 
 def _curves(analysis: Analysis) -> Iterator[Record]:
     for task, method, result in analysis.results:
-        unit = analysis.metric.unit(result.runs[0])
-        bands = [(unit, against, band) for against, band in result.curves.items()]
+        bands = [(result.unit, against, band) for against, band in result.curves.items()]
         if result.win_rates is not None:
             bands.append(("win rate", "step", result.win_rates))
         for metric, against, band in bands:
@@ -124,6 +123,7 @@ def _settings(analysis: Analysis) -> Iterator[Record]:
 
 def _runs(analysis: Analysis) -> Iterator[Record]:
     for task, method, result in analysis.results:
+        scale = analysis.tasks[task]
         for run in result.runs:
             last, score = run.rows[-1], run.series(analysis.metric.column(run))[1][-1]
             yield {
@@ -134,7 +134,7 @@ def _runs(analysis: Analysis) -> Iterator[Record]:
                 "steps": run.steps,
                 "seconds": as_number(last.get("seconds")),
                 "score": score,
-                "normalised": analysis.tasks[task].normalised(score),
+                "normalised": scale.normalised(score) if method in scale.compared else "",
                 "scored": run in result.scored,
                 "folder": str(run.path),
                 **{k: v for k, v in last.items() if k.startswith("eval/") and not math.isnan(as_number(v))},
