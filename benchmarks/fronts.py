@@ -13,7 +13,6 @@ import marl_runner
 from marl_envs import make_env
 from marl_runner.collection.evaluation import play
 from marl_runner.collection.fronts import returns_at
-from marl_runner.jobs import Job, run_jobs
 
 Scores = dict[str, float]
 HELD_OUT = range(100)
@@ -91,10 +90,9 @@ def main(
     """Print the scores of each case whose name starts with one of `prefixes`. Runs in `out` are reused."""
     for name in (name for name in CASES if name.startswith(prefixes)):
         settings, score = CASES[name]
-        jobs = [Job(out / f"{name}-seed{seed}", {**settings, "seed": seed}) for seed in seeds]
         runs = [
-            score(job.folder) | {"steps": job.summary["steps"], "seconds": job.summary["train_seconds"]}
-            for job in run_jobs(jobs)
+            score(run.folder) | {"steps": run.summary["steps"], "seconds": run.summary["train_seconds"]}
+            for run in marl_runner.sweep(cases={name: settings}, seeds=seeds, out=out, jobs=1)[name]
         ]
         print(name)
         for key in runs[0]:

@@ -7,7 +7,6 @@ from typing import Any
 import tyro
 
 import marl_runner
-from marl_runner.jobs import Job, run_jobs
 
 SPREAD = "pettingzoo:mpe2.simple_spread_v4"
 SPEAKER_LISTENER = "pettingzoo:mpe2.simple_speaker_listener_v4"
@@ -33,10 +32,12 @@ def main(
     out: Path = Path("runs/benchmarks"),
 ) -> None:
     """Print a table row for each case whose name starts with one of `prefixes`. Runs in `out` are reused."""
-    for name in (name for name in CASES if name.startswith(prefixes)):
-        jobs = [Job(out / f"{name}-seed{seed}", {**CASES[name], "seed": seed}) for seed in seeds]
-        summaries = [job.summary for job in run_jobs(jobs)]
-        scores = [marl_runner.evaluate(job.folder, episodes=episodes)["return_mean"] for job in jobs]
+    chosen = {name: settings for name, settings in CASES.items() if name.startswith(prefixes)}
+    if not chosen:
+        raise SystemExit(f"No case starts with that. There are: {', '.join(CASES)}.")
+    for name, runs in marl_runner.sweep(cases=chosen, seeds=seeds, out=out, jobs=1).items():
+        summaries = [run.summary for run in runs]
+        scores = [marl_runner.evaluate(run, episodes=episodes)["return_mean"] for run in runs]
         each = ", ".join(f"{score:.2f}" for score in scores)
         seconds = statistics.median(summary["train_seconds"] for summary in summaries)
         steps = summaries[0]["steps"]

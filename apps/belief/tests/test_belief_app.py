@@ -8,7 +8,7 @@ from marl_algos import BGN
 from marl_belief import beliefs, cli, scores
 from marl_envs import make_env
 from marl_runner import load_config, train
-from marl_runner.comparison import Curve
+from marl_runner.cli.experiments import Case
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_the_hallways_are_left_out_without_their_files_and_a_missing_one_is_refu
 
 
 def test_the_expert_plays_up_to_its_bound():
-    curve = Curve("heaven-hell", "bc", (("env.args.n", 2),))
+    curve = Case("heaven-hell", "bc", (("env.args.n", 2),))
     assert scores._expert_return(curve, 8) == pytest.approx(0.99**10) == scores.lower_bound(curve)
 
 

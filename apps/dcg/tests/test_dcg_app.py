@@ -1,15 +1,11 @@
-import json
 from typing import get_args
 
-import numpy as np
 import pytest
 from matplotlib.image import imread
 
 from marl_dcg import cli
 from marl_dcg.figures import FIGURES
 from marl_runner import load_config, train
-from marl_runner.comparison import Curve
-from marl_runner.jobs import run_jobs
 
 
 @pytest.mark.parametrize("task", ["predator-prey", "ghost"])
@@ -24,9 +20,8 @@ def test_the_paper_presets_follow_the_paper_and_train(task, tmp_path):
 
 
 def test_every_curve_has_valid_settings_and_a_folder_of_its_own():
-    curves = {c for figure in FIGURES.values() for panel in figure.panels.values() for c in panel.values()}
-    configs = {repr(load_config({"algo": c.algo, "env": c.env}, dict(c.changes))) for c in curves}
-    assert len(configs) == len({curve.name for curve in curves}) == len(curves)
+    cases = {case for figure in FIGURES.values() for case in figure.cases}
+    assert len({repr(load_config(c.settings)) for c in cases}) == len({c.name for c in cases}) == len(cases)
     assert get_args(cli.Name) == tuple(FIGURES)
 
 
@@ -39,14 +34,3 @@ def test_the_quick_form_draws_a_figure_and_trains_nothing_twice(tmp_path, capsys
     assert cli.main(arguments) == 0
     assert len(times) == 2
     assert times == {path: path.stat().st_mtime_ns for path in times}
-
-
-def test_a_run_that_is_too_short_is_extended(tmp_path):
-    curve = Curve("penalty", "vdn")
-    folder = curve.folder(tmp_path, 1)
-    for steps in (64, 128):
-        list(run_jobs([curve.job(tmp_path, 1, {"steps": steps, "eval.every": 32})], 1))
-    assert json.loads((folder / "summary.json").read_text())["steps"] == 128
-    steps, returns = curve.read(tmp_path, [1], "eval/return_mean")
-    np.testing.assert_array_equal(steps, [0, 32, 64, 96, 128])
-    assert returns.shape == (1, 5)

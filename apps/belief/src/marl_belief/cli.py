@@ -9,12 +9,12 @@ import tyro
 from marl_belief import beliefs, scores
 from marl_belief.scores import Panels, variants
 from marl_envs import pomdp_model
+from marl_runner.cli.experiments import Case, Flags, SweepFlags
 from marl_runner.cli.running import run_app
-from marl_runner.comparison import Curve
-from marl_runner.jobs import distinct_seeds, finish_jobs
 
 Name = Literal["comparison", "tasks", "cloning", "beliefs"]
 
+DEFAULTS = SweepFlags(Path("runs/belief"))
 QUICK = {"steps": 256, "collect.envs": 8, "eval.episodes": 2}
 LARGER = (
     ("steps", 983_040),
@@ -28,7 +28,7 @@ LARGER = (
     ("algo.entropy_end", 0.005),
 )
 """What Hallway2 needs beyond the preset for files."""
-PICTURED = Curve("two-bumps-1d", "bgn")
+PICTURED = Case("two-bumps-1d", "bgn")
 
 
 def experiments(hallway: Path | None, hallway2: Path | None) -> dict[str, Panels]:
@@ -49,12 +49,12 @@ def experiments(hallway: Path | None, hallway2: Path | None) -> dict[str, Panels
             "TwoBumps-2D": variants("two-bumps-2d", ("bgn", "ah-ch")),
         },
         "tasks": {
-            title: {"bgn": Curve(env, "bgn", LARGER if title == "Hallway2" else ())}
+            title: {"bgn": Case(env, "bgn", LARGER if title == "Hallway2" else ())}
             for title, env in tasks.items()
         },
         "cloning": {
-            "Tiger": {"bc": Curve("tiger", "bc")},
-            "HeavenHell(3)": {"bc": Curve("heaven-hell", "bc", (("env.args.n", 3),))},
+            "Tiger": {"bc": Case("tiger", "bc")},
+            "HeavenHell(3)": {"bc": Case("heaven-hell", "bc", (("env.args.n", 3),))},
         },
         "beliefs": {"TwoBumps-1D": {"bgn": PICTURED}},
     }
@@ -65,10 +65,7 @@ def redraw(
     /,
     hallway: Path | None = None,
     hallway2: Path | None = None,
-    seeds: tuple[int, ...] = (1, 2, 3),
-    jobs: int = 1,
-    out: Path = Path("runs/belief"),
-    quick: bool = False,
+    flags: Flags = DEFAULTS,
 ) -> None:
     """Redraw the paper's comparison with the fast settings. Finished runs are not trained again.
 
@@ -76,27 +73,18 @@ def redraw(
         parts: Any of comparison, tasks, cloning and beliefs. By default, all.
         hallway: The path of hallway.pomdp. Without it, that task is left out.
         hallway2: The same for hallway2.pomdp.
-        seeds: Each curve has a run for each.
-        jobs: Runs to train at a time, one core each.
-        out: The folder for the runs, and each part's table and figure.
-        quick: Only check that it all works: the first seed, for a few steps, in OUT/quick.
     """
-    seeds = distinct_seeds(seeds, jobs)
-    if quick:
-        seeds, out = seeds[:1], out / "quick"
     for path in filter(None, (hallway, hallway2)):
-        pomdp_model(f"pomdp:{path}")  # A bad file is refused before anything is trained.
+        pomdp_model(f"pomdp:{path}")  # A bad file is refused even if the chosen parts do not read it.
     chosen = {name: experiments(hallway, hallway2)[name] for name in parts or get_args(Name)}
-    curves = dict.fromkeys(
-        c for panels in chosen.values() for panel in panels.values() for c in panel.values()
-    )
-    finish_jobs([curve.job(out, seed, QUICK if quick else {}) for seed in seeds for curve in curves], jobs)
+    cases = (case for panels in chosen.values() for panel in panels.values() for case in panel.values())
+    runs, out = flags.sweep(cases, QUICK), flags.folder
     for name, panels in chosen.items():
         if name == "beliefs":
-            text = beliefs.draw(PICTURED.folder(out, seeds[0]), PICTURED.env, out / f"{name}.png")
+            text = beliefs.draw(runs[PICTURED][0].folder, PICTURED.env, out / f"{name}.png")
         else:
-            text = scores.table(panels, out, seeds, 4 if quick else 10_000)
-            scores.draw(panels, out, seeds, out / f"{name}.png")
+            text = scores.table(panels, runs, 4 if flags.quick else 10_000)
+            scores.draw(panels, runs, out / f"{name}.png")
         (out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
         print(f"\n{out / name}.md and .png\n{text}", flush=True)
 

@@ -3,36 +3,39 @@
 from dataclasses import dataclass
 from typing import Any
 
-from marl_runner.comparison import Curve
+from marl_runner.cli.experiments import Case
 
 
 @dataclass(frozen=True)
 class Figure:
-    steps: int
     best_return: float
-    panels: dict[str, dict[str, Curve]]
+    panels: dict[str, dict[str, Case]]
     """By title, then by label."""
 
+    @property
+    def cases(self) -> list[Case]:
+        return [case for panel in self.panels.values() for case in panel.values()]
 
-def _hunt(algo: str = "dcg", *, punishment: float = -2, **settings: Any) -> Curve:
+
+def _hunt(algo: str = "dcg", *, punishment: float = -2, steps: int = 60_000, **settings: Any) -> Case:
     changes = [(f"algo.{key}", value) for key, value in settings.items()]
     if punishment != -2:
         changes.append(("env.args.punishment", punishment))
-    return Curve("predator-prey", algo, tuple(changes))
+    return Case("predator-prey", algo, (*changes, ("steps", steps)))
 
 
-def _methods(punishment: float) -> dict[str, Curve]:
-    return {algo.upper(): _hunt(algo, punishment=punishment) for algo in ("dcg", "vdn", "qmix")}
+def _methods(**changes: Any) -> dict[str, Case]:
+    return {algo.upper(): _hunt(algo, **changes) for algo in ("dcg", "vdn", "qmix")}
 
 
 _graphs = {"full": _hunt(), **{graph: _hunt(graph=graph) for graph in ("cycle", "line", "star", "empty")}}
 _ranks = {"full rank": _hunt(), **{f"rank {rank}": _hunt(rank=rank) for rank in (1, 2, 4)}}
-_ghost = {algo.upper(): Curve("ghost", algo) for algo in ("dcg", "vdn")}
+_ghost = {algo.upper(): Case("ghost", algo) for algo in ("dcg", "vdn")}
 
 FIGURES = {
-    "methods": Figure(400_000, 40, {"Predator-prey, punishment -2": _methods(-2)}),
-    "punishment": Figure(60_000, 40, {f"Punishment {p}": _methods(p) for p in (0, -1, -1.25, -1.5, -2)}),
-    "graphs": Figure(60_000, 40, {"DCG's graph, punishment -2": _graphs}),
-    "ranks": Figure(60_000, 40, {"Rank of DCG's payoffs, punishment -2": _ranks}),
-    "ghost": Figure(400_000, 8, {"Ghost task": _ghost}),
+    "methods": Figure(40, {"Predator-prey, punishment -2": _methods(steps=400_000)}),
+    "punishment": Figure(40, {f"Punishment {p}": _methods(punishment=p) for p in (0, -1, -1.25, -1.5, -2)}),
+    "graphs": Figure(40, {"DCG's graph, punishment -2": _graphs}),
+    "ranks": Figure(40, {"Rank of DCG's payoffs, punishment -2": _ranks}),
+    "ghost": Figure(8, {"Ghost task": _ghost}),
 }

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from marl_runner.cli.experiments import Case
+
 FRUIT_TREE = "mo:fruit-tree-v0"
 TASKS: dict[str, dict[str, Any]] = {
     "deep-sea-treasure": {"env": "mo:deep-sea-treasure-v0"},
@@ -22,6 +24,11 @@ COLUMNS = {
     "hypervolume": ("Hypervolume", ",.1f"),
     "train_seconds": ("Seconds", ".0f"),
 }
+
+
+def case_of(task: str, method: str) -> Case:
+    settings = TASKS[task] | METHODS[method]
+    return Case(settings.pop("env"), settings.pop("algo"), tuple(settings.items()), f"{task}-{method}")
 
 
 def format_table(results: Mapping[tuple[str, str], Sequence[Mapping[str, Any]]]) -> str:

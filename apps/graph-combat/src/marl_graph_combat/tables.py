@@ -1,7 +1,7 @@
 """Win rates of runs with the fast presets, on the maps that they trained on and on others."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,49 +11,50 @@ from matplotlib.figure import Figure
 
 import marl_runner
 from marl_envs import make_env
-from marl_runner.comparison import Curve, draw_curves
+from marl_runner.cli.experiments import Case, Runs
+from marl_runner.reporting.curves import draw_curves
 
 GRAPH = (("algo.encoder", "graph"),)
 
 
 @dataclass(frozen=True)
 class Table:
-    rows: Mapping[str, Curve]
+    rows: Mapping[str, Case]
     maps: tuple[str, ...]
 
 
 TABLES = {
     "transfer": Table(
         {
-            "Graph MAPPO, trained on `3m`": Curve("combat:3m", "mappo", GRAPH),
-            "Graph MAPPO, trained on `mix`": Curve("combat:mix", "mappo", GRAPH),
-            "Flat MAPPO, trained on `smacv2_5_units`": Curve("combat:smacv2_5_units", "mappo"),
+            "Graph MAPPO, trained on `3m`": Case("combat:3m", "mappo", GRAPH),
+            "Graph MAPPO, trained on `mix`": Case("combat:mix", "mappo", GRAPH),
+            "Flat MAPPO, trained on `smacv2_5_units`": Case("combat:smacv2_5_units", "mappo"),
         },
         ("3m", "2s3z", "smacv2_5_units", "8m", "3s5z", "smacv2_10_units"),
     ),
     "mixing": Table(
         {
-            "QMIX, no graph": Curve("combat:3m", "qmix"),
-            "Graph QMIX, flat": Curve("combat:3m", "graph-qmix"),
-            "Hard groups": Curve("combat:3m", "graph-hqmix", (("algo.grouping", "hard"),)),
-            "Soft groups": Curve("combat:3m", "graph-hqmix"),
+            "QMIX, no graph": Case("combat:3m", "qmix"),
+            "Graph QMIX, flat": Case("combat:3m", "graph-qmix"),
+            "Hard groups": Case("combat:3m", "graph-hqmix", (("algo.grouping", "hard"),)),
+            "Soft groups": Case("combat:3m", "graph-hqmix"),
         },
         ("3m", "8m"),
     ),
     "actors": Table(
-        {f"`{algo}`": Curve("combat:3m", algo) for algo in ("graph-ac", "graph-shared-ac", "graph-pg")},
+        {f"`{algo}`": Case("combat:3m", algo) for algo in ("graph-ac", "graph-shared-ac", "graph-pg")},
         ("3m", "8m"),
     ),
 }
 
 
-def win_rates(table: Table, root: Path, seeds: Sequence[int], battles: int) -> str:
+def win_rates(table: Table, runs: Runs, battles: int) -> str:
     """Return the median win rate, and each seed's, of every row on every map that it fits."""
     lines = [["Policy", "Execution", "Steps", "Seconds", *(f"`{name}`" for name in table.maps)]]
     lines.append(["---"] * len(lines[0]))
-    for label, curve in table.rows.items():
-        jobs = [curve.job(root, seed, {}) for seed in seeds]
-        summary, seconds = jobs[0].summary, statistics.median(job.summary["train_seconds"] for job in jobs)
+    for label, case in table.rows.items():
+        seeds = runs[case]
+        summary, seconds = seeds[0].summary, statistics.median(run.summary["train_seconds"] for run in seeds)
         is_graph = "execution" in summary["eval"]
         line = [
             label,
@@ -62,10 +63,8 @@ def win_rates(table: Table, root: Path, seeds: Sequence[int], battles: int) -> s
             f"{seconds:.0f}",
         ]
         for env in (f"combat:{name}" for name in table.maps):
-            if is_graph or env == curve.env:
-                rates = [
-                    marl_runner.evaluate(job.folder, env=env, episodes=battles)["win_rate"] for job in jobs
-                ]
+            if is_graph or env == case.env:
+                rates = [marl_runner.evaluate(run, env=env, episodes=battles)["win_rate"] for run in seeds]
                 line.append(f"{statistics.median(rates):.2f} ({', '.join(f'{rate:.2f}' for rate in rates)})")
             else:
                 line.append("")
@@ -86,16 +85,13 @@ def scripted_win_rate(name: str, battles: int) -> float:
     return wins / battles
 
 
-def draw(table: Table, root: Path, seeds: Sequence[int], path: Path) -> None:
+def draw(table: Table, runs: Runs, path: Path) -> None:
     """Draw each row's win rate during training."""
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    draw_curves(
-        axes,
-        {label.replace("`", ""): c.read(root, seeds, "eval/win_rate") for label, c in table.rows.items()},
-    )
-    axes.set(
-        ylim=(-0.03, 1.03), ylabel=f"greedy win rate where it trains\nmedian and range of {len(seeds)} seeds"
-    )
+    curves = {label.replace("`", ""): runs[case] for label, case in table.rows.items()}
+    draw_curves(axes, curves, "eval/win_rate")
+    seeds = max(map(len, curves.values()))
+    axes.set(ylim=(-0.03, 1.03), ylabel=f"greedy win rate where it trains\nmedian and range of {seeds} seeds")
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)

@@ -7,40 +7,40 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import marl_runner
-from marl_runner.comparison import Curve, draw_curves
+from marl_runner import Run
+from marl_runner.cli.experiments import Case, Runs
+from marl_runner.reporting.curves import Band, draw_band, draw_curves, label_steps, read_curve
 
-MACKRL = Curve("combat:2s3z", "mackrl")
+MACKRL = Case("combat:2s3z", "mackrl")
 PANELS = {
     "2s3z": {
         "MACKRL": MACKRL,
-        "Central-V": Curve("combat:2s3z", "central-v"),
-        **{algo.upper(): Curve("combat:2s3z", algo) for algo in ("mappo", "ippo", "vdn")},
+        "Central-V": Case("combat:2s3z", "central-v"),
+        **{algo.upper(): Case("combat:2s3z", algo) for algo in ("mappo", "ippo", "vdn")},
     },
     "3m": {
-        "IAC": Curve("combat:3m", "iac"),
-        "Central-V": Curve("combat:3m", "central-v"),
-        "COMA": Curve("combat:3m", "coma"),
+        "IAC": Case("combat:3m", "iac"),
+        "Central-V": Case("combat:3m", "central-v"),
+        "COMA": Case("combat:3m", "coma"),
     },
 }
 
 
-def win_rates(root: Path, seeds: Sequence[int], battles: int, path: Path) -> str:
+def win_rates(runs: Runs, battles: int, path: Path) -> str:
     """Draw the win rates during training, and return a table of those of the last policies."""
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     panels = figure.subplots(1, len(PANELS), sharey=True)
     rows = ["| Map | Algorithm | Steps | Median win rate | Each seed | Seconds |", "|---" * 6 + "|"]
-    for axes, (title, curves) in zip(panels, PANELS.items(), strict=True):
-        draw_curves(
-            axes, {label: curve.read(root, seeds, "eval/win_rate") for label, curve in curves.items()}
-        )
+    for axes, (title, cases) in zip(panels, PANELS.items(), strict=True):
+        draw_curves(axes, {label: runs[case] for label, case in cases.items()}, "eval/win_rate")
         axes.set(title=title, ylim=(-0.03, 1.03))
         axes.legend(loc="lower right")
-        for label, curve in curves.items():
-            jobs = [curve.job(root, seed, {}) for seed in seeds]
-            rates = [marl_runner.evaluate(job.folder, episodes=battles)["win_rate"] for job in jobs]
-            seconds = statistics.median(job.summary["train_seconds"] for job in jobs)
+        for label, case in cases.items():
+            seeds = runs[case]
+            rates = [marl_runner.evaluate(run, episodes=battles)["win_rate"] for run in seeds]
+            seconds = statistics.median(run.summary["train_seconds"] for run in seeds)
             rows.append(
-                f"| `{title}` | {label} | {jobs[0].summary['steps']:,} | {statistics.median(rates):.3f} "
+                f"| `{title}` | {label} | {seeds[0].summary['steps']:,} | {statistics.median(rates):.3f} "
                 f"| {', '.join(f'{rate:.3f}' for rate in rates)} | {seconds:.0f} |"
             )
     panels[0].set_ylabel(f"greedy win rate\nmedian and range of {len(seeds)} seeds")
@@ -48,13 +48,15 @@ def win_rates(root: Path, seeds: Sequence[int], battles: int, path: Path) -> str
     return "\n".join(rows)
 
 
-def delegation(root: Path, seeds: Sequence[int], path: Path) -> str:
+def delegation(seeds: Sequence[Run], path: Path) -> str:
     """Draw how often MACKRL's pairs delegate while it trains, and return the last rates."""
     metrics = {"all selected pairs": "delegation_rate", "those with a choice": "chosen_delegation_rate"}
-    curves = {label: MACKRL.read(root, seeds, f"train/{name}") for label, name in metrics.items()}
+    curves = {label: read_curve(seeds, f"train/{name}") for label, name in metrics.items()}
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    draw_curves(axes, curves)
+    for index, (label, (steps, rates)) in enumerate(curves.items()):
+        draw_band(axes, Band.of_range(steps, rates), label, index)
+    label_steps(axes)
     axes.set(title="MACKRL on 2s3z", ylim=(0, 1.03))
     axes.set_ylabel(f"delegation rate\nmedian and range of {len(seeds)} seeds")
     axes.legend(loc="lower right")

@@ -6,46 +6,62 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from marl_runner.collection.bridge import TianshouEnv, TianshouPolicy
     from marl_runner.collection.collector import TeamCollector
-    from marl_runner.errors import UsageError
-    from marl_runner.launch import Run
+    from marl_runner.errors import RunFailure, UsageError
+    from marl_runner.exporting import export
     from marl_runner.policies import Actor, load_policy
+    from marl_runner.reporting import report
     from marl_runner.runs import resume, train
     from marl_runner.scoring import evaluate, infer
     from marl_runner.settings.loading import load_config
     from marl_runner.settings.schema import Config
+    from marl_runner.storage.folder import Run
+    from marl_runner.sweeps import sweep
     from marl_runner.training.callbacks import Callback
     from marl_runner.training.trainer import Trainer
+    from marl_runner.training.weights_and_biases import WandbLogger
+    from marl_runner.watching import watch
 
 __all__ = [
     "Actor",
     "Callback",
     "Config",
     "Run",
+    "RunFailure",
     "TeamCollector",
     "TianshouEnv",
     "TianshouPolicy",
     "Trainer",
     "UsageError",
+    "WandbLogger",
     "evaluate",
+    "export",
     "infer",
     "load_config",
     "load_policy",
+    "report",
     "resume",
+    "sweep",
     "train",
+    "watch",
 ]
 
 _HOMES = {
     "collection.bridge": ("TianshouEnv", "TianshouPolicy"),
     "collection.collector": ("TeamCollector",),
-    "errors": ("UsageError",),
-    "launch": ("Run",),
+    "errors": ("RunFailure", "UsageError"),
+    "exporting": ("export",),
+    "reporting": ("report",),
     "policies": ("Actor", "load_policy"),
     "runs": ("resume", "train"),
     "scoring": ("evaluate", "infer"),
     "settings.loading": ("load_config",),
     "settings.schema": ("Config",),
+    "storage.folder": ("Run",),
+    "sweeps": ("sweep",),
     "training.callbacks": ("Callback",),
     "training.trainer": ("Trainer",),
+    "training.weights_and_biases": ("WandbLogger",),
+    "watching": ("watch",),
 }
 
 

@@ -5,6 +5,10 @@ class UsageError(ValueError):
     """A mistake that the user can put right. The message gives the cause and the fix."""
 
 
+class RunFailure(RuntimeError):
+    """Training failed in another process, such as a run of a sweep. The message says which."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped a run, after its checkpoint was written."""
 

@@ -3,9 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -15,28 +12,15 @@ from marl_runner.errors import UsageError
 from marl_runner.policies import check_device, check_fit, check_offered, copy_weights, layout_for, read_policy
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import list_checkpoints
-from marl_runner.storage.folder import RunFolder
+from marl_runner.storage.folder import Run, RunFolder
 from marl_runner.storage.recorder import Recorder, summarise_run
 from marl_runner.training.callbacks import Callback
+from marl_runner.training.peers import Peers
 from marl_runner.training.progress import ProgressBar
 from marl_runner.training.signals import SaveOnSignal
 from marl_runner.training.trainer import WEIGHTS, Trainer, stream_seed
 
 log = logging.getLogger("marl")
-
-
-@dataclass(frozen=True)
-class Run:
-    """What `train` and `resume` return. It can be passed wherever a run's folder is asked for."""
-
-    folder: Path
-    summary: dict[str, Any]
-    """As in summary.json."""
-    rows: list[dict[str, Any]]
-    """As in metrics.jsonl."""
-
-    def __fspath__(self) -> str:
-        return str(self.folder)
 
 
 @contextmanager
@@ -53,6 +37,7 @@ def torch_threads(count: int) -> Iterator[None]:
 def open_trainer(config: Config, env: str | Factory | None, init_from: str | None) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists."""
     check_device(config.device)
+    Peers(config.processes, config.device)  # It chooses this process's GPU, so it comes before the policy.
     if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
         raise UsageError(
             "With two_sided=true the enemies would learn to lose, for the allies' reward. Remove it."
@@ -83,7 +68,28 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
 
 
 def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback], progress: bool) -> Run:
-    config, recorder = trainer.config, Recorder(folder)
+    recorder, is_first = Recorder(folder), trainer.peers.rank == 0
+    resume = folder.resume_command
+    if trainer.peers.count > 1:
+        resume = resume.replace("marl", f"torchrun --nproc-per-node {trainer.peers.count} -m marl_runner", 1)
+    if is_first:
+        _announce_start(trainer, folder)
+    with ExitStack() as stack:
+        bar = [stack.enter_context(ProgressBar())] if progress and is_first else []
+        signals = SaveOnSignal(recorder.save, f"Continue with {resume}.")
+        try:
+            trainer.run([*callbacks, recorder, *bar, stack.enter_context(signals)])
+        except Exception as error:
+            if is_first and list_checkpoints(folder.checkpoints):
+                error.add_note(f"What was saved is unharmed. {resume} continues from it.")
+            raise
+    if is_first:
+        _announce_end(trainer)
+    return Run(folder.path, summarise_run(trainer), trainer.rows)
+
+
+def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
+    config = trainer.config
     log.info(
         "The run has already finished. Extend it with --steps."
         if trainer.finished
@@ -101,15 +107,10 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
         )
     if reason := _why_no_update(config):
         log.warning(f"This run will end before its first update: {reason}.")
-    with ExitStack() as stack:
-        bar = [stack.enter_context(ProgressBar())] if progress else []
-        signals = SaveOnSignal(recorder.save, f"Continue with {folder.resume_command}.")
-        try:
-            trainer.run([*callbacks, recorder, *bar, stack.enter_context(signals)])
-        except Exception as error:
-            if list_checkpoints(folder.checkpoints):
-                error.add_note(f"What was saved is unharmed. {folder.resume_command} continues from it.")
-            raise
+
+
+def _announce_end(trainer: Trainer) -> None:
+    config = trainer.config
     if trainer.reached(config.stop_at):
         log.info(f"It reached stop_at={config.stop_at:g} at step {trainer.step:,}.")
     if getattr(trainer.learner, "converged", False):
@@ -117,12 +118,11 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
             f"No corner weight promised any more at step {trainer.step:,}, so the run has ended for good. "
             "If the front is poor, start a new one with a larger algo.round_steps."
         )
-    if trainer.updates == 0 and trainer.step > 0 and not reason:
+    if trainer.updates == 0 and trainer.step > 0 and not _why_no_update(config):
         log.warning(
             "The run ended before its first update, which needs a batch in the replay and then update.every "
             "more steps. Raise steps."
         )
-    return Run(folder.path, summarise_run(trainer), trainer.rows)
 
 
 def _why_no_update(config: Config) -> str | None:

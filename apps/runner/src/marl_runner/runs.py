@@ -1,7 +1,9 @@
 """Start and continue runs. The command line is a thin layer over these functions."""
 
 import dataclasses
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,14 @@ from marl_envs import EnvCrash
 from marl_envs.adapters.loaders import is_file_name
 from marl_runner.collection.envs import Factory, is_same_task, name_of
 from marl_runner.errors import UsageError
-from marl_runner.launch import Run, open_trainer, run_in_folder
+from marl_runner.launch import open_trainer, run_in_folder
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.loading import load_config
-from marl_runner.storage.checkpoints import list_checkpoints, load_checkpoint
-from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.settings.schema import Config
+from marl_runner.storage.checkpoints import load_checkpoint, own_state
+from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.training.callbacks import Callback
+from marl_runner.training.peers import is_first_process, launched_processes
 from marl_runner.training.trainer import Trainer
 
 
@@ -43,13 +47,19 @@ def train(
     """
     _check_callbacks(callbacks)
     resolved = load_config(config, overrides(settings, env=env, algo=algo, steps=steps, seed=seed))
-    if out is not None:
+    if resolved.processes == 1:
+        resolved = dataclasses.replace(resolved, processes=launched_processes())
+    _check_processes(resolved, "train ...")
+    if out is not None and is_first_process():
         RunFolder(out).check_unused()
-    with open_trainer(resolved, env, init_from=resolved.init_from) as trainer:
-        folder = RunFolder.reserve(resolved) if out is None else RunFolder(out)
-        with folder.writing():
+    with open_trainer(resolved, env, init_from=resolved.init_from) as trainer, ExitStack() as stack:
+        path = None
+        if is_first_process():
+            folder = RunFolder.reserve(resolved) if out is None else RunFolder(out)
+            stack.enter_context(folder.writing())
             folder.check_unused()  # Another run may have taken it meanwhile.
-            return run_in_folder(trainer, folder, callbacks, progress)
+            path = str(folder.path)
+        return run_in_folder(trainer, RunFolder(trainer.peers.exchange(path)[0]), callbacks, progress)
 
 
 def resume(
@@ -74,16 +84,14 @@ def resume(
     _check_callbacks(callbacks)
     run = RunFolder(folder)
     run.check_is_run()
-    with run.writing():
+    with run.writing() if is_first_process() else nullcontext():
         saved = run.read_config()
         replace_env(saved, env, keep_args=True)
         config = load_config(saved, overrides(None, steps=steps, device=device))
-        # The first checkpoint comes before the log, so a run with neither had not yet made a step.
-        is_new = (
-            not list_checkpoints(run.checkpoints) and not run.metrics.exists() and not run.policy.exists()
-        )
+        _check_processes(config, f"resume {shlex.quote(str(run.path))}")
+        is_new = not run.has_begun
         with open_trainer(config, env, init_from=config.init_from if is_new else None) as trainer:
-            if not is_new:
+            if not trainer.peers.exchange(is_new)[0]:
                 _restore(trainer, run)
             if steps is not None:
                 _extend(trainer)
@@ -101,6 +109,15 @@ def _check_callbacks(callbacks: object) -> None:
         raise UsageError("callbacks must be a list of Callback objects, as in callbacks=[MyCallback()].")
 
 
+def _check_processes(config: Config, command: str) -> None:
+    if (count := config.processes) != launched_processes():
+        launcher = "marl" if count == 1 else f"torchrun --nproc-per-node {count} -m marl_runner"
+        raise UsageError(
+            f"This run has processes={count}, but was started in {launched_processes()}. "
+            f"Use `{launcher} {command}`."
+        )
+
+
 def replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: bool) -> None:
     """Put `env` in a saved config. The run's rules stay, and so do its arguments if the task is the same."""
     table = saved.setdefault("env", {})
@@ -116,9 +133,11 @@ def replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: 
 
 
 def _restore(trainer: Trainer, run: RunFolder) -> None:
-    state = load_checkpoint(run.checkpoints)
+    state = load_checkpoint(run.checkpoints) if is_first_process() else {}
     try:
-        trainer.load_state_dict(state)
+        if state and len(state.get("peers", ())) != trainer.peers.count - 1:
+            raise ValueError("the number of processes has changed")
+        trainer.load_state_dict(own_state(state, trainer.peers))
     except EnvCrash:
         raise
     except (KeyError, RuntimeError, ValueError) as error:
@@ -130,7 +149,7 @@ def _restore(trainer: Trainer, run: RunFolder) -> None:
 
 def _extend(trainer: Trainer) -> None:
     config = trainer.config
-    if config.steps <= trainer.step - config.collect.envs:
+    if config.steps <= trainer.step - config.collect.envs * config.processes:
         raise UsageError(
             f"steps={config.steps:,} is behind the run, which is at {trainer.step:,}. Give the new total."
         )

@@ -1,5 +1,6 @@
 """A gradient step that is clipped, refuses non-finite numbers, and can be saved without a pickle."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -34,6 +35,8 @@ class Optimiser:
         self._inner = OPTIMISERS[kind](self._parameters, lr, adam_eps)
         self._max_grad_norm = max_grad_norm or math.inf
         self._max_grad_value = max_grad_value or math.inf
+        self.add_up: Callable[[Tensor], object] | None = None
+        """Sums a tensor in place over the processes whose gradients are to be averaged."""
 
     def set_lr(self, lr: float) -> None:
         self._inner.param_groups[0]["lr"] = lr
@@ -46,6 +49,35 @@ class Optimiser:
         for parameter in self._parameters:
             parameter.grad = None
         loss.backward()
+        return self._descend(loss if self.add_up is None else self._average(self.add_up, loss)[0])
+
+    def follow_others(self) -> bool:
+        """Take a step that only other processes have data for. Say whether there was one left."""
+        if self.add_up is None:
+            return False
+        loss, senders = self._average(self.add_up, None)
+        if senders:
+            with contextlib.suppress(NonFiniteGradient):  # The sender skips that step too.
+                self._descend(loss)
+        return senders > 0
+
+    def _average(self, add_up: Callable[[Tensor], object], loss: Tensor | None) -> tuple[Tensor, int]:
+        """Average the gradients over the processes that have a loss. Return its mean, and their count."""
+        parameters = self._parameters
+        grads = [None if loss is None else parameter.grad for parameter in parameters]
+        # A parameter that no process reached must stay without a gradient, or its momentum would move it.
+        head = [loss is not None, 0 if loss is None else loss.item(), *(grad is not None for grad in grads)]
+        parts = [torch.zeros_like(p) if g is None else g for p, g in zip(parameters, grads, strict=True)]
+        add_up(flat := torch.cat([parameters[0].new_tensor(head), *(part.flatten() for part in parts)]))
+        senders, reached = int(flat[0]), flat[2 : len(head)].tolist()
+        means = (flat[len(head) :] / max(senders, 1)).split([part.numel() for part in parts])
+        for parameter, mean, is_reached in zip(parameters, means, reached, strict=True):
+            parameter.grad = (
+                torch.empty_like(parameter).copy_(mean.view_as(parameter)) if is_reached else None
+            )
+        return flat[1] / max(senders, 1), senders
+
+    def _descend(self, loss: Tensor) -> float:
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         if not math.isfinite(norm.item() + loss.item()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from marl_runner.cli import commands, solving
+from marl_runner.cli import commands, exporting, reporting, solving, sweeping, watching
 from marl_runner.cli.running import run_command
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -10,6 +10,10 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "resume": commands.resume,
     "eval": commands.evaluate,
     "infer": commands.infer,
+    "sweep": sweeping.sweep,
+    "report": reporting.report,
+    "watch": watching.watch,
+    "export": exporting.export,
     "list": commands.list_names,
     "check-env": commands.check_env,
     "solve": solving.solve,

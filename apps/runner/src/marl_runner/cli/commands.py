@@ -14,6 +14,7 @@ from marl_runner.cli import views
 from marl_runner.cli.flags import (
     Folder,
     Pairs,
+    Project,
     Spec,
     Steps,
     Weights,
@@ -41,6 +42,7 @@ def train(
     device: str | None = None,
     out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None,
     init_from: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None,
+    wandb: Project = None,
 ) -> None:
     """Train a team. With no arguments: DCG on predator-prey.
 
@@ -57,14 +59,17 @@ def train(
         device: cpu, cuda, cuda:1 and so on.
         out: The run's folder; by default a new one under runs/.
         init_from: Start from the weights of this run folder or policy file.
+        wandb: Also log to this Weights & Biases project.
     """
     flags = {"algo": algo, "env": env, "steps": steps, "stop_at": stop_at, "seed": seed, "threads": threads}
     settings = read_settings(env_arg, set, flags | {"device": device, "init_from": init_from})
     resolved = marl_runner.load_config(config, settings)  # A typo is reported before Tianshou is imported.
-    views.show_run(marl_runner.train(resolved, out=out))
+    _show_run(marl_runner.train(resolved, out=out, callbacks=_loggers(wandb)))
 
 
-def resume(folder: Folder, /, steps: Steps = None, env: Spec = None, device: str | None = None) -> None:
+def resume(
+    folder: Folder, /, steps: Steps = None, env: Spec = None, device: str | None = None, wandb: Project = None
+) -> None:
     """Continue a run from its last checkpoint.
 
     Args:
@@ -72,9 +77,10 @@ def resume(folder: Folder, /, steps: Steps = None, env: Spec = None, device: str
         steps: A new total, to extend the run.
         env: The same environment again, if its file has moved.
         device: Another device than before.
+        wandb: Also log to this Weights & Biases project.
     """
     total = None if steps is None else convert("steps", steps, int)
-    views.show_run(marl_runner.resume(folder, steps=total, env=env, device=device))
+    _show_run(marl_runner.resume(folder, steps=total, env=env, device=device, callbacks=_loggers(wandb)))
 
 
 def evaluate(
@@ -183,3 +189,14 @@ def check_env(
         print(json_format.dumps(dataclasses.asdict(report)))
     else:
         views.show_report(settings, report)
+
+
+def _loggers(project: str | None) -> "list[marl_runner.Callback]":
+    return [] if project is None else [marl_runner.WandbLogger(project)]
+
+
+def _show_run(run: "marl_runner.Run") -> None:
+    from marl_runner.training.peers import is_first_process
+
+    if is_first_process():
+        views.show_run(run)

@@ -17,11 +17,12 @@ import tyro
 
 from marl_envs import EnvCrash, EnvError
 from marl_envs.errors import suggest
-from marl_runner.errors import Interrupted, UsageError
+from marl_runner.errors import Interrupted, RunFailure, UsageError
 
 FAILURE, MISTAKE = 1, 2
 OTHER_SETTINGS = {
     "train": "Other settings go through --set, as in --set algo.lr=1e-4 or --set collect.workers=2.",
+    "sweep": "Other settings go through --set or --vary, as in --set threads=2 or --vary algo.lr=1e-3,1e-4.",
     "resume": "To change another setting, edit the run's config.toml.",
 }
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -57,11 +58,13 @@ def run_app(program: str, command: Callable[..., None], arguments: Sequence[str]
     """Call an experiment's one command, which continues where it was when it is run again."""
 
     def run() -> None:
-        try:
-            tyro.cli(command, prog=program, args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
-        except KeyboardInterrupt as stop:
-            stop.add_note("The same command continues from here.")
-            raise
+        with _plain_messages():
+            tyro.cli(
+                command,
+                prog=program,
+                args=arguments,
+                config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+            )
 
     return _status_of(run)
 
@@ -73,7 +76,7 @@ def _status_of(run: Callable[[], None]) -> int:
         run()
     except (UsageError, EnvError) as error:
         return _report(f"Error: {error}", error, MISTAKE)
-    except (EnvCrash, FloatingPointError) as error:
+    except (EnvCrash, FloatingPointError, RunFailure) as error:
         return _report(f"Error: {error}", error, FAILURE)
     except BrokenPipeError:
         return FAILURE

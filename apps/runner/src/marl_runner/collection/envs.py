@@ -79,4 +79,4 @@ def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSetti
         return build(copies)
     from marl_runner.collection.workers import WorkerEnv  # Tianshou is slow to import.
 
-    return WorkerEnv(build, copies, collect.workers, collect.timeout)
+    return WorkerEnv(build, copies, collect.workers, collect.timeout, collect.ray_address)

@@ -1,4 +1,4 @@
-"""Copies of an environment in Tianshou's in-process or subprocess vector environments.
+"""Copies of an environment in Tianshou's in-process, subprocess or Ray vector environments.
 
 Tianshou sends one action to each worker and stacks what comes back. A worker here holds a whole group of
 copies, so its "action" is a call on that group, and the result travels in `info`. One message a step then
@@ -6,6 +6,7 @@ serves every copy in the group, and nothing is reset behind the collector's back
 """
 
 import contextlib
+import copy
 import functools
 import os
 import signal
@@ -24,6 +25,7 @@ from tianshou.env.worker import SubprocEnvWorker
 
 from marl_envs import EnvCrash, EnvError, InexactRestore, KnownFront, Outcome, TeamEnv, TeamLayout
 from marl_envs.interface import Frame, join_arrays
+from marl_runner.cluster.connection import connected
 
 GRACE_SECONDS = 2.0
 
@@ -31,19 +33,38 @@ GRACE_SECONDS = 2.0
 class WorkerEnv(TeamEnv):
     """`num_envs` copies from `build(count, first_copy=)`, shared evenly among `workers` subprocesses.
 
-    With no workers they stay in this process. A worker that is silent for `timeout` seconds is an error.
+    With no workers they stay in this process, and with a `ray_address` the workers run on that cluster.
+    A worker that is silent for `timeout` seconds is an error.
     """
 
-    def __init__(self, build: Callable[..., TeamEnv], num_envs: int, workers: int, timeout: float) -> None:
+    def __init__(
+        self,
+        build: Callable[..., TeamEnv],
+        num_envs: int,
+        workers: int,
+        timeout: float,
+        ray_address: str | None = None,
+    ) -> None:
+        self._connection = contextlib.ExitStack()
+        if ray_address is not None:
+            self._connection.enter_context(connected(ray_address))
+            from marl_runner.cluster import envs as on_ray
+
+            build = on_ray.portable(build)
         self._groups = np.array_split(np.arange(num_envs), max(min(workers, num_envs), 1))
         builders = [functools.partial(build, len(group), first_copy=int(group[0])) for group in self._groups]
+        labels = iter(f"Worker {i} (copies {g[0]} to {g[-1]})" for i, g in enumerate(self._groups))
         self._vector: Any
         if workers == 0:
             self._vector = DummyVectorEnv([lambda: _Group(builders[0])])
-        else:
-            labels = iter(f"Worker {i} (copies {g[0]} to {g[-1]})" for i, g in enumerate(self._groups))
+        elif ray_address is not None:
             self._vector = BaseVectorEnv(
-                [functools.partial(_RemoteGroup, builder, os.getpid()) for builder in builders],
+                [functools.partial(_RayGroup, builder) for builder in builders],
+                lambda make_group: on_ray.WatchedRayWorker(make_group, next(labels), timeout),
+            )
+        else:
+            self._vector = BaseVectorEnv(
+                [functools.partial(_ChildGroup, builder, os.getpid()) for builder in builders],
                 lambda make_group: _WatchedWorker(make_group, next(labels), timeout),
             )
         try:
@@ -74,6 +95,7 @@ class WorkerEnv(TeamEnv):
     def close(self) -> None:
         if not self._vector.is_closed:
             self._vector.close()
+        self._connection.close()
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return join_arrays(self._scatter("reset", seeds, copies))
@@ -121,13 +143,6 @@ class _Group(gymnasium.Env):
 
 
 class _RemoteGroup(_Group):
-    def __init__(self, build: Callable[[], TeamEnv], parent: int) -> None:
-        super().__init__(build)
-        # Ctrl-C reaches every process of a terminal, but the parent needs its workers for the checkpoint.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
-        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-
     def _answer(self, method: str, *args: Any) -> dict[str, Any]:
         try:
             return super()._answer(method, *args)
@@ -135,6 +150,20 @@ class _RemoteGroup(_Group):
             return {"error": error}
         except Exception:
             return {"error": EnvCrash(f"A worker raised:\n{traceback.format_exc().rstrip()}")}
+
+
+class _ChildGroup(_RemoteGroup):
+    def __init__(self, build: Callable[[], TeamEnv], parent: int) -> None:
+        super().__init__(build)
+        # Ctrl-C reaches every process of a terminal, but the parent needs its workers for the checkpoint.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+
+
+class _RayGroup(_RemoteGroup):
+    def _answer(self, method: str, *args: Any) -> dict[str, Any]:
+        return super()._answer(method, *copy.deepcopy(args))  # Ray's arrays are read-only.
 
 
 def _exit_with(parent: int) -> None:

@@ -28,6 +28,13 @@ class Band(NamedTuple):
     seeds: np.ndarray
     """How many runs have a value there."""
 
+    @classmethod
+    def of_range(cls, steps: np.ndarray, values: np.ndarray) -> "Band":
+        """Return the median and the range of `values` [seeds, T]."""
+        return cls(
+            steps, np.median(values, 0), values.min(0), values.max(0), np.full(len(steps), len(values))
+        )
+
 
 def read_curve(
     folders: Sequence[PathLike], metric: str, *, until: float | None = None
@@ -55,9 +62,7 @@ def draw_curves(
 ) -> None:
     """Draw the median and the range of each label's run folders against steps. The caller adds the legend."""
     for index, (label, folders) in enumerate(curves.items()):
-        steps, values = read_curve(folders, metric, until=until)
-        seeds = np.full(len(steps), len(values))
-        draw_band(axes, Band(steps, np.median(values, 0), values.min(0), values.max(0), seeds), label, index)
+        draw_band(axes, Band.of_range(*read_curve(folders, metric, until=until)), label, index)
     label_steps(axes)
 
 

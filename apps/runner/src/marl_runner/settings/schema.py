@@ -60,6 +60,13 @@ class CollectSettings(Table):
     """Subprocesses that share the copies; 0 runs them in this process."""
     timeout: float = bounded(60.0, 0.1, 86_400)
     """Seconds for which a worker may stay silent."""
+    ray_address: str | None = None
+    """A running Ray cluster, on which the workers then run."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ray_address is not None and self.workers == 0:
+            raise ValueError("ray_address says where the workers run. Set collect.workers to at least 1.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +143,8 @@ class CheckpointSettings(Table):
     """Time between checkpoints."""
     snapshots: int | None = bounded(None, 1)
     """Steps between numbered copies of the policy."""
+    keep_replay: bool = True
+    """With false, a finished run drops its replay, and can no longer be extended exactly."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +159,8 @@ class Config(Table):
     """Every random stream derives from it."""
     threads: int = bounded(1, 1, 1024)
     """Torch's threads. One is fastest for small networks."""
+    processes: int = bounded(1, 1, 4096)
+    """Those that train together, each with its own copies and replay. torchrun sets it."""
     device: str = "cpu"
     """Where the networks run, such as cpu, cuda or cuda:1."""
     init_from: str | None = None

@@ -1,12 +1,13 @@
 """A trainer's state as one zip file of JSON and .npy arrays. Nothing is pickled, and CRCs reveal damage."""
 
+import io
 import json
 import logging
 import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from marl_runner.errors import UsageError
 from marl_runner.settings.layers import check_format
 from marl_runner.settings.schema import FORMAT
 from marl_runner.storage.atomic import replacing
+from marl_runner.training.peers import Peers
 
 log = logging.getLogger("marl")
 
@@ -27,17 +29,14 @@ def list_checkpoints(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.stem), reverse=True)
 
 
-def save_checkpoint(folder: Path, step: int, state: Mapping[str, Any]) -> None:
-    """Write `state`, and only then remove all but the newest `KEEP` checkpoints."""
+def save_checkpoint(folder: Path, step: int, state: Mapping[str, Any], keep: int = KEEP) -> None:
+    """Write `state`, and only then remove all but the `keep` newest checkpoints."""
     folder.mkdir(exist_ok=True)
     for leftover in folder.glob("*.partial"):
         leftover.unlink()
-    with (
-        replacing(folder / f"{step:012}.zip") as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
-        archive.writestr("state.json", json.dumps({"format": FORMAT, "state": _store(state, archive)}))
-    for old in list_checkpoints(folder)[KEEP:]:
+    with replacing(folder / f"{step:012}.zip") as file:
+        _write(file, state)
+    for old in list_checkpoints(folder)[keep:]:
         old.unlink()
 
 
@@ -46,10 +45,7 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     damaged: dict[Path, Exception] = {}
     for path in list_checkpoints(folder):
         try:
-            with zipfile.ZipFile(path) as archive:
-                saved = json.loads(archive.read("state.json"))
-                check_format(saved["format"], str(path))
-                state = _restore(saved["state"], archive)
+            state = _read(path)
         except (UsageError, MemoryError, PermissionError):
             raise
         except Exception as error:  # Damaged bytes surface as almost any error of zipfile, zlib or numpy.
@@ -66,6 +62,33 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
         f"{folder} has no usable checkpoint ({found}). Restore one from a backup, or start a new run from "
         f"the saved weights with `marl train --init-from {shlex.quote(str(folder.parent))}`."
     )
+
+
+def join_states(state: dict[str, Any], peers: Peers) -> dict[str, Any]:
+    """Return rank 0's `state` with those of any other processes in it, each as the bytes of a checkpoint."""
+    own = io.BytesIO()
+    if peers.rank > 0:
+        _write(own, state)
+    others = [np.frombuffer(data, np.uint8) for data in peers.gather(own.getvalue())[1:]]
+    return state | {"peers": others} if others else state
+
+
+def own_state(joined: dict[str, Any], peers: Peers) -> dict[str, Any]:
+    """Undo `join_states`. Only rank 0's argument is read."""
+    data = peers.scatter([b"", *(array.tobytes() for array in joined.get("peers", ()))])
+    return _read(io.BytesIO(data)) if peers.rank > 0 else joined
+
+
+def _write(file: BinaryIO, state: Mapping[str, Any]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("state.json", json.dumps({"format": FORMAT, "state": _store(state, archive)}))
+
+
+def _read(file: Path | BinaryIO) -> dict[str, Any]:
+    with zipfile.ZipFile(file) as archive:
+        saved = json.loads(archive.read("state.json"))
+        check_format(saved["format"], str(file))
+        return _restore(saved["state"], archive)
 
 
 def _store(value: Any, archive: zipfile.ZipFile) -> Any:

@@ -2,11 +2,14 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -16,6 +19,20 @@ from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import replace_text
 
 PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train`, `resume` and `sweep` return. It can be passed wherever a run's folder is asked for."""
+
+    folder: Path
+    summary: dict[str, Any]
+    """As in summary.json."""
+    rows: list[dict[str, Any]]
+    """As in metrics.jsonl."""
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
 
 class RunFolder:
@@ -29,6 +46,7 @@ class RunFolder:
         self.curve = self.path / "curve.png"
         self.front = self.path / "front.png"
         self.events = self.path / "events.out.tfevents.marl"
+        self.error = self.path / "error.txt"
         self.checkpoints = self.path / "checkpoint"
         self.snapshots = self.path / "snapshots"
 
@@ -56,6 +74,11 @@ class RunFolder:
     def resume_command(self) -> str:
         return f"`marl resume {shlex.quote(str(self.path))}`"
 
+    @property
+    def has_begun(self) -> bool:
+        """The first checkpoint comes before the log, so a run with neither has not yet made a step."""
+        return any(self.checkpoints.glob("*.zip")) or self.metrics.exists() or self.policy.exists()
+
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. Choose a folder for --out.")
@@ -65,7 +88,7 @@ class RunFolder:
                 f"Continue it with {self.resume_command}, or choose another --out."
             )
         for path in vars(self).values():
-            if path != self.path and path.exists():
+            if path not in (self.path, self.error) and path.exists():
                 raise UsageError(
                     f"{path} already exists, and a run would overwrite it. Choose another --out."
                 )
@@ -96,6 +119,10 @@ class RunFolder:
         if "format" not in saved:
             raise UsageError(f"{self.config} was not written by a run: it has no format. Check the path.")
         return saved
+
+    def read_run(self) -> Run:
+        rows = [json.loads(line) for line in self.metrics.read_bytes().splitlines() if line.strip()]
+        return Run(self.path, json.loads(self.summary.read_bytes()), rows)
 
     def write_config(self, config: Config) -> None:
         replace_text(self.config, dump_toml(config.to_dict()))

@@ -36,6 +36,15 @@ def append_row(folder: RunFolder, row: Row) -> None:
             raise
 
 
+def scalars(row: Row) -> dict[str, float]:
+    """Return a row's numbers, but for its step. A list gives NAME/0, NAME/1 and so on."""
+    parts: dict[str, Any] = {}
+    for name, value in row.items():
+        is_list = isinstance(value, list)
+        parts |= {f"{name}/{i}": item for i, item in enumerate(value)} if is_list else {name: value}
+    return {tag: float(part) for tag, part in parts.items() if tag != "step" and isinstance(part, Real)}
+
+
 def _line(row: Row) -> bytes:
     # A callback may have added numpy's or torch's numbers.
     return f"{json.dumps(row, default=lambda number: number.tolist())}\n".encode()
@@ -43,15 +52,8 @@ def _line(row: Row) -> bytes:
 
 def _event(row: Row) -> Event:
     event = Event(wall_time=time.time(), step=row["step"])
-    for name, value in row.items():
-        parts = (
-            {f"{name}/{i}": item for i, item in enumerate(value)}
-            if isinstance(value, list)
-            else {name: value}
-        )
-        for tag, number in parts.items():
-            if tag != "step" and isinstance(number, Real):
-                event.summary.value.add(tag=tag, simple_value=number)
+    for tag, number in scalars(row).items():
+        event.summary.value.add(tag=tag, simple_value=number)
     return event
 
 

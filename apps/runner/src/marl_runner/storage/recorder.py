@@ -18,7 +18,7 @@ from marl_runner.collection.fronts import FrontScorer
 from marl_runner.policies import execution_of
 from marl_runner.settings.schema import FORMAT
 from marl_runner.storage.atomic import replace_text, replacing
-from marl_runner.storage.checkpoints import list_checkpoints, save_checkpoint
+from marl_runner.storage.checkpoints import KEEP, join_states, list_checkpoints, save_checkpoint
 from marl_runner.storage.curve import curve_figure
 from marl_runner.storage.folder import RunFolder
 from marl_runner.storage.front import front_figure
@@ -31,7 +31,10 @@ VERSIONS = ("marl-runner", "marl-algos", "marl-envs", "torch", "tianshou", "nump
 
 
 class Recorder(Callback):
-    """Logs each evaluation, keeps the last and the best policy, and checkpoints periodically."""
+    """Logs each evaluation, keeps the last and the best policy, and checkpoints periodically.
+
+    Of several processes only rank 0 writes. The others send it their state for each checkpoint.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -41,13 +44,18 @@ class Recorder(Callback):
             self._best = load_policy(folder.best).notes["score"]
 
     def on_start(self, trainer: Trainer) -> None:
-        self._folder.write_config(trainer.config)
-        if not list_checkpoints(self._folder.checkpoints):
-            save_checkpoint(self._folder.checkpoints, trainer.step, trainer.state_dict())
-        rewrite_logs(self._folder, trainer.rows)
+        self._writes = trainer.peers.rank == 0
+        if self._writes:
+            self._folder.write_config(trainer.config)
+        if trainer.peers.anyone(self._writes and not list_checkpoints(self._folder.checkpoints)):
+            self._save_checkpoint(trainer)
+        if self._writes:
+            rewrite_logs(self._folder, trainer.rows)
         self._saved_at, self._last_step = time.monotonic(), trainer.step
 
     def on_eval_end(self, trainer: Trainer, row: dict[str, Any]) -> None:
+        if not self._writes:
+            return
         append_row(self._folder, row)
         self._save_policy(trainer, self._folder.policy)
         if trainer.reached(self._best):
@@ -55,27 +63,39 @@ class Recorder(Callback):
 
     def on_iteration_end(self, trainer: Trainer) -> None:
         settings = trainer.config.checkpoint
-        if settings.snapshots and passed(settings.snapshots, self._last_step, trainer.step):
+        if self._writes and settings.snapshots and passed(settings.snapshots, self._last_step, trainer.step):
             self._folder.snapshots.mkdir(exist_ok=True)
             self._save_policy(trainer, self._folder.snapshots / f"{trainer.step:012}.safetensors")
         self._last_step = trainer.step
-        if time.monotonic() - self._saved_at >= settings.seconds and not trainer.finished:
+        is_due = time.monotonic() - self._saved_at >= settings.seconds
+        if trainer.peers.anyone(self._writes and is_due and not trainer.finished):
             self.save(trainer)
 
     def on_end(self, trainer: Trainer) -> None:
-        self.save(trainer)
+        self.save(trainer, keep_replay=trainer.config.checkpoint.keep_replay)
 
-    def save(self, trainer: Trainer) -> None:
+    def save(self, trainer: Trainer, *, keep_replay: bool = True) -> None:
         """Write a checkpoint, and bring the policy, the summary and the figures up to it."""
         folder, config = self._folder, trainer.config
-        save_checkpoint(folder.checkpoints, trainer.step, trainer.state_dict())
+        self._save_checkpoint(trainer, keep_replay=keep_replay)
+        if not self._writes:
+            return
         self._save_policy(trainer, folder.policy)
-        replace_text(folder.summary, json.dumps(summarise_run(trainer), indent=2) + "\n")
         title = f"{config.algo.name} on {config.env.short_name}, seed {config.seed}"
         _save_figure(curve_figure(trainer.rows, title, trainer.best_score), folder.curve)
         if trainer.front is not None:
             _save_figure(_front_of(trainer.rows[-1], trainer.front, title), folder.front)
+        # Last, since a sweep never returns to a run whose summary says that it has finished.
+        replace_text(folder.summary, json.dumps(summarise_run(trainer), indent=2) + "\n")
         self._saved_at = time.monotonic()
+
+    def _save_checkpoint(self, trainer: Trainer, *, keep_replay: bool = True) -> None:
+        state = trainer.state_dict()
+        if not (keep_replay or trainer.config.algo.needs.is_on_policy):  # A used rollout leaves nothing.
+            del state["replay"]
+        state = join_states(state, trainer.peers)
+        if self._writes:
+            save_checkpoint(self._folder.checkpoints, trainer.step, state, KEEP if keep_replay else 1)
 
     def _save_policy(self, trainer: Trainer, path: Path) -> dict[str, Any]:
         is_scored = trainer.rows[-1]["step"] == trainer.step

@@ -31,12 +31,12 @@ class ReplaySchedule:
 
     def iterate(self, trainer: "Trainer") -> None:
         config, before = trainer.config, trainer.step
-        stats = trainer.collect(config.collect.envs)
+        steps, episodes = trainer.collect(config.collect.envs)
         if trainer.step >= config.replay.warmup and trainer.can_update():
             if config.algo.needs.data == "episodes":
-                self._earned += stats.n_collected_episodes * config.update.per_episode
+                self._earned += episodes * config.update.per_episode
             else:
-                self._earned += stats.n_collected_steps / config.update.every
+                self._earned += steps / config.update.every
             if count := int(self._earned + 1e-9):  # Thirds must add up to one.
                 self._earned -= count
                 trainer.update(count)

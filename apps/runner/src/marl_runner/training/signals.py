@@ -32,9 +32,10 @@ class SaveOnSignal(Callback):
             signal.signal(number, handler)
 
     def on_iteration_end(self, trainer: Trainer) -> None:
-        if self._received is not None:
+        if trainer.peers.anyone(self._received is not None):
             self._save(trainer)
-            raise Interrupted(f"Stopped and saved at step {trainer.step:,}. {self._advice}", self._received)
+            message = f"Stopped and saved at step {trainer.step:,}. {self._advice}"
+            raise Interrupted(message, self._received or signal.SIGTERM)
 
     def _receive(self, number: int, frame: object) -> None:
         now = time.monotonic()

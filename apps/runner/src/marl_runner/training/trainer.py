@@ -11,9 +11,10 @@ import numpy as np
 
 from marl_algos import Policy
 from marl_envs import InexactRestore, TeamEnv
-from marl_morl import PreferencePolicy
+from marl_morl import PreferencePolicy, RoundLearner
+from marl_nets import RunningNorm
 from marl_runner.collection.bridge import TianshouPolicy
-from marl_runner.collection.collector import TeamCollector, TeamStats
+from marl_runner.collection.collector import TeamCollector
 from marl_runner.collection.episodes import Step
 from marl_runner.collection.evaluation import (
     BETWEEN_ROUNDS,
@@ -26,12 +27,13 @@ from marl_runner.collection.fronts import FrontScorer, returns_at
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config
 from marl_runner.training.callbacks import Callback
+from marl_runner.training.peers import Peers
 from marl_runner.training.replay import make_replay
 from marl_runner.training.schedule import Schedule, schedule_for
 
 log = logging.getLogger("marl")
 
-WEIGHTS, EXPLORATION, SAMPLING = range(3)
+WEIGHTS, EXPLORATION, SAMPLING, OTHER_RANKS = range(4)
 
 
 def stream_seed(seed: int, stream: int) -> int:
@@ -46,9 +48,10 @@ class Trainer:
 
     Attributes:
         config, policy, learner: What is being trained, and how.
-        updates: Updates made so far.
+        step, updates: Environment steps collected so far, by all processes, and updates made.
         rows: The log, with one row for each evaluation.
         seconds: Time spent in each phase.
+        peers: The `rank` of this process and their `count`, under torchrun.
         front: What scores a policy's front, if the task has several objectives.
     """
 
@@ -61,34 +64,36 @@ class Trainer:
         schedule: Schedule | None = None,
     ) -> None:
         self.config, self.policy, self.spec = config, policy, env.spec
+        self.peers = Peers(config.processes, config.device)
+        self.peers.copy_first(list(policy.state_dict().values()))
         try:
             self.learner = config.algo.make_learner(policy)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        self.updates = 0
+        self._statistics: list[Any] = []
+        """The running statistics that every process takes from rank 0."""
+        if self.peers.count > 1:
+            self._share_gradients()
+        self.step = self.updates = self._episodes = 0
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
         self._schedule, self._eval_env = schedule or schedule_for(self.learner, config.algo.needs), eval_env
         self.front = FrontScorer(config, eval_env) if env.spec.n_objectives > 1 else None
         self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
-        self._rng = np.random.default_rng(stream_seed(config.seed, SAMPLING))
+        seed = stream_seed(config.seed, OTHER_RANKS + self.peers.rank) if self.peers.rank else config.seed
+        self._rng = np.random.default_rng(stream_seed(seed, SAMPLING))
         self._collector = TeamCollector(
-            TianshouPolicy(policy, seed=stream_seed(config.seed, EXPLORATION)),
+            TianshouPolicy(policy, seed=stream_seed(seed, EXPLORATION)),
             env,
             self._replay,
-            seed=config.seed,
+            seed=seed,
             on_step=self._after_step,
         )
         self._collector.reset()
         self._since_row: dict[str, tuple[Any, int]] = {}
         self._callbacks: Sequence[Callback] = ()
         self._stopping = False
-
-    @property
-    def step(self) -> int:
-        """Environment steps collected so far."""
-        return self._collector.collect_step
 
     @property
     def replay_bytes(self) -> int:
@@ -132,28 +137,34 @@ class Trainer:
         self._call("on_start")
         if not self.rows:
             self.evaluate()
-        while not self.finished:
+        while not self.peers.anyone(self.finished):
             self._schedule.iterate(self)
             self._call("on_iteration_end")
+        self._stopping = self._stopping or not self.finished  # Another process was stopped.
         if self.rows[-1]["step"] != self.step:
             self.evaluate()
         self._call("on_end")
 
-    def collect(self, steps: int | None) -> TeamStats:
-        """Add at least `steps` exploring steps to the replay, or with None one whole episode of each copy."""
+    def collect(self, steps: int | None) -> tuple[float, float]:
+        """Add at least `steps` exploring steps to the replay, or with None one whole episode of each copy.
+
+        Return the steps that were made and the episodes that ended, as means over the processes.
+        """
         with self._timing("collect"):
             self._collector.policy.explore_at = self.step
             stats = (
                 self._collector.collect_round() if steps is None else self._collector.collect(n_step=steps)
             )
+            made, ended = self.peers.totals(stats.n_collected_steps, stats.n_collected_episodes)
+        self.step, self._episodes = self.step + made, self._episodes + ended
         for episode in stats.episodes:
             self._note({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
             self._call("on_episode_end", episode)
-        return stats
+        return made / self.peers.count, ended / self.peers.count
 
     def can_update(self) -> bool:
-        """Say whether the replay holds a batch."""
-        return self._replay.can_sample(self._batch_size)
+        """Say whether each process's replay holds a batch."""
+        return not self.peers.anyone(not self._replay.can_sample(self._batch_size))
 
     def update(self, count: int) -> None:
         """Learn from `count` batches of the replay."""
@@ -167,19 +178,20 @@ class Trainer:
                     self._set_priorities(batch, update.priorities)
                 self.updates += 1
                 self._note(update.metrics, *self._call("on_update_end", batch, update))
+            self.peers.copy_first(self._statistics)
         self._call("on_updates_end")
 
     def evaluate(self) -> None:
         """Play the evaluation episodes greedily, and add a row to the log."""
         with self._timing("evaluate"):
-            scores = self._scores()
+            scores = self.peers.exchange(self._scores() if self.peers.rank == 0 else None)[0]
         row = {
             "step": self.step,
-            "episodes": self._collector.collect_episode,
+            "episodes": self._episodes,
             "updates": self.updates,
             "seconds": round(sum(self.seconds.values()), 3),
             **{f"eval/{name}": value for name, value in scores.items()},
-            **{f"train/{name}": np.divide(total, n).tolist() for name, (total, n) in self._since_row.items()},
+            **{f"train/{name}": mean for name, mean in self._training_means().items()},
         }
         self._since_row = {}
         self.rows.append(row)
@@ -201,6 +213,7 @@ class Trainer:
             "collector": self._collector.state_dict(),
             "schedule": self._schedule.state_dict(),
             "rng": self._rng.bit_generator.state,
+            "counts": [self.step, self._episodes],
             "updates": self.updates,
             "rows": self.rows,
             "seconds": self.seconds,
@@ -212,7 +225,9 @@ class Trainer:
         """Carry on from `state`, and warn if that cannot be exact."""
         self.policy.load_state_dict(state["policy"])
         self.learner.load_state_dict(state["learner"])
-        self._replay.load_state_dict(state["replay"])
+        if "replay" in state:
+            self._replay.load_state_dict(state["replay"])
+        self.step, self._episodes = state.get("counts", state["collector"]["counts"])
         self._schedule.load_state_dict(state["schedule"])
         self._rng.bit_generator.state = state["rng"]
         self.updates, self.rows, self.seconds = state["updates"], state["rows"], state["seconds"]
@@ -223,9 +238,39 @@ class Trainer:
             )
         try:
             self._collector.load_state_dict(state["collector"])
+            if "replay" not in state and not self.finished:
+                raise InexactRestore("its replay was dropped when it finished")
         except InexactRestore as error:
             log.warning(f"The run continues inexactly, from new episodes: {error}.")
             self._collector.reset_env()
+
+    def _share_gradients(self) -> None:
+        try:
+            if isinstance(self.learner, RoundLearner):
+                raise NotImplementedError("its outer loop chooses each round from one learner's play.")
+            self.learner.share_gradients(self.peers.add_up)
+        except NotImplementedError as error:
+            raise UsageError(
+                f"{self.config.algo.name} cannot train in several processes: {error} Run it without torchrun."
+            ) from None
+        self._statistics = [
+            buffer
+            for norm in self.policy.modules()
+            if isinstance(norm, RunningNorm)
+            for buffer in norm.buffers()
+        ]
+
+    def _training_means(self) -> dict[str, Any]:
+        """Return the means since the last row over all processes, and each one's own for the episodes."""
+        own = {name: (np.asarray(total).tolist(), n) for name, (total, n) in self._since_row.items()}
+        ranks, means = self.peers.exchange(own), {}
+        for name in dict.fromkeys(name for sums in ranks for name in sums):
+            totals, counts = zip(*(sums[name] for sums in ranks if name in sums), strict=True)
+            means[name] = (np.sum(totals, 0) / sum(counts)).tolist()
+        for rank, sums in enumerate(ranks if len(ranks) > 1 else ()):
+            for name in sorted(sums.keys() & {"return_mean", "length_mean"}):
+                means[f"rank{rank}/{name}"] = np.divide(*sums[name]).tolist()
+        return means
 
     def _scores(self) -> dict[str, Any]:
         config, policy, env = self.config, self.policy, self._eval_env

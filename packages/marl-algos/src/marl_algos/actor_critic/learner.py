@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -67,6 +67,9 @@ class ActorCriticLearner(Learner):
         metrics["explained_variance"] = (1 - (target - value).var(correction=0) / spread).clamp(min=-1).item()
         return Update(metrics, details={"prediction": value, "target": target, "advantage": advantage})
 
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        self.optimiser.add_up = add_up
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "target": self.target and self.target.state_dict(),
@@ -105,9 +108,9 @@ class ActorCriticLearner(Learner):
         self._set_targets(rollout, next_value)
         for part in [rollout.whole()] if has_memory(critic) else rollout.backwards_in_time():
             self._descend(self._critic_loss(part))
-            self.critic_steps += 1
-            if self.critic_steps % self.settings.target_every == 0:
-                target.load_state_dict(critic.state_dict())
+            self._count_critic_step(target)
+        while self.optimiser.follow_others():  # Another process's episodes were longer.
+            self._count_critic_step(target)
         rows["value"], next_value = self._values(critic, rollout)
         returns = rollout.returns(
             n_step_return, next_value, gamma=self.settings.gamma, n=self.settings.td_steps
@@ -115,6 +118,11 @@ class ActorCriticLearner(Learner):
         self._set_advantages(rollout, returns)
         self._descend(self._actor_loss(rollout.whole()))
         self._critic_memory = rollout.last_critic_memory
+
+    def _count_critic_step(self, target: Critic) -> None:
+        self.critic_steps += 1
+        if self.critic_steps % self.settings.target_every == 0:
+            target.load_state_dict(self.policy.critic.state_dict())
 
     def _read(self, batch: Arrays) -> Rollout:
         rollout = Rollout(batch, self.policy)
@@ -132,10 +140,13 @@ class ActorCriticLearner(Learner):
     def _minibatches(self, rollout: Rollout) -> Iterator[Sequences]:
         settings = self.settings
         if settings.update == "ppo":
-            return rollout.shuffled(
+            yield from rollout.shuffled(
                 settings.epochs, settings.minibatches, settings.chunk_length, self._generator
             )
-        return iter([rollout.whole()])
+            while self.optimiser.follow_others():  # Another process had data for more of them.
+                pass
+        else:
+            yield rollout.whole()
 
     @torch.no_grad()
     def _values(self, critic: Critic, rollout: Rollout) -> tuple[Tensor, Tensor]:

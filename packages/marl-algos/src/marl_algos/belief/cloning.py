@@ -1,6 +1,6 @@
 """Behaviour cloning of an expert that reads the belief."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -157,6 +157,9 @@ class CloningLearner(Learner):
         accuracy = (distribution.choose(None) == labels).float().mean().item()
         metrics = {"loss": loss.item(), "accuracy": accuracy, "grad_norm": grad_norm}
         return Update(metrics, rows.sequence_means(losses.detach()) if priorities else None)
+
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        self.optimiser.add_up = add_up
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimiser": self.optimiser.state_dict(), "n_updates": self.n_updates}

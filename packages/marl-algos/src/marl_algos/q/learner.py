@@ -1,7 +1,7 @@
 """The one Q-learning update, behind every off-policy method here and in marl-morl."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -78,6 +78,9 @@ class QLearner(Learner):
         rows = self._read(batch, learning=False)
         _refuse_non_finite(rows)
         return rows.sequence_means(self._compare(*self._predict(rows, [self.policy]), rows)[1])
+
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        self.optimiser.add_up = add_up
 
     def state_dict(self) -> dict[str, Any]:
         return {

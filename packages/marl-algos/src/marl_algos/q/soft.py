@@ -1,7 +1,7 @@
 """Discrete soft actor-critic for each agent, on the team's reward. The critics are the Q-learner's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -155,6 +155,10 @@ class SoftLearner(QLearner):
             self._optimisers["alpha"].step(self.log_alpha[0] * (entropy - wanted))
         update.metrics.update(actor_loss=loss.item(), entropy=entropy.item(), alpha=alpha.item())
         return update
+
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        for optimiser in (self.optimiser, *self._optimisers.values()):
+            optimiser.add_up = add_up
 
     def state_dict(self) -> dict[str, Any]:
         own = {name: optimiser.state_dict() for name, optimiser in self._optimisers.items()}

@@ -1,0 +1,70 @@
+"""What the experiment apps share: their flags, and the sweep that those ask for."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+import marl_runner
+from marl_runner.storage.folder import Run
+
+
+@dataclass(frozen=True)
+class Case:
+    """The tuned preset of a pair, with a few changes. Figures that show the same case share its runs."""
+
+    env: str
+    algo: str
+    changes: tuple[tuple[str, Any], ...] = ()
+    title: str = ""
+    """Names its run folders, if its settings are not to."""
+
+    @property
+    def name(self) -> str:
+        changes = (f"{key.rpartition('.')[2]}={value}" for key, value in self.changes)
+        return self.title or "-".join([Path(self.env).name, self.algo, *changes])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"algo": self.algo, "env": self.env, **dict(self.changes)}
+
+
+Runs = Mapping[Case, list[Run]]
+
+
+@dataclass(frozen=True)
+class SweepFlags:
+    out: Path
+    """The folder for the runs, figures and tables."""
+    seeds: tuple[int, ...] = (1, 2, 3)
+    """Each case has a run for each."""
+    jobs: int | None = None
+    """Runs to train at a time. By default, one for each core."""
+    ray_address: str | None = None
+    """Train on this running Ray cluster."""
+    quick: bool = False
+    """Only check that it all works: the first seed, for a few steps, in OUT/quick."""
+
+    @property
+    def folder(self) -> Path:
+        return self.out / "quick" if self.quick else self.out
+
+    def sweep(self, cases: Iterable[Case], if_quick: Mapping[str, Any]) -> Runs:
+        """Finish the runs of all `cases`. The settings `if_quick` shorten them under --quick."""
+        distinct, changes = list(dict.fromkeys(cases)), dict(if_quick) if self.quick else {}
+        if not distinct:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return {}
+        runs = marl_runner.sweep(
+            cases={case.name: case.settings | changes for case in distinct},
+            seeds=self.seeds[:1] if self.quick else self.seeds,
+            out=self.folder,
+            jobs=self.jobs,
+            ray_address=self.ray_address,
+        )
+        return dict(zip(distinct, runs.values(), strict=True))
+
+
+Flags = Annotated[SweepFlags, tyro.conf.arg(name="")]

@@ -1,0 +1,1 @@
+"""Work on a Ray cluster. Only `connection` and `luggage` can be imported without Ray."""

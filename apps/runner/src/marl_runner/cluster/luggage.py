@@ -1,0 +1,74 @@
+"""The files that a run's settings name, packed for a node that shares no disk with the caller."""
+
+import ast
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from marl_envs.adapters.loaders import is_file_name
+from marl_runner.errors import UsageError
+from marl_runner.storage.folder import RunFolder
+
+MAX_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Luggage:
+    """A setting's value, and the files that it needs by their paths from one folder."""
+
+    value: str
+    home: str = ""
+    """That folder, as it stands in `value`."""
+    files: tuple[tuple[str, bytes], ...] = ()
+
+    def unpack(self, root: Path) -> str:
+        """Write the files below `root`, and return the value that names them there."""
+        if not self.files:
+            return self.value
+        home = root / hashlib.sha256(self.home.encode()).hexdigest()[:12]
+        for name, data in self.files:
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_bytes(data)
+        return self.value.replace(self.home, str(home), 1)
+
+
+def pack_env(name: str) -> Luggage:
+    """Pack a .pomdp file, or a Python file with the neighbours that it imports. Other names need nothing."""
+    if name.startswith("pomdp:"):
+        path = Path(name.removeprefix("pomdp:"))
+        return _pack(name, path.parent, [path])
+    if is_file_name(name) and (path := Path(name.rpartition(":")[0])).is_file():
+        files = [path]
+        for file in files:  # It grows on the way.
+            files += [found for found in dict.fromkeys(_imported(file, path.parent)) if found not in files]
+        return _pack(name, path.parent, files)
+    return Luggage(name)
+
+
+def pack_policy(name: str) -> Luggage:
+    """Pack a policy file, or that of a run folder."""
+    path = Path(name)
+    if not path.exists():
+        return Luggage(name)
+    return _pack(name, path, [RunFolder(path).policy]) if path.is_dir() else _pack(name, path.parent, [path])
+
+
+def _imported(file: Path, home: Path) -> Iterator[Path]:
+    """Yield the source files in `home` that `file` imports, with whole packages."""
+    with contextlib.suppress(SyntaxError, ValueError):  # The run reports that, with its place.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            modules += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+            for top in (module.partition(".")[0] for module in modules):
+                yield from (*home.glob(f"{top}.py"), *sorted(home.glob(f"{top}/**/*.py")))
+
+
+def _pack(value: str, home: Path, files: list[Path]) -> Luggage:
+    if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
+        raise UsageError(
+            f"{value} needs {size:,} bytes of files, and at most {MAX_BYTES:,} are sent to a cluster. "
+            "Install it on the nodes as a plug-in."
+        )
+    return Luggage(value, str(home), tuple((f.relative_to(home).as_posix(), f.read_bytes()) for f in files))

@@ -1,0 +1,104 @@
+"""A run on a node: it trains in a temporary folder, and hands over the files as they change."""
+
+import json
+import queue
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from marl_runner.cluster.luggage import Luggage
+from marl_runner.settings.files import dump_toml
+from marl_runner.storage.folder import RunFolder
+from marl_runner.sweeps.jobs import finish_here
+from marl_runner.training.callbacks import Callback
+from marl_runner.training.trainer import Trainer
+
+SECONDS_BETWEEN_PARCELS = 1.0
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """What has changed in a run's folder. Names are paths from that folder."""
+
+    files: dict[str, bytes]
+    removed: list[str]
+    is_last: bool = False
+    error: str | None = None
+
+
+def run_files(folder: RunFolder) -> list[Path]:
+    """Return all of a run's files but its config, so ordered that a copy cut short can be resumed."""
+    single = (
+        folder.metrics,
+        folder.events,
+        folder.policy,
+        folder.best,
+        folder.curve,
+        folder.front,
+        folder.summary,
+    )
+    many = (*sorted(folder.checkpoints.glob("*.zip")), *sorted(folder.snapshots.glob("*.safetensors")))
+    return [path for path in (*many, *single) if path.is_file()]
+
+
+class NodeRuns(Callback):
+    """The body of a Ray actor. Call `begin`, and then `parcel` until the last."""
+
+    def begin(
+        self,
+        version: str,
+        settings: dict[str, Any],
+        luggage: dict[str, Luggage],
+        files: dict[str, bytes],
+        wandb: str | None,
+    ) -> None:
+        """Start the run with these dotted `settings`, or resume it from the `files` of its folder."""
+        if version != (own := metadata.version("marl-runner")):
+            raise RuntimeError(f"A node has marl-runner {own}, not {version}. Install the same on all.")
+        self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
+        root, self._env = Path(self._scratch.name), settings["env.name"]
+        self._folder = RunFolder(root / "run")
+        moved = {key: packed.unpack(root) for key, packed in luggage.items()}
+        for name, data in {**files, "config.toml": dump_toml(settings | moved).encode()}.items():
+            (self._folder.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder.path / name).write_bytes(data)
+        self._sent, self._sent_at = self._stamps(), time.monotonic()
+        self._parcels: queue.Queue[Parcel] = queue.Queue(maxsize=1)
+        threading.Thread(target=self._train, args=(wandb,), daemon=True).start()
+
+    def parcel(self) -> Parcel:
+        return self._parcels.get()
+
+    def on_iteration_end(self, trainer: Trainer) -> None:
+        # Packing in the trainer's own thread, while it writes nothing, gives a folder that is whole.
+        if time.monotonic() - self._sent_at >= SECONDS_BETWEEN_PARCELS and self._parcels.empty():
+            self._parcels.put(Parcel(*self._changes()))
+
+    def _train(self, wandb: str | None) -> None:
+        error = finish_here(self._folder, wandb, [self])
+        try:
+            with self._scratch:
+                last = Parcel(*self._changes(), is_last=True, error=error)
+        except (OSError, MemoryError) as problem:
+            last = Parcel(
+                {}, [], is_last=True, error=error or f"The node could not send the run: {problem!r}"
+            )
+        self._parcels.put(last)
+
+    def _stamps(self) -> dict[str, tuple[int, int, int]]:
+        stats = {
+            path.relative_to(self._folder.path).as_posix(): path.stat() for path in run_files(self._folder)
+        }
+        return {name: (stat.st_ino, stat.st_mtime_ns, stat.st_size) for name, stat in stats.items()}
+
+    def _changes(self) -> tuple[dict[str, bytes], list[str]]:
+        before, self._sent, self._sent_at = self._sent, self._stamps(), time.monotonic()
+        changed = [name for name, stamp in self._sent.items() if stamp != before.get(name)]
+        files = {name: (self._folder.path / name).read_bytes() for name in changed}
+        if summary := files.get(name := self._folder.summary.name):  # It names the node's copy of a file.
+            files[name] = f"{json.dumps(json.loads(summary) | {'env': self._env}, indent=2)}\n".encode()
+        return files, [name for name in before if name not in self._sent]

@@ -1,0 +1,99 @@
+"""A sweep's runs on a cluster, as the caller sees them."""
+
+import logging
+import time
+from importlib import metadata
+from typing import Any
+
+import ray
+
+from marl_runner.cluster.luggage import pack_env, pack_policy
+from marl_runner.cluster.node import NodeRuns, run_files
+from marl_runner.settings.layers import flatten
+from marl_runner.storage.atomic import replacing
+from marl_runner.sweeps.jobs import Job
+
+log = logging.getLogger("marl")
+
+ATTEMPTS = 3
+"""Times that a run may lose its process without a new checkpoint between."""
+QUIET_SECONDS = 120
+
+
+def room_for(cores: int, gpus: int) -> int:
+    """Return how many such runs the cluster's nodes have room for; at least 1, since it may yet grow."""
+    needs = {name: count for name, count in (("CPU", cores), ("GPU", gpus)) if count}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return max(sum(min(int(node.get(name, 0) // n) for name, n in needs.items()) for node in nodes), 1)
+
+
+class _Stopped(Exception):
+    pass
+
+
+class RayWorker:
+    """Keeps the caller's folder level with the node's. If the node is lost, another resumes from that."""
+
+    def __init__(self, cores: int, gpus: int) -> None:
+        self._resources = {"num_cpus": cores, "num_gpus": gpus}
+        self._actor: Any = None
+        self._stopped = False
+
+    def finish(self, job: Job) -> str | None:
+        with job.folder.writing():
+            job.folder.write_config(job.config)
+            losses, saved = 0, None
+            while losses < ATTEMPTS:
+                try:
+                    return self._attempt(job)
+                except _Stopped:
+                    return "It was stopped."
+                except ray.exceptions.RayTaskError as error:
+                    return str(error.cause)
+                except ray.exceptions.RayError as error:
+                    self.close()
+                    before, saved = saved, max(job.folder.checkpoints.glob("*.zip"), default=None)
+                    losses, cause = losses + 1 if saved == before else 1, error
+                    log.warning(f"{job.folder.path.name} has lost its process or its node.")
+        return f"{cause}\nIt lost its process {ATTEMPTS} times in a row. Is marl installed on every node?"
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def close(self) -> None:
+        if self._actor is not None:
+            ray.kill(self._actor)  # That frees its cores for a run that has lost its node.
+        self._actor = None
+
+    def _attempt(self, job: Job) -> str | None:
+        if self._actor is None:
+            self._actor = ray.remote(NodeRuns).options(**self._resources).remote()
+        folder, settings = job.folder, flatten(job.config.to_dict().items())
+        luggage = {"env.name": pack_env(settings["env.name"])}
+        for key in ("init_from", "algo.expert"):
+            if settings.get(key) not in (None, "solver"):
+                luggage[key] = pack_policy(settings[key])
+        files = {path.relative_to(folder.path).as_posix(): path.read_bytes() for path in run_files(folder)}
+        begun = self._actor.begin.remote(metadata.version("marl-runner"), settings, luggage, files, job.wandb)
+        del files
+        self._wait(begun, f"{folder.path.name} is waiting for a node with free {self._resources}.")
+        while True:
+            parcel = self._wait(self._actor.parcel.remote())
+            for name, data in parcel.files.items():
+                (folder.path / name).parent.mkdir(exist_ok=True)
+                with replacing(folder.path / name) as file:
+                    file.write(data)
+            for name in parcel.removed:
+                (folder.path / name).unlink(missing_ok=True)
+            if parcel.is_last:
+                return parcel.error
+
+    def _wait(self, answer: Any, excuse: str = "") -> Any:
+        started = time.monotonic()
+        while not self._stopped:
+            if ray.wait([answer], timeout=0.5)[0]:
+                return ray.get(answer)
+            if excuse and time.monotonic() - started > QUIET_SECONDS:
+                log.warning(excuse)
+                excuse = ""
+        raise _Stopped

@@ -1,0 +1,75 @@
+"""One run of a sweep, and what it takes to bring it to its end."""
+
+import json
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import marl_runner
+from marl_envs import EnvCrash, EnvError
+from marl_runner.errors import UsageError
+from marl_runner.settings.layers import flatten
+from marl_runner.settings.loading import load_config
+from marl_runner.settings.schema import Config
+from marl_runner.storage.folder import RunFolder
+
+FREE_TO_CHANGE = ("checkpoint.", "collect.timeout", "collect.ray_address")
+"""Settings that have no part in a run's result."""
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: RunFolder
+    config: Config
+    wandb: str | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        try:
+            return json.loads(self.folder.summary.read_bytes())["finished"] is True
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+    def check_folder(self) -> None:
+        """Refuse a folder that holds anything but this run, so that no results are mixed up."""
+        if not self.folder.config.exists():
+            self.folder.check_unused()
+        if not self.folder.has_begun:
+            return
+        saved, wanted = (
+            flatten(config.to_dict().items())
+            for config in (load_config(self.folder.read_config()), self.config)
+        )
+        for key in saved | wanted:
+            if saved.get(key) != wanted.get(key) and not key.startswith(FREE_TO_CHANGE):
+                raise UsageError(
+                    f"{self.folder.path} holds a run with {key}={saved.get(key)}, not {wanted.get(key)}. "
+                    "Choose another --out, or move that run away."
+                )
+
+
+class Worker(Protocol):
+    """Trains one job after another, somewhere else."""
+
+    def finish(self, job: Job) -> str | None:
+        """Train or resume the run to its end. Return what went wrong, if anything did."""
+
+    def stop(self) -> None:
+        """Make `finish` return soon, with the run ready to be resumed. Another thread calls it."""
+
+    def close(self) -> None: ...
+
+
+def finish_here(
+    folder: RunFolder, wandb: str | None, callbacks: "Sequence[marl_runner.Callback]" = ()
+) -> str | None:
+    """Train the run whose config.toml is in `folder`, from wherever it is. Return what went wrong."""
+    try:
+        loggers = [] if wandb is None else [marl_runner.WandbLogger(wandb)]
+        marl_runner.resume(folder.path, callbacks=[*callbacks, *loggers], progress=False)
+    except (UsageError, EnvError, EnvCrash, FloatingPointError, OSError) as error:
+        return str(error)
+    except (Exception, SystemExit):
+        return traceback.format_exc().rstrip()
+    return None

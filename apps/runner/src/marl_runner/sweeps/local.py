@@ -1,0 +1,81 @@
+"""Runs on this machine, in a subprocess that serves one after another.
+
+Jobs and answers are JSON lines on its standard input and output. The end of its input tells it to save and
+leave, so it also does that when the sweep is killed.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from marl_runner.sweeps.jobs import Job
+
+STOPPED = "It was stopped."
+
+
+def usable_cores() -> int:
+    """Return the cores that this process may run on, or a container's share if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, max(quota // period, 1))
+    return cores
+
+
+class LocalWorker:
+    """A process that dies fails its own run alone, and is replaced for the next."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+        self._stopped = False
+
+    def finish(self, job: Job) -> str | None:
+        with job.folder.writing():
+            job.folder.write_config(job.config)
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._process = _start()
+        process = self._process
+        assert process.stdin and process.stdout
+        if self._stopped:
+            return STOPPED
+        with contextlib.suppress(OSError, ValueError):  # A dead or stopped process gives no answer below.
+            print(json.dumps([str(job.folder.path), job.wandb]), file=process.stdin, flush=True)
+        if answer := process.stdout.readline():
+            return json.loads(answer)
+        return STOPPED if self._stopped else f"Its process died with exit code {process.wait()}."
+
+    def stop(self) -> None:
+        """Ask the process to save and leave. The second call kills it."""
+        process, is_second, self._stopped = self._process, self._stopped, True
+        if process is not None:
+            process.kill() if is_second else _end_input(process)
+
+    def close(self) -> None:
+        if (process := self._process) is not None:
+            _end_input(process)
+            process.wait()
+            assert process.stdout
+            process.stdout.close()
+
+
+def _start() -> "subprocess.Popen[str]":
+    # The runs share the cores among them, so numpy must not start a thread on each.
+    variables = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "marl_runner.sweeps.serving"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=variables,
+        start_new_session=True,  # Ctrl-C goes to the sweep, which passes it on in an orderly way.
+    )
+
+
+def _end_input(process: "subprocess.Popen[str]") -> None:
+    assert process.stdin
+    with contextlib.suppress(OSError):
+        process.stdin.close()

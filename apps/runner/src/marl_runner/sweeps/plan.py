@@ -1,0 +1,154 @@
+"""From a sweep's axes to the settings and the name of each of its cases."""
+
+import dataclasses
+import hashlib
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from marl_envs.errors import suggest
+from marl_runner.errors import UsageError
+from marl_runner.presets import list_presets
+from marl_runner.registry import find_algorithm
+from marl_runner.settings.files import read_toml
+from marl_runner.settings.layers import Layer, Source, flatten
+from marl_runner.settings.loading import load_config
+from marl_runner.settings.schema import Config
+from marl_runner.settings.values import convert
+
+MOST_RUNS = 10_000
+LONGEST_NAME = 150
+DEFAULT_SEEDS = (1, 2, 3)
+AXES = ("algos", "envs", "seeds", "vary", "cases")
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: dict[str, Config]
+    """By name. Each is run with every seed."""
+    seeds: tuple[int, ...]
+
+
+def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
+    """Cross the `AXES`, of which those given replace those in the [sweep] table of `source`."""
+    source, own = _split(source)
+    axes = own | {name: value for name, value in axes.items() if value is not None}
+    vary = {key: _listed(key, values) for key, values in flatten(_table(axes, "vary").items()).items()}
+    cases = _table(axes, "cases")
+    cases = {str(name): flatten(_table(cases, name).items()) for name in cases}
+    for axis, key in (("algos", "algo.name"), ("envs", "env.name")):
+        if axis in axes:
+            vary = flatten([(key, _listed(axis, axes[axis])), *vary.items()])
+    if "seed" in {*vary, *shared, *itertools.chain(*cases.values())}:
+        raise UsageError("A sweep sets each run's seed. Choose them with --seeds, as in --seeds 1-5.")
+    if twice := sorted(vary.keys() & {*shared, *itertools.chain(*cases.values())}):
+        raise UsageError(f"{twice[0]} is both varied and set. Keep one.")
+    seeds = read_seeds(axes.get("seeds", DEFAULT_SEEDS))
+    count = len(seeds) * max(len(cases), 1) * math.prod(map(len, vary.values()))
+    if count > MOST_RUNS:
+        raise UsageError(f"That makes {count:,} runs, and the limit is {MOST_RUNS:,}. Split the sweep.")
+
+    points = [
+        (case, shared | changes, dict(zip(vary, values, strict=True)))
+        for case, changes in (cases or {"": {}}).items()
+        for values in itertools.product(*vary.values())
+    ]
+    algorithms = [(fixed | varied).get("algo.name") for _, fixed, varied in points]
+    somebodys = {key for name in algorithms for key in _algo_keys(name)}
+    found: dict[str, tuple[str, Config]] = {}
+    for (case, fixed, varied), algorithm in zip(points, algorithms, strict=True):
+        # A setting such as algo.rank is for those of the algorithms that have it.
+        foreign = somebodys - _algo_keys(algorithm) if algorithm else set()
+        varied = _without(varied, foreign)
+        base = _without(source, foreign) if isinstance(source, dict) else source
+        try:
+            config = load_config(base, _without(fixed, foreign - cases.get(case, {}).keys()) | varied)
+        except UsageError as error:
+            where = ", ".join(filter(None, [case, *(f"{key}={value}" for key, value in varied.items())]))
+            raise UsageError(f"With {where}: {error}" if where else str(error)) from None
+        found[repr((case, varied))] = _name(config, case, varied), config
+    return Plan(_distinct(found), seeds)
+
+
+def read_seeds(seeds: Any) -> tuple[int, ...]:
+    """Return numbers, or text such as "1-5, 8", as seeds without repeats."""
+    found: list[int] = []
+    for item in _listed("seeds", seeds):
+        words = re.findall(r"[^\s,]+", re.sub(r"\s*-\s*", "-", item)) if isinstance(item, str) else [item]
+        for word in words:
+            span = re.fullmatch(r"(\d{1,19})-(\d{1,19})", str(word))
+            first, last = map(int, span.groups()) if span else [convert("seeds", word, int)] * 2
+            if not 0 <= first <= last < 2**63:
+                raise UsageError(f"{word} is no seed or range of seeds. Write them as in 1-5 or 0,7,9.")
+            found += range(first, min(last + 1, first + MOST_RUNS + 1))
+    return tuple(dict.fromkeys(_listed("seeds", found)))
+
+
+def _split(source: Source) -> tuple[Any, dict[str, Any]]:
+    """Return the settings in `source`, by dotted key if it is a file or a dictionary, and its axes."""
+    if (
+        isinstance(source, str | Path)
+        and source not in list_presets()
+        and Path(source).expanduser().is_file()
+    ):
+        source = read_toml(Path(source).expanduser())
+    if not isinstance(source, Mapping):
+        return source, {}
+    axes = dict(_table(source, "sweep"))
+    for name in axes.keys() - AXES:
+        raise UsageError(f"[sweep] has no key {name!r}. {suggest(name, AXES)} Settings go above [sweep].")
+    return flatten(pair for pair in source.items() if pair[0] != "sweep"), axes
+
+
+def _table(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    if not isinstance(table := values.get(name, {}), Mapping):
+        raise UsageError(f"{name} must be a table of keys and values. docs/sweeps.md has an example.")
+    return table
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    is_many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    listed = list(itertools.islice(values, MOST_RUNS + 1)) if is_many else [values]
+    if not listed:
+        raise UsageError(f"{name} is empty. Give at least one value.")
+    return listed
+
+
+def _algo_keys(name: object) -> set[str]:
+    if name is None:
+        return set()
+    kind = find_algorithm(name)
+    unused = getattr(kind, "_unused", ())
+    return {f"algo.{setting.name}" for setting in dataclasses.fields(kind) if setting.name not in unused}
+
+
+def _without(layer: Layer, keys: set[str]) -> Layer:
+    return {key: value for key, value in layer.items() if key not in keys}
+
+
+def _name(config: Config, case: str, varied: Layer) -> str:
+    """Name a case by its own settings alone, so that a sweep can grow and still find its runs."""
+    words = [
+        config.env.short_name if "env.name" in varied or not case else "",
+        config.algo.name if "algo.name" in varied or not case else "",
+        case,
+        *(f"{k.rpartition('.')[2]}={v}" for k, v in varied.items() if k not in ("algo.name", "env.name")),
+    ]
+    name = re.sub(r"[^\w.=+-]+", "-", re.sub(r"[][]", "", "-".join(filter(None, words))))
+    return name.strip("-.") or "case"
+
+
+def _distinct(found: Mapping[str, tuple[str, Config]]) -> dict[str, Config]:
+    """Tell apart the names that a file system would confuse or refuse, by a digest of what they stand for."""
+    counts, cases = Counter(name.lower() for name, _ in found.values()), {}
+    for meaning, (name, config) in found.items():
+        if counts[name.lower()] > 1 or len(name.encode()) > LONGEST_NAME:
+            start = name.encode()[:LONGEST_NAME].decode(errors="ignore")
+            name = f"{start}-{hashlib.sha256(meaning.encode()).hexdigest()[:8]}"
+        cases[name] = config
+    return cases

@@ -1,0 +1,222 @@
+"""Share a sweep's runs among workers, and say how each ended."""
+
+import contextlib
+import dataclasses
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import marl_runner
+from marl_envs.adapters.loaders import file_factory, is_file_name
+from marl_envs.registry import is_batched
+from marl_runner.collection.envs import builder
+from marl_runner.errors import Interrupted, RunFailure, UsageError
+from marl_runner.settings.layers import Source, flatten
+from marl_runner.settings.schema import Config, EnvSettings
+from marl_runner.storage.atomic import replace_text
+from marl_runner.storage.folder import PathLike, Run, RunFolder
+from marl_runner.sweeps.jobs import Job, Worker
+from marl_runner.sweeps.local import LocalWorker, usable_cores
+from marl_runner.sweeps.plan import make_plan
+from marl_runner.training.peers import launched_processes
+
+DEFAULT_OUT = "runs/sweep"
+
+
+def sweep(
+    config: Source = None,
+    *,
+    algos: Iterable[str] | None = None,
+    envs: Iterable[str] | None = None,
+    seeds: Iterable[int] | str | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    cases: Mapping[str, Mapping[str, Any]] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike = DEFAULT_OUT,
+    jobs: int | None = None,
+    ray_address: str | None = None,
+    keep_replay: bool = False,
+    wandb: str | None = None,
+    progress: bool = True,
+) -> dict[str, list[Run]]:
+    """Train every combination, into OUT/NAME-seedN. Finished runs are skipped, and broken ones resumed.
+
+    Args:
+        config: As for `train`. A file or dictionary may hold the next five arguments in a table "sweep".
+        algos, envs: Names to compare.
+        seeds: Numbers, or text such as "1-5". By default 1, 2 and 3.
+        vary: The values to try for each of some dotted keys.
+        cases: Named groups of settings to try, for what is not a grid.
+        settings: Overrides for every run.
+        out: The folder of the runs.
+        jobs: Runs at a time. By default, as many as the machine or the cluster has cores for.
+        ray_address: Train on this Ray cluster. It needs no access to this machine's files.
+        keep_replay: Keep the replay of a finished run, so that it can be extended exactly.
+        wandb: Also log each run to this Weights & Biases project.
+        progress: Print a line on standard error as each run ends.
+
+    Returns:
+        Each NAME's runs, in the order of the seeds.
+
+    Raises:
+        RunFailure: Some runs failed. All the others have been trained.
+    """
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs={jobs} must be at least 1.")
+    if launched_processes() > 1:
+        raise UsageError("A sweep starts its own processes. Run it without torchrun.")
+    if wandb is not None:
+        marl_runner.WandbLogger(wandb)  # A missing package is refused once, and not by every run.
+    shared = {"checkpoint.keep_replay": keep_replay} | flatten((settings or {}).items())
+    plan = make_plan(
+        config, {"algos": algos, "envs": envs, "seeds": seeds, "vary": vary, "cases": cases}, shared
+    )
+    for env in {repr(case.env): case.env for case in plan.cases.values()}.values():
+        _check_env(env)
+    root = RunFolder(out)
+    if root.summary.exists() or root.metrics.exists():
+        raise UsageError(f"{root.path} is the folder of one run. Choose another --out.")
+    by_case = {
+        name: [
+            Job(RunFolder(root.path / f"{name}-seed{seed}"), dataclasses.replace(case, seed=seed), wandb)
+            for seed in plan.seeds
+        ]
+        for name, case in plan.cases.items()
+    }
+    # Seed by seed, so that a sweep which is cut short can already be compared.
+    every = [job for same_seed in zip(*by_case.values(), strict=True) for job in same_seed]
+    with root.writing():
+        for job in every:
+            job.check_folder()
+        todo = [job for job in every if not job.is_finished]
+        say = _say if progress else lambda _: None
+        with _workers(todo, jobs, ray_address) as workers:
+            say(
+                f"{len(every)} runs in {root.path}: {len(every) - len(todo)} finished, {len(todo)} to train"
+                + (f", {len(workers)} at a time" if todo else "")
+            )
+            failures = _finish_all(todo, workers, say)
+    if failures:
+        raise RunFailure(
+            f"{len(failures)} of {len(every)} runs failed. The same command resumes them.\n"
+            + "\n".join(f"{job.folder.error}: {_gist(error)}" for job, error in failures)
+        )
+    return {name: [job.folder.read_run() for job in row] for name, row in by_case.items()}
+
+
+def _check_env(env: EnvSettings) -> None:
+    """Refuse a misspelt task now. Other people's environments are first built by their runs."""
+    if is_batched(env.name) or env.name.startswith("combat:") or ":" not in env.name:
+        builder(env, None, ())(1).close()
+    elif is_file_name(env.name) and not Path(env.name.rpartition(":")[0]).is_file():
+        file_factory(env.name)
+
+
+@contextmanager
+def _workers(todo: Sequence[Job], count: int | None, ray_address: str | None) -> Iterator[list[Worker]]:
+    cores = max((_cores(job.config) for job in todo), default=1)
+    if ray_address is None or not todo:
+        yield [LocalWorker() for _ in range(min(count or max(usable_cores() // cores, 1), len(todo)))]
+        return
+    from marl_runner.cluster.connection import connected
+
+    with connected(ray_address):
+        from marl_runner.cluster.runs import RayWorker, room_for
+
+        gpus = int(any(job.config.device != "cpu" for job in todo))
+        yield [RayWorker(cores, gpus) for _ in range(min(count or room_for(cores, gpus), len(todo)))]
+
+
+def _cores(config: Config) -> int:
+    """The learner waits while its workers step, and they while it learns."""
+    return max(config.threads, 0 if config.collect.ray_address else config.collect.workers)
+
+
+def _finish_all(
+    todo: Sequence[Job], workers: Sequence[Worker], say: Callable[[str], None]
+) -> list[tuple[Job, str]]:
+    """Return the jobs that failed, each with its error."""
+    waiting: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[tuple[Job, str | None]] = queue.SimpleQueue()
+    for item in (*todo, *(None for _ in workers)):
+        waiting.put(item)
+    stopping, failures = threading.Event(), []
+
+    def serve(worker: Worker) -> None:
+        with contextlib.closing(worker):
+            while not stopping.is_set() and (job := waiting.get()):
+                try:
+                    ended.put((job, worker.finish(job)))
+                except Exception as error:  # Such as a full disk, or a folder that another process holds.
+                    ended.put((job, str(error) or repr(error)))
+
+    with ExitStack() as stack:
+        stack.enter_context(_sigterm_interrupts())
+        pool = stack.enter_context(ThreadPoolExecutor(max(len(workers), 1)))
+        try:
+            for worker in workers:
+                pool.submit(serve, worker)
+            for number in range(1, len(todo) + 1):
+                job, error = ended.get()
+                say(f"[{number}/{len(todo)}] {job.folder.path.name}: {_outcome(job, error)}")
+                failures += [] if error is None else [(job, error)]
+        except BaseException as stop:
+            stopping.set()
+            stop.add_note("The same command continues from here.")
+            say("Stopping the runs. Press Ctrl-C again to leave without waiting for them.")
+            _stop(workers, pool)
+            raise
+    return failures
+
+
+def _stop(workers: Sequence[Worker], pool: ThreadPoolExecutor) -> None:
+    while True:
+        with contextlib.suppress(KeyboardInterrupt):
+            for worker in workers:
+                worker.stop()
+            return pool.shutdown()
+
+
+def _outcome(job: Job, error: str | None) -> str:
+    """Keep the error in the run's folder, or remove an old one, and return a line about the run."""
+    if error is not None:
+        with contextlib.suppress(OSError):
+            replace_text(job.folder.error, error + "\n")
+        return f"FAILED: {_gist(error)}"
+    job.folder.error.unlink(missing_ok=True)
+    summary = job.folder.read_run().summary
+    key, label = ("mean_utility", "utility") if job.config.algo.multi_objective else ("return_mean", "return")
+    scores = ", ".join(f"{value:.2f}" for value in np.atleast_1d(summary["eval"][key]))
+    return f"mean {label} {scores} in {summary['train_seconds']:.0f} s"
+
+
+def _gist(error: str) -> str:
+    return error.strip().splitlines()[-1] if error.strip() else "no message"
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, lambda *_: None)  # A launcher may send it twice, and that must not kill a save.
+        raise Interrupted("Stopped.", number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
