@@ -8,6 +8,7 @@ import pytest
 import marl_runner
 from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.layers import flatten
+from marl_runner.sweeps.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/README.md")]
@@ -35,6 +36,13 @@ def test_the_examples_that_check_themselves_run(page, monkeypatch):
 def test_the_example_settings_load(tmp_path):
     (tmp_path / "my.toml").write_text(blocks("docs/settings.md", "toml")[0])
     assert marl_runner.load_config(tmp_path / "my.toml").algo.epsilon_steps == 25_000
+
+
+def test_the_example_sweep_loads(tmp_path):
+    (tmp_path / "my.toml").write_text(blocks("docs/sweeps.md", "toml")[0])
+    plan = make_plan(tmp_path / "my.toml", {}, {})
+    assert (len(plan.cases), len(plan.seeds)) == (16, 5)
+    assert plan.cases["two-step-vdn-small-lr=0.0003"].replay.batch_size == 32
 
 
 def test_the_reference_lists_every_setting_with_its_default():

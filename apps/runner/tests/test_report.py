@@ -73,7 +73,6 @@ def test_curves_meet_on_the_steps_that_all_seeds_cover(tmp_path):
     steps, values = read_curve([whole, killed], "eval/return_mean")
     # The first rises by 0.2 a step. The second is halfway from 6 to 0 at step 50.
     assert (steps.tolist(), values.tolist()) == ([0, 20, 50, 80], [[0, 4, 10, 16], [2, 6, 3, 0]])
-    assert read_curve([whole, killed], "eval/return_mean", until=50)[0].tolist() == [0, 20, 50]
     with pytest.raises(UsageError, match="no numbers under 'eval/win_rate'"):
         read_curve([whole], "eval/win_rate")
 

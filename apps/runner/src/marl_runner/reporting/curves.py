@@ -36,10 +36,8 @@ class Band(NamedTuple):
         )
 
 
-def read_curve(
-    folders: Sequence[PathLike], metric: str, *, until: float | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the steps [T] that all runs cover, up to and including `until`, and their values [seeds, T].
+def read_curve(folders: Sequence[PathLike], metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the steps [T] that all runs cover, and their values [seeds, T].
 
     `metric` is a column of metrics.jsonl, such as eval/win_rate.
     """
@@ -53,16 +51,14 @@ def read_curve(
         if not len(run.series(metric)[0]):
             raise UsageError(f"{run.path} has no numbers under {metric!r}. Name a column of its log.")
     steps, values = align(runs, metric)
-    kept = ~np.isnan(values).any(0) & (steps <= (np.inf if until is None else until))
+    kept = ~np.isnan(values).any(0)
     return steps[kept], values[:, kept]
 
 
-def draw_curves(
-    axes: Axes, curves: Mapping[str, Sequence[PathLike]], metric: str, *, until: float | None = None
-) -> None:
+def draw_curves(axes: Axes, curves: Mapping[str, Sequence[PathLike]], metric: str) -> None:
     """Draw the median and the range of each label's run folders against steps. The caller adds the legend."""
     for index, (label, folders) in enumerate(curves.items()):
-        draw_band(axes, Band.of_range(*read_curve(folders, metric, until=until)), label, index)
+        draw_band(axes, Band.of_range(*read_curve(folders, metric)), label, index)
     label_steps(axes)
 
 

@@ -14,7 +14,7 @@ Groups = dict[str, dict[str, list[SavedRun]]]
 """Runs by task and method, in order of seed."""
 
 # Evaluation has its own environments and seeds, so eval.* changes how a run is watched but not the run.
-NO_EFFECT = ("format", "seed", "collect.timeout", "checkpoint.", "eval.")
+NO_EFFECT = ("format", "seed", "collect.timeout", "collect.ray_address", "checkpoint.", "eval.")
 # An encoding of the task that multi-objective algorithms turn on, which must not part them from the rest.
 OF_THE_METHOD = "env.one_hot"
 FEW_KEYS, LONGEST_VALUE = 2, 28
