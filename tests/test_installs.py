@@ -31,7 +31,8 @@ SIBLINGS = {
 }
 PACKAGES = list(SIBLINGS)
 SIBLINGS["marl-runner"] = set(PACKAGES)
-OUTSIDE = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "VIRTUAL_ENV")}
+NOT_INHERITED = ("PYTHONPATH", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
+OUTSIDE = {key: value for key, value in os.environ.items() if key not in NOT_INHERITED}
 LIST_ORIGINS = """
 import json
 from importlib import metadata
@@ -70,14 +71,17 @@ class Environment:
     """A new virtual environment, and an empty folder to work in."""
 
     def __init__(self, folder, clone):
-        self.bin, self.work, self.clone = folder / "venv" / "bin", folder / "work", clone
-        self.work.mkdir()
+        self.bin, self.work, self.clone = clone.parent / "venv" / "bin", folder, clone
+        # Each environment has the same path and bytecode cache, so torch's sources are compiled only once.
+        self.variables = OUTSIDE | {
+            "VIRTUAL_ENV": str(self.bin.parent),
+            "PYTHONPYCACHEPREFIX": str(clone.parent / "bytecode"),
+        }
         run(*UV, "venv", "--python", sys.executable, self.bin.parent, cwd=self.work)
 
     def run(self, program, *words):
-        if program == "uv":
-            return run(*UV, *words, cwd=self.work, env=OUTSIDE | {"VIRTUAL_ENV": str(self.bin.parent)})
-        return run(self.bin / program, *words, cwd=self.work)
+        command = UV if program == "uv" else [self.bin / program]
+        return run(*command, *words, cwd=self.work, env=self.variables)
 
     def install(self, package, wheels=None):
         """Install from `wheels` or else from git, and return the names of all that is then there."""
@@ -108,8 +112,9 @@ class Environment:
 
 @pytest.fixture
 def clean(tmp_path, clone):
-    yield Environment(tmp_path, clone)
-    shutil.rmtree(tmp_path / "venv")
+    environment = Environment(tmp_path, clone)
+    yield environment
+    shutil.rmtree(environment.bin.parent)
 
 
 @pytest.fixture(params=["wheels", "git"])
@@ -146,7 +151,7 @@ def test_the_runner_trains_with_no_arguments(source, clean):
     folder, log = clean.work / "runs" / "dcg-predator-prey-seed0", clean.work / "train.log"
     with log.open("w") as output:
         training = subprocess.Popen(
-            [clean.bin / "marl", "train"], cwd=clean.work, env=OUTSIDE, stdout=output, stderr=output
+            [clean.bin / "marl", "train"], cwd=clean.work, env=clean.variables, stdout=output, stderr=output
         )
     try:
         deadline = time.monotonic() + 600
