@@ -15,13 +15,14 @@ from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS
 from marl_envs.interface import TeamEnv
 from marl_envs.pomdp import catalog
-from marl_envs.tasks import ck_matrix, combat, crp, cue, dialogue, hunt, item_gathering, matrix
+from marl_envs.tasks import ck_matrix, combat, crp, cue, dialogue, hunt, item_gathering, matrix, spread
 from marl_envs.tasks.combat_mix import combat_mix
 from marl_envs.tasks.combat_scenarios import SCENARIOS
 
 TASKS: dict[str, Callable[..., TeamEnv]] = {
     "predator-prey": hunt.predator_prey,
     "ghost": hunt.ghost,
+    "spread": spread.Spread,
     "two-step": matrix.two_step,
     "penalty": matrix.penalty,
     "cue": cue.Cue,
