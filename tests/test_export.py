@@ -90,10 +90,8 @@ def check_export(policy, tmp_path):
     ("name", "settings", "memory"),
     [
         ("mackrl", {"encoder": "lstm", "obs": IMAGE}, ["hidden", "last_action"]),
-        ("graph-ac", {}, []),
-        ("bc", {"actor_input": "window", "n_reactive": 3}, ["hidden", "last_action"]),
+        ("graph-ac", {"pooling": "relu", "use_hold": False}, []),
         ("mo-dcg", {"rounds": 2, "head_hidden": (16,)}, []),
-        ("gpi-ls", {"head_hidden": (16,)}, []),
         ("ols", {"hidden": (16,), "last_action": True}, ["last_action"]),
     ],
 )

@@ -138,7 +138,7 @@ class ReadsGraphs(Neural):
             return mask
         others = mask.clone()
         others[..., self._plain_actions(task) - 1] = False
-        return others.where(others.any(-1, keepdim=True), mask)
+        return others | (mask & ~others.any(-1, keepdim=True))  # onnxruntime has no `where` of flags.
 
     def _team_sizes(self, task: Sizes, n_agents: int, n_units: int) -> Sizes:
         if self.encoder != "graph":

@@ -8,7 +8,7 @@ from io import StringIO
 
 import onnx
 import torch
-from onnxscript import ir
+from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
 from marl_algos import Policy
@@ -69,9 +69,11 @@ def trace(policy: Policy) -> tuple[onnx.ModelProto, Signature]:
             input_names=list(signature.inputs),
             output_names=list(signature.outputs),
             opset_version=OPSET,
+            optimize=False,
             verbose=False,
         )
-    assert converted is not None
+        assert converted is not None
+        _simplify(converted.model)
     signature = _drop_unread_memory(converted.model, signature)
     _tidy(converted.model, signature)
     return ir.to_proto(converted.model), signature
@@ -94,6 +96,21 @@ def _memory_ports(policy: Policy, frame: dict[str, Port]) -> dict[str, Port]:
         dtype = "int64" if values.dtype == torch.int16 else str(values.dtype).removeprefix("torch.")
         ports[name] = Port(dtype, tuple(names.get(pair, pair[0]) for pair in sizes))
     return ports
+
+
+def _simplify(model: ir.Model) -> None:
+    """Do what the exporter's optimiser does, less its rewrites: they take x + 1e-10 for x."""
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    passes = ir.passes.common
+    ir.passes.Sequential(
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.DeduplicateInitializersPass(),
+        passes.OutputFixPass(),
+        passes.NameFixPass(),
+    )(model)
 
 
 def _drop_unread_memory(model: ir.Model, signature: Signature) -> Signature:
