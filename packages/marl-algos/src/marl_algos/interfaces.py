@@ -9,7 +9,7 @@ or tensors.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -164,6 +164,13 @@ class Learner(ABC):
     def priorities(self, batch: Arrays) -> Tensor:
         """Return the errors [B] of the online network alone on `batch`, and learn nothing."""
         raise NotImplementedError(f"{type(self).__name__} cannot rate steps without learning from them.")
+
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        """From now on, descend on the mean gradient of several processes, which must update in step.
+
+        `add_up` sums a tensor over them in place, as `torch.distributed.all_reduce` does.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no share_gradients.")
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

@@ -7,13 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
 
-OPTIMISERS: dict[str, Callable[[list[nn.Parameter], float, float], torch.optim.Optimizer]] = {
-    "adam": lambda parameters, lr, eps: torch.optim.Adam(parameters, lr, eps=eps, fused=True),
-    "rmsprop": lambda parameters, lr, _: torch.optim.RMSprop(
-        parameters, lr, alpha=0.99, eps=1e-5, foreach=True
-    ),
-}
+MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 
 
 class NonFiniteGradient(FloatingPointError):
@@ -21,6 +18,8 @@ class NonFiniteGradient(FloatingPointError):
 
 
 class Optimiser:
+    """Adam or RMSprop, by torch's functions: its classes import its compiler, which takes a second."""
+
     def __init__(
         self,
         module: nn.Module,
@@ -32,14 +31,16 @@ class Optimiser:
         adam_eps: float = 1e-8,
     ) -> None:
         self._parameters = list(module.parameters())
-        self._inner = OPTIMISERS[kind](self._parameters, lr, adam_eps)
+        self._kind, self._lr, self._adam_eps = kind, lr, adam_eps
+        self._state: dict[int, dict[str, Tensor]] = {}
+        """By parameter, from its first gradient on."""
         self._max_grad_norm = max_grad_norm or math.inf
         self._max_grad_value = max_grad_value or math.inf
         self.add_up: Callable[[Tensor], object] | None = None
         """Sums a tensor in place over the processes whose gradients are to be averaged."""
 
     def set_lr(self, lr: float) -> None:
-        self._inner.param_groups[0]["lr"] = lr
+        self._lr = lr
 
     def step(self, loss: Tensor) -> float:
         """Descend on `loss` and return the gradient's norm before clipping.
@@ -77,26 +78,51 @@ class Optimiser:
             )
         return flat[1] / max(senders, 1), senders
 
+    @torch.no_grad()
     def _descend(self, loss: Tensor) -> float:
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if not math.isfinite(norm.item() + loss.item()):
+        gradients = {index: p.grad for index, p in enumerate(self._parameters) if p.grad is not None}
+        total = nn.utils.get_total_norm(gradients.values(), foreach=True)
+        if not math.isfinite((norm := total.item()) + loss.item()):
             kind = NonFiniteGradient if loss.isfinite() else FloatingPointError
-            raise kind(f"The loss is {loss.item()} and its gradient's norm is {norm.item()}")
+            raise kind(f"The loss is {loss.item()} and its gradient's norm is {norm}")
         if norm > self._max_grad_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, total, foreach=True)
         if norm > self._max_grad_value:  # No element can exceed the norm.
             nn.utils.clip_grad_value_(self._parameters, self._max_grad_value, foreach=True)
-        self._inner.step()
-        return norm.item()
+        if gradients:
+            self._apply(gradients)
+        return norm
+
+    def _apply(self, gradients: Mapping[int, Tensor]) -> None:
+        names = MOMENTS[self._kind]
+        for index in sorted(gradients.keys() - self._state.keys()):
+            zeros = {name: torch.zeros_like(self._parameters[index]) for name in names}
+            self._adopt(index, {"step": torch.zeros((), dtype=torch.float32), **zeros})
+        steps, *moments = ([self._state[index][name] for index in gradients] for name in ("step", *names))
+        tensors: Any = [self._parameters[index] for index in gradients], list(gradients.values()), *moments
+        shared: Any = {"state_steps": steps, "lr": self._lr, "weight_decay": 0}
+        if self._kind == "adam":
+            shared |= {"max_exp_avg_sqs": [], "amsgrad": False, "maximize": False, "fused": True}
+            adam(*tensors, **shared, beta1=0.9, beta2=0.999, eps=self._adam_eps)
+        else:
+            shared |= {"grad_avgs": [], "momentum_buffer_list": [], "momentum": 0, "centered": False}
+            shared["foreach"] = True
+            rmsprop(*tensors, **shared, alpha=0.99, eps=1e-5)
+
+    def _adopt(self, index: int, state: Mapping[str, Tensor]) -> None:
+        parameter = self._parameters[index]
+        moments = {name: torch.empty_like(parameter).copy_(state[name]) for name in MOMENTS[self._kind]}
+        step = state["step"].to(parameter.device if self._kind == "adam" else "cpu", copy=True)
+        self._state[index] = {"step": step, **moments}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the moments only. Rates and flags come from the settings, not from torch's version."""
-        return {str(index): moments for index, moments in self._inner.state_dict()["state"].items()}
+        """Return the moments only. Rates and flags come from the settings."""
+        return {str(index): state for index, state in self._state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        moments = {int(index): {k: v.clone() for k, v in saved.items()} for index, saved in state.items()}
-        self._inner.load_state_dict({**self._inner.state_dict(), "state": moments})
+        self._state = {}
+        for index, saved in state.items():
+            self._adopt(int(index), saved)
 
 
 def generator_for(network: nn.Module) -> torch.Generator:

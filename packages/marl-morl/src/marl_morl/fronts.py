@@ -4,9 +4,8 @@ from contextlib import suppress
 
 import moocore
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import linprog, nnls
-from scipy.spatial import KDTree
 
 from marl_morl.preferences import Floats, as_floats, check_count, sample_preferences
 
@@ -54,7 +53,7 @@ def rescale(points: Floats) -> tuple[Floats, Floats]:
 def maximin_weight(gaps: Floats) -> Floats:
     """Return the [K] preference that maximises the least entry of [N, K] gaps @ w, by a linear programme."""
     count, n_objectives = gaps.shape
-    result = linprog(
+    result = scipy.optimize.linprog(
         np.append(np.zeros(n_objectives), -1.0),
         A_ub=np.column_stack([-gaps / (np.abs(gaps).max() or 1.0), np.ones(count)]),
         b_ub=np.zeros(count),
@@ -85,7 +84,7 @@ def wins_somewhere(value: Floats, others: Floats) -> bool:
     system = np.vstack([np.hstack([gaps.T, np.eye(n_objectives)]), np.zeros(len(gaps) + n_objectives)])
     system[-1, : len(gaps)] = 1.0
     with suppress(RuntimeError):
-        solution, _ = nnls(system, np.append(np.zeros(n_objectives), 1.0))
+        solution, _ = scipy.optimize.nnls(system, np.append(np.zeros(n_objectives), 1.0))
         weight = np.maximum(solution[: len(gaps)] @ gaps, 0.0)
         if solution[: len(gaps)].sum() > 0.5 and weight.max() < 1e-14:
             return False
@@ -229,5 +228,5 @@ def _merge(weights: Floats) -> Floats:
     weights = weights[np.sort(np.unique(weights.round(10), axis=0, return_index=True)[1])]
     # A tree is slow in many dimensions, so it searches two random averages, which near rows share.
     averages = weights @ sample_preferences(2, weights.shape[1], np.random.default_rng(0)).T
-    first, second = KDTree(averages).query_pairs(1e-9, p=np.inf, output_type="ndarray").T
+    first, second = scipy.spatial.KDTree(averages).query_pairs(1e-9, p=np.inf, output_type="ndarray").T
     return np.delete(weights, second[np.abs(weights[first] - weights[second]).max(1) <= 1e-9], axis=0)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import nnls
 
 from marl_morl.fronts import check_returns
 from marl_morl.preferences import Floats, as_floats, check_count, project_to_simplex
@@ -96,7 +96,9 @@ def fit_preference(returns: ArrayLike, scores: ArrayLike, *, any_scale: bool = F
     if targets.shape != (count,):
         raise ValueError(f"Got scores of shape {list(targets.shape)} for {count} returns. Pass one each.")
     if any_scale:
-        weight, _ = nnls(points - points.mean(0), targets - targets.mean(), maxiter=100 * n_objectives)
+        weight, _ = scipy.optimize.nnls(
+            points - points.mean(0), targets - targets.mean(), maxiter=100 * n_objectives
+        )
         return weight / weight.sum() if weight.any() else np.full(n_objectives, 1 / n_objectives)
     # As w sums to 1, the errors are gaps @ w. Over x = t w >= 0, |gaps @ x|^2 + (sum x - 1)^2 is least at
     # the same w whatever t is, so non-negative least squares solves the constrained problem exactly.
@@ -105,6 +107,6 @@ def fit_preference(returns: ArrayLike, scores: ArrayLike, *, any_scale: bool = F
     if (sizes == 0).any():
         return (sizes == 0) / (sizes == 0).sum()
     system = np.vstack([gaps / sizes, sizes.min() / sizes])
-    solution, _ = nnls(system, np.append(np.zeros(count), 1.0), maxiter=100 * n_objectives)
+    solution, _ = scipy.optimize.nnls(system, np.append(np.zeros(count), 1.0), maxiter=100 * n_objectives)
     weight = solution * (sizes.min() / sizes)
     return weight / weight.sum()

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import moocore
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial.distance import cdist
 
 from marl_morl.fronts import (
     TooManyCorners,
@@ -81,7 +81,12 @@ def coverage(returns: ArrayLike, optimal: ArrayLike, *, tolerance: float = 1e-3)
     front = _check_optimal(optimal, points)
     if len(points) == 0:
         return 0.0
-    matches = cdist(points, _cached_coverage_set(front.tobytes(), front.shape[1]), "cityblock") < tolerance
+    matches = (
+        scipy.spatial.distance.cdist(
+            points, _cached_coverage_set(front.tobytes(), front.shape[1]), "cityblock"
+        )
+        < tolerance
+    )
     precision, recall = matches.any(1).mean(), matches.any(0).mean()
     return float(2 * precision * recall / (precision + recall)) if precision else 0.0
 

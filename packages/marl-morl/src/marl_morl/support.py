@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from marl_morl.fronts import (
     TooManyCorners,
@@ -153,7 +153,7 @@ class LinearSupport:
 
     def _unvisited(self, weights: Floats) -> Floats:
         # The tolerance is relative: it forgives a trip through float32, yet tells 1e-9 from 0.
-        tree = KDTree(np.log(self.visited + 1e-30))
+        tree = scipy.spatial.KDTree(np.log(self.visited + 1e-30))
         distances, _ = tree.query(np.log(weights + 1e-30), p=np.inf, distance_upper_bound=1e-6)
         return weights[np.isinf(distances)]
 

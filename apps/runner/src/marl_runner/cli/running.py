@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import gc
 import inspect
 import io
 import logging
@@ -70,6 +71,7 @@ def run_app(program: str, command: Callable[..., None], arguments: Sequence[str]
 
 
 def _status_of(run: Callable[[], None]) -> int:
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A user's names need not fit the locale.
     try:
@@ -89,6 +91,11 @@ def _status_of(run: Callable[[], None]) -> int:
     except KeyboardInterrupt as stop:
         return _report("Stopped.", stop, 128 + signal.SIGINT)
     return 0
+
+
+def collect_garbage_rarely() -> None:
+    """Our libraries make a million lasting objects as they load, and each full pass visits them all."""
+    gc.set_threshold(5000, 20, 100)
 
 
 def _check_names(program: str, commands: Mapping[str, Callable[..., None]], arguments: list[str]) -> None:

@@ -40,6 +40,9 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 class WatchedRayWorker(RayEnvWorker):
     """Tianshou's worker waits for ever on an actor that hangs. This one does not."""
 
+    env: Any
+    result: Any
+
     def __init__(self, make_group: Callable[[], gymnasium.Env], label: str, timeout: float) -> None:
         self._label, self._timeout = label, timeout
         super().__init__(make_group)

@@ -39,7 +39,7 @@ def preset_plugins() -> Claims:
 @functools.cache
 def _gather(search_path: tuple[str, ...]) -> tuple[dict[str, Preset], Claims]:
     presets = {file.stem: _read(file, None) for file in Path(__file__).parent.glob("*.toml")}
-    entries = {entry: _files_in(entry.target) for entry in declared(GROUP) if entry.target != __name__}
+    entries = {entry: _files_in(entry.target) for entry in declared(GROUP)}
     offered = [Plugin(file.stem, entry.package, str(file)) for entry in entries for file in entries[entry]]
     claims = settle(offered, "preset", presets.__contains__)
     for name, plugin in list(claims.usable.items()):

@@ -10,11 +10,13 @@ import threading
 import warnings
 from typing import TextIO
 
+from marl_runner.cli.running import collect_garbage_rarely
 from marl_runner.storage.folder import RunFolder
 from marl_runner.sweeps.jobs import finish_here
 
 
 def serve() -> None:
+    collect_garbage_rarely()
     # An environment may print, or read its input. Neither must touch the conversation.
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

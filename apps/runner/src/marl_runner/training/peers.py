@@ -43,7 +43,7 @@ class Peers:
             distributed.init_process_group(
                 "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo", timeout=PATIENCE
             )
-            atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+            atexit.register(_leave)
         self.rank = distributed.get_rank()
 
     def add_up(self, values: Tensor) -> None:
@@ -87,6 +87,11 @@ class Peers:
         for rank in range(1, self.count):
             _send(parts[rank], rank)
         return parts[0]
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def _send(data: bytes, rank: int) -> None:

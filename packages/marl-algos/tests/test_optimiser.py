@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch import nn
 
@@ -35,3 +36,23 @@ def test_a_process_without_data_follows_the_others_until_none_has_any():
     assert own[0].grad.tolist() == [6, 0]
     assert not optimiser.follow_others()
     torch.testing.assert_close(own[0].detach(), torch.tensor([0.9, 1]))  # Adam's first step is its rate.
+
+
+@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+def test_it_moves_the_weights_as_torchs_own_classes_do(kind):
+    ours, theirs = network(), network()
+    optimiser = Optimiser(ours, kind, 0.1, None)
+    if kind == "adam":
+        reference = torch.optim.Adam(theirs.parameters(), 0.1, fused=True)
+    else:
+        reference = torch.optim.RMSprop(theirs.parameters(), 0.1, alpha=0.99, eps=1e-5, foreach=True)
+
+    def loss(p, step):  # The second parameter has a gradient only now and then.
+        return (p[0] * torch.tensor([1, -3.0])).square().sum() + (p[1].sum() if step % 2 else 0)
+
+    for step in range(5):
+        optimiser.step(loss(ours, step))
+        reference.zero_grad()
+        loss(theirs, step).backward()
+        reference.step()
+    torch.testing.assert_close(list(ours), list(theirs), rtol=0, atol=0)
