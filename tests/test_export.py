@@ -163,7 +163,7 @@ def episodes(name, policy, steps=60):
         ("mackrl", {}, ["combat:2s3z"]),
         ("mappo", GRAPH | {"history": 1}, ["combat:3m", "combat:8m", "combat:5m_vs_6m"]),
         ("ab-cb", {}, ["tiger"]),
-        ("envelope", {}, ["deep-sea-treasure"]),
+        ("envelope", {}, ["mo:deep-sea-treasure-v0"]),
     ],
 )
 def test_a_file_plays_real_tasks_as_its_policy_does(name, settings, tasks, tmp_path):
