@@ -85,7 +85,7 @@ def training_against_bare(steps: int = 10_000) -> None:
                 trainer.stop()
 
     with tempfile.TemporaryDirectory() as folder:
-        marl_runner.train("spread", out=folder, callbacks=[timer := Alternate()], progress=False)
+        marl_runner.train("mpe2-spread", out=folder, callbacks=[timer := Alternate()], progress=False)
     report("Training on simple_spread against the bare environment", timer.pairs)
 
 
