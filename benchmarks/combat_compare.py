@@ -55,7 +55,8 @@ def faults(case: str, before: Arrays, after: Arrays) -> Arrays:
     possible, enemies = ~living[:, n_allies:], actions[:, n_allies:]
     for draw in (np.arange(n_allies) + 0.5) / n_allies:
         draws = np.full(enemies.T.shape, draw, np.float32)
-        possible |= env._script(copies, n_allies, draws, shoots=env.options.enemy_shoots) == enemies
+        scripted = env._script(copies, n_allies, draws, shoots=env.options.enemy_shoots)
+        possible |= scripted[:, n_allies:] == enemies
     remembered = np.where(enemies >= 5, enemies - 5, -1) == after["target"]
     starts = (before["time"] == 0)[:, None, None]
 

@@ -1,6 +1,7 @@
 """What every built-in task promises, batched and as a PettingZoo environment."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -183,6 +184,14 @@ def test_episode_seeds_repeat_and_are_shared_by_no_run_copy_or_episode():
     assert seeds == [episode_seed(*key) for key in np.ndindex(3, 4, 20)]
     assert np.diff(sorted(seeds)).min() > 1
     assert min(seeds) >= 0 and max(seeds) < 2**32
+
+
+def test_an_episode_seed_is_the_first_word_of_numpy_s_seed_sequence():
+    words = [0, 1, 12345, 2**31 + 2, 2**32 - 1, 2**32, np.int64(7)]
+    for seed, *key in itertools.product([*words, 2**128 - 1, 2**128], words, words):
+        assert episode_seed(seed, *key) == np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0]
+    with pytest.raises(ValueError, match="negative"):
+        episode_seed(0, 0, -1)
 
 
 @pytest.mark.parametrize(

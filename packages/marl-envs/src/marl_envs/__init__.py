@@ -1,17 +1,25 @@
-"""Batched environments in which every task is a team with a vector reward. Needs no torch."""
+"""Batched environments in which every task is a team with a vector reward. Needs no torch.
 
-from marl_envs.adapters.layout import TeamLayout
-from marl_envs.checks import EnvReport, check_env
-from marl_envs.errors import EnvCrash, EnvError, InexactRestore
-from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv, episode_seed
-from marl_envs.parallel import parallel_env
-from marl_envs.pomdp.catalog import pomdp_model
-from marl_envs.pomdp.gym_env import POMDPEnv
-from marl_envs.pomdp.model import POMDP
-from marl_envs.pomdp.reader import read_pomdp
-from marl_envs.pomdp.solver import solve_pomdp
-from marl_envs.registry import list_tasks, make_env
-from marl_envs.tasks.dialogue_solver import solve_dialogue
+Names load on first use, so that a program pays only for the libraries that its tasks need.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl_envs.adapters.layout import TeamLayout
+    from marl_envs.checks import EnvReport, check_env
+    from marl_envs.errors import EnvCrash, EnvError, InexactRestore
+    from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
+    from marl_envs.parallel import parallel_env
+    from marl_envs.pomdp.catalog import pomdp_model
+    from marl_envs.pomdp.gym_env import POMDPEnv
+    from marl_envs.pomdp.model import POMDP
+    from marl_envs.pomdp.reader import read_pomdp
+    from marl_envs.pomdp.solver import solve_pomdp
+    from marl_envs.registry import list_tasks, make_env
+    from marl_envs.seeds import episode_seed
+    from marl_envs.tasks.dialogue_solver import solve_dialogue
 
 __all__ = [
     "POMDP",
@@ -35,3 +43,30 @@ __all__ = [
     "solve_dialogue",
     "solve_pomdp",
 ]
+
+_HOMES = {
+    "adapters.layout": ("TeamLayout",),
+    "checks": ("EnvReport", "check_env"),
+    "errors": ("EnvCrash", "EnvError", "InexactRestore"),
+    "interface": ("EnvSpec", "KnownFront", "Outcome", "TeamEnv"),
+    "parallel": ("parallel_env",),
+    "pomdp.catalog": ("pomdp_model",),
+    "pomdp.gym_env": ("POMDPEnv",),
+    "pomdp.model": ("POMDP",),
+    "pomdp.reader": ("read_pomdp",),
+    "pomdp.solver": ("solve_pomdp",),
+    "registry": ("list_tasks", "make_env"),
+    "seeds": ("episode_seed",),
+    "tasks.dialogue_solver": ("solve_dialogue",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

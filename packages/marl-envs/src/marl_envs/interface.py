@@ -148,7 +148,8 @@ class TeamEnv(ABC):
         if actions.shape != shape or actions.dtype.kind not in "iu":
             raise ValueError(f"actions is {actions.dtype} {actions.shape}, but must be integers {shape}.")
         joint = np.ascontiguousarray(actions, np.int64)
-        if joint.view(np.uint64).max() >= n_actions:  # Read as unsigned, a negative number is huge.
+        unsigned = joint.view(np.uint64)  # A negative number becomes huge.
+        if unsigned.item(unsigned.argmax()) >= n_actions:  # On small arrays max() takes twice as long.
             raise ValueError(
                 f"Actions run from 0 to {n_actions - 1}, not {actions.min()} to {actions.max()}."
             )
@@ -224,11 +225,3 @@ class TeamEnv(ABC):
         if len(copies) == 0 or copies[0] < 0 or copies[-1] >= self.num_envs or not ascending:
             raise ValueError(f"copies={copies.tolist()} must be ascending indices below {self.num_envs}.")
         return copies
-
-
-def episode_seed(seed: int, copy: int, episode: int) -> int:
-    """Return the seed of one episode of one copy. Neighbouring arguments give unrelated results.
-
-    It is below 2**32, since many environments hand their seed to numpy's legacy generator.
-    """
-    return int(np.random.SeedSequence(seed, spawn_key=(copy, episode)).generate_state(1)[0])

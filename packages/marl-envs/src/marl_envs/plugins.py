@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marl_envs.adapters.guard import own_code
 from marl_envs.errors import EnvCrash, EnvError, suggest
-from marl_envs.interface import TeamEnv
+
+if TYPE_CHECKING:
+    from marl_envs.interface import TeamEnv
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,9 @@ def builds_batches(factory: Callable[..., Any]) -> bool:
     return "num_envs" in _parameters(factory)
 
 
-def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, Any]) -> TeamEnv:
+def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, Any]) -> "TeamEnv":
+    from marl_envs.interface import TeamEnv
+
     parameters = _parameters(factory)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     known = [name for name in parameters if name != "num_envs"]
@@ -112,6 +116,7 @@ def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, An
 
 def one_copy_of(factory: Callable[..., Any]) -> Callable[..., Any]:
     """Return `factory`, with a check that what it builds is not a batch."""
+    from marl_envs.interface import TeamEnv
 
     @functools.wraps(factory, updated=())
     def build(**args: Any) -> Any:

@@ -1,46 +1,47 @@
-"""Environments by name."""
+"""Environments by name. A task's code is imported when it is asked for, which keeps start-up short."""
 
 import functools
 import inspect
+import pkgutil
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marl_envs import plugins
-from marl_envs.adapters.batch import AdaptedEnv
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
-from marl_envs.adapters.smac import SmacEnv
 from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS
-from marl_envs.interface import TeamEnv
-from marl_envs.pomdp import catalog
-from marl_envs.tasks import ck_matrix, combat, crp, cue, dialogue, hunt, item_gathering, matrix, spread
-from marl_envs.tasks.combat_mix import combat_mix
+from marl_envs.pomdp.names import GENERATORS, is_pomdp
 from marl_envs.tasks.combat_scenarios import SCENARIOS
 
-TASKS: dict[str, Callable[..., TeamEnv]] = {
-    "predator-prey": hunt.predator_prey,
-    "ghost": hunt.ghost,
-    "spread": spread.Spread,
-    "two-step": matrix.two_step,
-    "penalty": matrix.penalty,
-    "cue": cue.Cue,
-    "ck-matrix": ck_matrix.CommonKnowledgeMatrix,
-    "mo-penalty": matrix.mo_penalty,
-    "dialogue": dialogue.Dialogue,
-    "crp": crp.crp,
-    "crp-small": crp.crp_small,
-    "item-gathering": item_gathering.item_gathering,
-    **catalog.TASKS,
-    **combat.TASKS,
-    "combat:mix": combat_mix,
+if TYPE_CHECKING:
+    from marl_envs.interface import TeamEnv
+
+TASKS: dict[str, str] = {
+    "predator-prey": "tasks.hunt:predator_prey",
+    "ghost": "tasks.hunt:ghost",
+    "spread": "tasks.spread:Spread",
+    "two-step": "tasks.matrix:two_step",
+    "penalty": "tasks.matrix:penalty",
+    "cue": "tasks.cue:Cue",
+    "ck-matrix": "tasks.ck_matrix:CommonKnowledgeMatrix",
+    "mo-penalty": "tasks.matrix:mo_penalty",
+    "dialogue": "tasks.dialogue:Dialogue",
+    "crp": "tasks.crp:crp",
+    "crp-small": "tasks.crp:crp_small",
+    "item-gathering": "tasks.item_gathering:item_gathering",
+    **dict.fromkeys(GENERATORS, "pomdp.catalog:TASKS"),
+    **{f"combat:{name}": "tasks.combat:TASKS" for name in SCENARIOS},
+    "combat:mix": "tasks.combat_mix:combat_mix",
 }
+"""Where each task's builder is in this package, or a dictionary that holds it under the task's name."""
 
 
 def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
     """Return each built-in task's one-line description and its arguments with their defaults."""
-    return {name: ((task.__doc__ or "").partition("\n")[0], _defaults(task)) for name, task in TASKS.items()}
+    tasks = {name: _builder(name) for name in TASKS}
+    return {name: ((task.__doc__ or "").partition("\n")[0], _defaults(task)) for name, task in tasks.items()}
 
 
 def env_plugins() -> plugins.Claims:
@@ -54,7 +55,7 @@ def env_plugins() -> plugins.Claims:
 
 def is_batched(name: str) -> bool:
     """Say whether the task steps all its copies at once, so that more of them cost next to nothing."""
-    if name in TASKS or catalog.is_pomdp(name):
+    if name in TASKS or is_pomdp(name):
         return True
     plugin = _find_plugin(name)
     return plugin is not None and plugins.builds_batches(plugins.load_factory(plugin))
@@ -62,7 +63,11 @@ def is_batched(name: str) -> bool:
 
 def task_discount(name: str, args: Mapping[str, Any] | None = None) -> float | None:
     """Return the discount that is part of a task's definition, or None, without building any copy."""
-    return catalog.pomdp_model(name, args).discount if catalog.is_pomdp(name) else None
+    if not is_pomdp(name):
+        return None
+    from marl_envs.pomdp.catalog import pomdp_model
+
+    return pomdp_model(name, args).discount
 
 
 def make_env(
@@ -78,7 +83,7 @@ def make_env(
     one_hot: bool = False,
     allow_nan: bool = False,
     first_copy: int = 0,
-) -> TeamEnv:
+) -> "TeamEnv":
     """Build `num_envs` copies of a task in this process.
 
     Args:
@@ -109,14 +114,20 @@ def make_env(
     args = dict(args or {})
     if isinstance(source, str) and source.startswith(("combat:", "smac:")):
         args |= _battle_arguments(extras, two_sided=bool(args.get("two_sided")))
-    if isinstance(source, str) and catalog.is_pomdp(source):
+    if isinstance(source, str) and is_pomdp(source):
+        from marl_envs.pomdp import catalog
+
         args |= catalog.switches(extras) | ({} if max_steps is None else {"max_steps": max_steps})
         return catalog.make_pomdp_task(source, num_envs, **args)
     batch_args = args if max_steps is None else {**args, "max_steps": max_steps}
     if isinstance(source, str) and source in TASKS:
         return _make_task(source, num_envs, batch_args)
     if isinstance(source, str) and source.startswith("smac:"):
+        from marl_envs.adapters.smac import SmacEnv
+
         return SmacEnv(source.removeprefix("smac:"), args, num_envs, max_steps, first_copy)
+    from marl_envs.adapters.batch import AdaptedEnv
+
     adapt = functools.partial(
         AdaptedEnv,
         args=args,
@@ -156,18 +167,23 @@ def _battle_arguments(extras: Collection[str], *, two_sided: bool) -> dict[str, 
     return {argument: True for family, argument in BATTLE_ARGUMENTS.items() if family in families}
 
 
-def _defaults(task: Callable[..., TeamEnv]) -> dict[str, Any]:
+def _builder(name: str) -> Callable[..., "TeamEnv"]:
+    found = pkgutil.resolve_name(f"marl_envs.{TASKS[name]}")
+    return found[name] if isinstance(found, dict) else found
+
+
+def _defaults(task: Callable[..., "TeamEnv"]) -> dict[str, Any]:
     return {
         p.name: p.default for p in inspect.signature(task).parameters.values() if p.kind is p.KEYWORD_ONLY
     }
 
 
-def _make_task(name: str, num_envs: int, args: Mapping[str, Any]) -> TeamEnv:
-    known = _defaults(TASKS[name])
+def _make_task(name: str, num_envs: int, args: Mapping[str, Any]) -> "TeamEnv":
+    known = _defaults(_builder(name))
     for key in args:
         if key not in known:
             raise EnvError(f"{name} has no argument {key!r}. {suggest(key, known)}")
-    return TASKS[name](num_envs, **args)
+    return _builder(name)(num_envs, **args)
 
 
 def _find_factory(name: str) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """Number an agent's actions from zero, and read its masks."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Self
@@ -43,7 +44,7 @@ class ActionSet:
             )
         return cls(flat_ints(space.shape), counts, starts, str(space.dtype))
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.counts)
 
@@ -75,6 +76,6 @@ def _flags(mask: Any, size: int) -> np.ndarray:
     if values.shape != (size,):
         raise EnvError(f"has shape {values.shape}, but must have one value for each of {size} actions.")
     legal = values == 1
-    if (values != legal).any():
+    if np.count_nonzero(values) != np.count_nonzero(legal):
         raise EnvError(f"holds {values[values != legal][0]}, but its values must be 0 or 1.")
     return legal

@@ -19,7 +19,7 @@ from marl_envs.adapters.guard import own_code
 from marl_envs.adapters.info_state import info_state_parts
 from marl_envs.adapters.layout import TeamLayout
 from marl_envs.adapters.observations import Part, infer_space, split_space
-from marl_envs.adapters.single import AdaptedCopy, Rules
+from marl_envs.adapters.single import AdaptedCopy, Rules, outcome_of
 from marl_envs.errors import EnvCrash, EnvError, suggest
 from marl_envs.fronts import check_gamma
 from marl_envs.interface import EnvSpec, Frame, KnownFront, Outcome, TeamEnv, join_arrays
@@ -117,12 +117,12 @@ class AdaptedEnv(TeamEnv):
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return join_arrays(
-            [self._copies[c].reset(seed) for c, seed in zip(copies, seeds.tolist(), strict=True)]
+            [self._copies[c].reset(seed) for c, seed in zip(copies.tolist(), seeds.tolist(), strict=True)]
         )
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
-        return Outcome.join(
-            [self._copies[c].step(joint) for c, joint in zip(copies, actions.tolist(), strict=True)]
+        return outcome_of(
+            [self._copies[c].step(joint) for c, joint in zip(copies.tolist(), actions.tolist(), strict=True)]
         )
 
     def _render(self, copy: int) -> np.ndarray:
@@ -180,7 +180,7 @@ def _probe(
             parts = info_state_parts(dialect, trial.infos, state_layout)
             rules = dataclasses.replace(rules, state_parts=parts, state_in_info=parts is not None)
         trial.rules = rules
-    outcome = trial.step(frame["action_mask"][0].argmax(-1).tolist())
+    outcome = outcome_of([trial.step(frame["action_mask"][0].argmax(-1).tolist())])
     n_objectives, declared = outcome.reward.shape[1], dialect.declared_objectives()
     if not trial.was_rewarded:
         n_objectives = declared or 1

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -11,7 +10,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from marl_envs.adapters.layout import TeamLayout
+from marl_envs.adapters.layout import MAPPINGS, TeamLayout
 from marl_envs.errors import EnvError
 from marl_envs.pomdp.gym_env import POMDPEnv
 
@@ -19,8 +18,7 @@ RESET_RESULTS = ("observation", "info")
 STEP_RESULTS = ("observation", "reward", "terminated", "truncated", "info")
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     """What `step` returned, by agent."""
 
     observations: Mapping[Any, Any]
@@ -42,6 +40,9 @@ class Dialect(ABC):
     def read_step(self, result: Any, acted: list[Any]) -> Reply:
         observations, rewards, terminated, truncated, infos = _unpack(result, STEP_RESULTS)
         observations, infos = self.layout.by_agent(observations, infos)
+        if self.layout.form == "gym":
+            [agent] = acted
+            return Reply(observations, {agent: rewards}, {agent: terminated}, {agent: truncated}, infos)
         return Reply(
             observations,
             self._key_rewards(rewards, acted),
@@ -105,7 +106,7 @@ class PettingZooDialect(Dialect):
         return limit + 1 if isinstance(limit, int) else None  # Some count from 0, and some from 1.
 
     def _key(self, what: str, values: Any) -> Mapping[Any, Any]:
-        if not isinstance(values, Mapping):
+        if not isinstance(values, MAPPINGS):
             raise EnvError(f"The {what} must be a dictionary by agent, not a {type(values).__name__}.")
         return values
 
@@ -141,7 +142,7 @@ class GymDialect(Dialect):
         return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
 
     def _key(self, what: str, values: Any) -> Mapping[Any, Any]:
-        shared = self.layout.form == "gym" or np.isscalar(values) or getattr(values, "ndim", None) == 0
+        shared = np.isscalar(values) or getattr(values, "ndim", None) == 0
         return dict.fromkeys(self.layout.agents, values) if shared else self.layout.spread(what, values)
 
     def _key_rewards(self, rewards: Any, acted: list[Any]) -> Mapping[Any, Any]:

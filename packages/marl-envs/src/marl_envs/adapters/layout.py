@@ -16,6 +16,7 @@ from marl_envs.errors import EnvError
 from marl_envs.interface import Frame
 
 T = TypeVar("T")
+MAPPINGS = (dict, Mapping)  # Asking the abstract class takes several times as long.
 
 
 def about(what: str, agent: Hashable, read: Callable[..., T], *args: Any) -> T:
@@ -99,9 +100,15 @@ class TeamLayout:
         return shapes
 
     @functools.cached_property
-    def _dtypes(self) -> dict[str, type]:
+    def _nobody(self) -> Frame:
+        """The frame of one copy in which no agent is present."""
+        team = (1, len(self.agents))
         has_numbers = any(part.kind == "numbers" for own in self.parts for part in own)
-        return {**dict.fromkeys(self.obs_shapes, np.uint8), "obs": np.float32 if has_numbers else np.int8}
+        dtypes = {**dict.fromkeys(self.obs_shapes, np.uint8), "obs": np.float32 if has_numbers else np.int8}
+        frame: Frame = {name: np.zeros(team + shape, dtypes[name]) for name, shape in self.obs_shapes.items()}
+        frame |= {"action_mask": np.zeros((*team, self.n_actions), bool), "alive": np.zeros(team, bool)}
+        frame["action_mask"][..., 0] = True
+        return frame
 
     @functools.cached_property
     def _slots(self) -> dict[Hashable, int]:
@@ -109,15 +116,15 @@ class TeamLayout:
 
     def slot(self, agent: Hashable) -> int:
         """Return an agent's fixed place in the team."""
-        slot = self._slots.get(agent, self._slots.get(_plain(agent)))
-        if slot is None:
+        slot = self._slots.get(agent)
+        if slot is None and (slot := self._slots.get(_plain(agent))) is None:
             raise EnvError(f"{agent!r} is not a declared agent. possible_agents are {list(self.agents)}.")
         return slot
 
     def by_agent(self, observations: Any, infos: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
         """Return what `reset` or `step` gave as two dictionaries by agent, whatever the form."""
         infos = {} if infos is None else infos
-        if not isinstance(infos, Mapping):
+        if not isinstance(infos, MAPPINGS):
             raise EnvError(f"The info must be a dictionary, but is a {type(infos).__name__}.")
         if self.form == "gym":
             return {self.agents[0]: observations}, {self.agents[0]: infos}
@@ -125,7 +132,7 @@ class TeamLayout:
             masks = self.spread("action masks", infos["action_mask"]) if "action_mask" in infos else {}
             own = {agent: {**infos, "action_mask": masks.get(agent)} for agent in self.agents}
             return self.spread("observations", observations), own
-        if not isinstance(observations, Mapping):
+        if not isinstance(observations, MAPPINGS):
             raise EnvError(
                 f"The observations must be a dictionary by agent, not a {type(observations).__name__}."
             )
@@ -154,13 +161,8 @@ class TeamLayout:
         may a present agent have no legal action; it then gets action 0 too. Extras come from the info
         of any present agent. Only in a last frame that is `terminated` may they be missing, and are zeros.
         """
-        n_agents = len(self.agents)
-        frame: Frame = {
-            n: np.zeros((1, n_agents, *shape), self._dtypes[n]) for n, shape in self.obs_shapes.items()
-        }
-        mask = frame["action_mask"] = np.zeros((1, n_agents, self.n_actions), bool)
-        alive = frame["alive"] = np.zeros((1, n_agents), bool)
-        mask[0, :, 0], has_masks = True, False
+        frame = {name: array.copy() for name, array in self._nobody.items()}
+        mask, alive, has_masks = frame["action_mask"], frame["alive"], False
         for agent in present:
             slot = self.slot(agent)
             if agent not in observations:
@@ -170,7 +172,7 @@ class TeamLayout:
             given = _find_mask(observations[agent], infos.get(agent))
             actions, has_masks = self.actions[slot], has_masks or given is not None
             legal = True if given is None else about("action mask", agent, actions.read_mask, given)
-            if given is None or np.any(legal):
+            if given is None or np.count_nonzero(legal):
                 mask[0, slot, : actions.size] = legal
             elif not last:
                 raise EnvError(
@@ -193,8 +195,10 @@ class TeamLayout:
         """Return the joint action [A] in the form that the environment's `step` takes."""
         if self.form == "pettingzoo":
             return {agent: self.actions[slot := self.slot(agent)].decode(actions[slot]) for agent in present}
-        joint = tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
-        return joint[0] if self.form == "gym" else joint
+        if self.form == "gym":
+            [action] = actions
+            return self.actions[0].decode(action)
+        return tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
 
     def _write_observation(self, frame: Frame, slot: int, observation: Any) -> None:
         start = 0
@@ -223,7 +227,7 @@ def _own_infos(infos: Mapping[Any, Any], present: Collection[Hashable]) -> list[
 
 def _find_mask(observation: Any, info: Any) -> Any:
     for source in (observation, info):
-        if isinstance(source, Mapping) and source.get("action_mask") is not None:
+        if isinstance(source, MAPPINGS) and source.get("action_mask") is not None:
             return source["action_mask"]
     return None
 

@@ -11,8 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import gymnasium
-
 from marl_envs.adapters.guard import own_code
 from marl_envs.errors import EnvError, suggest
 
@@ -35,6 +33,8 @@ def pettingzoo_factory(module_name: str) -> Callable[..., Any]:
 
 
 def gym_factory(env_id: str) -> Callable[..., Any]:
+    import gymnasium
+
     module_name, _, name = env_id.rpartition(":")
     if module_name:
         _import(module_name)
@@ -55,7 +55,7 @@ def mo_factory(env_id: str) -> Callable[..., Any]:
     _import("mo_gymnasium")  # The import registers its tasks with Gymnasium.
     make = gym_factory(env_id)
 
-    def make_quietly(**args: Any) -> gymnasium.Env:
+    def make_quietly(**args: Any) -> Any:
         with warnings.catch_warnings():  # Its tasks give float64 bounds to float32 spaces, which is harmless.
             warnings.filterwarnings("ignore", ".*precision lowered")
             return make(**args)

@@ -16,6 +16,7 @@ SMALLEST_GREY_IMAGE = 16
 THUMBNAIL = 16
 MAX_ONE_HOT_VALUES = 256
 MAX_ONE_HOT_SIZE = 4096
+SHORT = 24
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -33,16 +34,16 @@ class Part:
     starts: tuple[int, ...] = ()
     """For "one-hot": each entry's lowest value."""
 
-    @property
+    @functools.cached_property
     def is_image(self) -> bool:
         return self.kind.startswith("image")
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         """An image's field in a frame."""
         return "obs." + (".".join(map(str, self.path)) or "image")
 
-    @property
+    @functools.cached_property
     def output_shape(self) -> tuple[int, ...]:
         """[size], or [C, H, W] for an image."""
         if not self.is_image:
@@ -57,6 +58,8 @@ class Part:
         if self.kind == "numbers":
             return value.reshape(-1)
         if self.kind == "one-hot":
+            if (one_hot := self._short_one_hot(value)) is not None:
+                return one_hot
             shift, first, end = self._places
             place = value.reshape(-1) + shift
             is_whole = value.dtype.kind != "f" or (place == np.floor(place)).all()
@@ -64,7 +67,7 @@ class Part:
                 last = [start + count - 1 for start, count in zip(self.starts, self.counts, strict=True)]
                 error = self._mismatch(f"whole numbers from {list(self.starts)} to {last}", value.tolist())
                 raise EnvError(f"{error} Widen the space or, if it is a Box, turn one_hot off.")
-            one_hot = np.zeros(sum(self.counts), np.int8)
+            one_hot = np.zeros(self.output_shape, np.int8)
             one_hot[place.astype(np.int64, copy=False)] = 1
             return one_hot
         dtype = np.uint8 if self.is_image else np.int8
@@ -77,6 +80,18 @@ class Part:
         if self.kind == "image-last" and value.ndim == 3:
             return value.transpose(2, 0, 1)
         return value.reshape(self.output_shape)
+
+    def _short_one_hot(self, value: np.ndarray) -> np.ndarray | None:
+        """Encode a few integers, for which a loop beats numpy. Return None for anything else, faults too."""
+        if value.size > SHORT or value.dtype.kind != "i":
+            return None
+        one_hot, first = np.zeros(self.output_shape, np.int8), 0
+        for entry, start, count in zip(value.ravel().tolist(), self.starts, self.counts, strict=True):
+            if not 0 <= entry - start < count:
+                return None
+            one_hot[first + entry - start] = 1
+            first += count
+        return one_hot
 
     @functools.cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -168,7 +183,10 @@ def _value_counts(box: spaces.Box) -> tuple[int, ...]:
 
 def check_finite(values: np.ndarray, allow_nan: bool = False) -> None:
     """Refuse infinity, numbers that would become infinite as float32, and NaN unless it is allowed."""
-    if values.dtype.kind != "f" or float(np.abs(values).max(initial=0)) <= FLOAT32_MAX:
+    if values.dtype.kind != "f" or values.size == 0:
+        return
+    sizes = np.abs(values)
+    if sizes.item(sizes.argmax()) <= FLOAT32_MAX:  # It finds NaN too, and is quicker than max().
         return
     fine = (np.abs(values.astype(np.float64)) <= FLOAT32_MAX) | (np.isnan(values) & allow_nan)
     if not fine.all():

@@ -2,10 +2,9 @@
 
 import warnings
 import zlib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +12,10 @@ from marl_envs.adapters.dialects import Dialect, Reply
 from marl_envs.adapters.guard import own_code
 from marl_envs.adapters.info_state import state_in
 from marl_envs.adapters.layout import about, with_extras
-from marl_envs.adapters.observations import Part, check_finite, thumbnail
+from marl_envs.adapters.observations import FLOAT32_MAX, Part, check_finite, thumbnail
 from marl_envs.errors import EnvError, InexactRestore
-from marl_envs.interface import Frame, Outcome
+from marl_envs.interface import Frame, Outcome, join_arrays
+from marl_envs.tasks.base import flags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +33,36 @@ class Rules:
     """`state_parts` describe info["state"], and `state()` is not called."""
 
 
+class Step(NamedTuple):
+    """One copy's step. The arithmetic is left to `outcome_of`, which does it for all copies at once."""
+
+    frame: Frame
+    agent_reward: np.ndarray
+    """[1, A, K] float64, and 0 where none was given."""
+    divisor: int
+    """Turns the sum of the agents' rewards into the team's."""
+    terminated: bool
+    truncated: bool
+
+
+def outcome_of(steps: Sequence[Step]) -> Outcome:
+    frames, tables, divisors, terminated, truncated = zip(*steps, strict=True)
+    agent_reward = np.concatenate(tables)
+    reward = agent_reward.sum(1) / np.array(divisors)[:, None]
+    return Outcome(
+        join_arrays(frames),
+        reward.astype(np.float32),
+        np.array(terminated),
+        np.array(truncated),
+        {"agent_reward": agent_reward.astype(np.float32)},
+    )
+
+
 class AdaptedCopy:
     """Checks and copies everything that an environment returns. Results have a leading axis of 1.
 
     It keeps the episode's seed and actions, since replaying them is the only way to restore an
-    environment without pickling it.
+    environment without pickling it. It keeps its last frame too, so pass on only copies of that.
     """
 
     def __init__(self, dialect: Dialect, rules: Rules, index: int) -> None:
@@ -54,9 +79,12 @@ class AdaptedCopy:
     def reset(self, seed: int, find_extras: Collection[str] = ()) -> Frame:
         """Start an episode. Those of `find_extras` that its infos supply become part of `layout`."""
         self._seed, self._actions = seed, []
-        with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
+        try:
             result = self.dialect.env.reset(seed=seed)
-        with self._checking("reset()"):
+        except Exception:  # Entering `own_code` on every call would cost more than a small task's step.
+            with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
+                raise
+        try:
             observations, infos = self.dialect.read_reset(result)
             self._check_names(observations)
             self._present = self.dialect.listed_agents()
@@ -66,28 +94,34 @@ class AdaptedCopy:
                 self.layout = with_extras(self.layout, find_extras, infos, self._present)
             frame = self.layout.encode(observations, infos, self._present)
             self.infos = infos
-            return self._complete(frame, first=np.ones_like(frame["alive"]))
+            return self._complete(frame, flags(frame["alive"].shape, True))
+        except EnvError as error:
+            raise self._located("reset()", error) from None
 
-    def step(self, actions: list[int]) -> Outcome:
+    def step(self, actions: list[int]) -> Step:
         if not self._present:
             raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
         joint = self.layout.decode(actions, self._present)
         self._actions.append(actions)
-        with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
+        try:
             result = self.dialect.env.step(joint)
-        with self._checking(f"step() number {len(self._actions)}"):
+        except Exception:
+            with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
+                raise
+        try:
             reply = self.dialect.read_step(result, self._present)
             self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
-            reward, agent_reward = self._read_rewards(reply.rewards)
+            agent_reward = self._read_rewards(reply.rewards)
             shown, terminated, truncated = self._follow_agents(reply)
             frame = self.layout.encode(
                 reply.observations, reply.infos, shown, last=terminated or truncated, terminated=terminated
             )
             self.infos = reply.infos
-            frame = self._complete(frame, frame["alive"] & ~self._frame["alive"], terminated)
-        return Outcome(
-            frame, reward, np.array([terminated]), np.array([truncated]), {"agent_reward": agent_reward}
-        )
+            frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
+        except EnvError as error:
+            raise self._located(f"step() number {len(self._actions)}", error) from None
+        divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
+        return Step(frame, agent_reward, divisor, terminated, truncated)
 
     def state_dict(self) -> dict[str, Any]:
         actions = np.array(self._actions, np.int16).reshape(-1, len(self.layout.agents))
@@ -110,10 +144,10 @@ class AdaptedCopy:
         acted = self._present
         ended = {agent for agent, flag in reply.terminated.items() if _is_set(flag)}
         cut = {agent for agent, flag in reply.truncated.items() if _is_set(flag)} - ended
-        listed = self.dialect.listed_agents()
-        if self.layout.form != "pettingzoo":
-            listed = acted  # Gymnasium has no way to bring an agent back.
-        self._present = [agent for agent in listed if agent not in ended and agent not in cut]
+        # Gymnasium has no way to bring an agent back.
+        self._present = self.dialect.listed_agents() if self.layout.form == "pettingzoo" else acted
+        if ended or cut:
+            self._present = [agent for agent in self._present if agent not in ended and agent not in cut]
         if self._present and len(self._actions) < self.rules.max_steps:
             return self._present, False, False
         if self._present and self.rules.warn_at_limit:
@@ -129,8 +163,8 @@ class AdaptedCopy:
             return unfinished, False, True
         return [agent for agent in acted if agent in reply.observations], True, False
 
-    def _read_rewards(self, rewards: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the team's reward [1, K] and the agents' [1, A, K], which is 0 where none was given."""
+    def _read_rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
+        """Return the agents' rewards [1, A, K], which are 0 where none was given."""
         given = {agent: about("reward", agent, _reward_vector, value) for agent, value in rewards.items()}
         self.was_rewarded |= bool(given)
         n_objectives = self.rules.n_objectives or max(map(len, given.values()), default=1)
@@ -142,11 +176,12 @@ class AdaptedCopy:
                     "Give every agent the same number at every step, the first included."
                 )
             table[0, self.layout.slot(agent)] = vector
-        divisor = max(len(given), 1) if self.rules.team_reward == "mean" else 1
-        return (table.sum(1) / divisor).astype(np.float32), table.astype(np.float32)
+        return table
 
     def _complete(self, frame: Frame, first: np.ndarray, terminated: bool = False) -> Frame:
-        if self.rules.state_parts is None:
+        if self.rules.state_parts is None and len(self.layout.obs_shapes) == 1:
+            state = frame["obs"]
+        elif self.rules.state_parts is None:
             pieces = [
                 frame[n].reshape(-1) if n == "obs" else thumbnail(frame[n]) for n in self.layout.obs_shapes
             ]
@@ -157,8 +192,9 @@ class AdaptedCopy:
             with own_code(f"state() of environment copy {self.index}"):
                 value = self._state_function()
             state = self._read_state(self.rules.state_parts, value, "The result of state()")
-        self._frame = {**frame, "state": state[None], "first": first}
-        return self._frame
+        frame["state"], frame["first"] = state.reshape(1, -1), first
+        self._frame = frame
+        return frame
 
     def _info_state(self, parts: tuple[Part, ...], terminated: bool) -> np.ndarray:
         if (value := state_in(self.infos)) is not None:
@@ -184,19 +220,15 @@ class AdaptedCopy:
     def _checksum(self) -> int:
         return zlib.crc32(b"".join(array.tobytes() for array in self._frame.values()))
 
-    @contextmanager
-    def _checking(self, call: str) -> Iterator[None]:
-        try:
-            yield
-        except EnvError as error:
-            raise EnvError(
-                f"In {call} of environment copy {self.index} (seed {self._seed}): {error}"
-            ) from None
+    def _located(self, call: str, error: EnvError) -> EnvError:
+        return EnvError(f"In {call} of environment copy {self.index} (seed {self._seed}): {error}")
 
 
-def _reward_vector(value: Any) -> np.ndarray:
+def _reward_vector(value: Any) -> np.ndarray | tuple[float]:
+    if isinstance(value, float) and abs(value) <= FLOAT32_MAX:
+        return (value,)
     vector = np.asarray(
-        value if not isinstance(value, list | tuple) or all(map(np.isscalar, value)) else None
+        value if not isinstance(value, (list, tuple)) or all(map(np.isscalar, value)) else None
     )
     if vector.dtype.kind not in "biuf" or vector.ndim > 1 or vector.size == 0:
         raise EnvError(f"is {value!r}, but must be a number or a vector of numbers.")
@@ -205,6 +237,7 @@ def _reward_vector(value: Any) -> np.ndarray:
 
 
 def _is_set(flag: Any) -> bool:
-    if not isinstance(flag, bool) and (np.size(flag) != 1 or np.asarray(flag).dtype.kind not in "biuf"):
+    is_plain = isinstance(flag, (bool, np.bool_))
+    if not is_plain and (np.size(flag) != 1 or np.asarray(flag).dtype.kind not in "biuf"):
         raise EnvError(f"terminated and truncated must be True or False, but one is {flag!r}.")
     return bool(flag)

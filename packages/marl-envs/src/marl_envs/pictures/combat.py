@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from marl_envs.pictures.board import BLUE, FLOOR, GREEN, GREY, GROUND, INK, ORANGE, Colour
-from marl_envs.tasks.combat_kernels import ATTACK, SIZE
-from marl_envs.tasks.combat_scenarios import HEALTH, RADIUS, RANGE, STATS
+from marl_envs.tasks.combat_kernels import ATTACK, HEALTH, RADIUS, RANGE, SIZE, STATS
 
 SCALE = 16
 """Pixels per map unit."""

@@ -1,15 +1,15 @@
 """The compiled inner loops of point-based value iteration. `by_state` [S, V] holds V vectors as columns."""
 
 import numpy as np
-from numba import njit
 
+from marl_envs.compiled import allocating_kernel, kernel
 from marl_envs.pomdp.kernels import predict
 from marl_envs.pomdp.tables import Beliefs, Rows, Tables
 
 ROUNDING = 1e-12
 
 
-@njit(cache=True)
+@allocating_kernel
 def sweep(
     tables: Tables,
     discount: float,
@@ -58,7 +58,7 @@ def sweep(
     return columns, new_actions[:count].copy(), new_best, new_values
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _dot(points: Beliefs, point: int, vector: np.ndarray) -> float:
     total = 0.0
     for place in range(points.sizes[point]):
@@ -66,7 +66,7 @@ def _dot(points: Beliefs, point: int, vector: np.ndarray) -> float:
     return total
 
 
-@njit(cache=True)
+@allocating_kernel
 def _look_ahead(
     tables: Tables,
     discount: float,
@@ -96,7 +96,7 @@ def _look_ahead(
     return best_value, best_action, best_plan
 
 
-@njit(cache=True)
+@allocating_kernel
 def _score(
     sights: Rows, action: int, mass: np.ndarray, arrived: np.ndarray, by_state: np.ndarray, scores: np.ndarray
 ) -> np.ndarray:
@@ -128,7 +128,7 @@ def _score(
     return possible
 
 
-@njit(cache=True)
+@allocating_kernel
 def _write_vector(
     tables: Tables, discount: float, action: int, plan: np.ndarray, by_state: np.ndarray, out: np.ndarray
 ) -> None:

@@ -3,35 +3,26 @@
 import dataclasses
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from marl_envs.errors import EnvError, suggest
-from marl_envs.pomdp import classic, touch
+from marl_envs.pomdp import names
 from marl_envs.pomdp.model import POMDP
-from marl_envs.pomdp.reader import read_pomdp
+from marl_envs.pomdp.names import PREFIX, is_pomdp
 from marl_envs.pomdp.task import Options, PomdpTask
 
-PREFIX = "pomdp:"
 GENERATORS: dict[str, Callable[..., POMDP]] = {
-    "tiger": classic.tiger,
-    "heaven-hell": classic.heaven_hell,
-    "rock-sample": classic.rock_sample,
-    "top-plate": touch.top_plate,
-    "two-bumps-1d": touch.two_bumps_1d,
-    "two-bumps-2d": touch.two_bumps_2d,
+    name: pkgutil.resolve_name(f"marl_envs.pomdp.{place}") for name, place in names.GENERATORS.items()
 }
 OWN_DEFAULTS: dict[str, dict[str, Any]] = {"two-bumps-1d": {"max_steps": 50}}
 LIMITS = ("max_bytes", "max_states", "max_actions", "max_observations", "max_entries")
 OPTIONS = dataclasses.asdict(Options())
 SWITCHES = {"belief": "belief", "belief.target": "belief", "expert.action": "expert", "state": "full_state"}
 """The argument that switches each frame field on."""
-
-
-def is_pomdp(name: str) -> bool:
-    return name in GENERATORS or name.startswith(PREFIX)
 
 
 def pomdp_model(name: str, args: Mapping[str, Any] | None = None) -> POMDP:
@@ -89,6 +80,8 @@ def _generated(name: str, **args: int) -> POMDP:
 @functools.lru_cache(maxsize=4, typed=True)
 def _from_file(path: Path, version: tuple[int, int], terminal: tuple[str, ...], **limits: int) -> POMDP:
     """`version` only keys the cache."""
+    from marl_envs.pomdp.reader import read_pomdp
+
     model = read_pomdp(path, **limits)
     return model.with_terminal(terminal) if terminal else model
 

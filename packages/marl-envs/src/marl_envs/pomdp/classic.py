@@ -1,24 +1,29 @@
 """Tiger, HeavenHell and RockSample. The first line of each docstring describes the built-in task."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from marl_envs.pictures import tabular
 from marl_envs.pomdp.model import POMDP, restart_rows
 from marl_envs.tasks.base import check_count
 
+if TYPE_CHECKING:  # scipy is slow to import, and listing the tasks must not need it.
+    from scipy.sparse import csr_array
+
 MAX_RESTART_ENTRIES = 10**6
 ROCKS = {4: ((3, 1), (2, 1), (1, 3), (1, 0)), 5: ((2, 4), (0, 4), (3, 3), (2, 2), (4, 1))}
 
 
-def certain(columns: np.ndarray, width: int) -> csr_array:
+def certain(columns: np.ndarray, width: int) -> "csr_array":
     """Return the matrix [N, width] whose row n puts all its probability on `columns[n]`."""
+    from scipy.sparse import csr_array
+
     return csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), (len(columns), width))
 
 
-def certain_moves(successors: np.ndarray, ends: np.ndarray, start: np.ndarray) -> tuple[csr_array, ...]:
+def certain_moves(successors: np.ndarray, ends: np.ndarray, start: np.ndarray) -> tuple["csr_array", ...]:
     """Return the transition matrices of `successors` [A, S], with restarts where `ends` [A, S]."""
     # Spelled out, the restarts of two-bumps-2d would take 400 MB.
     restart = start if ends.sum() * np.count_nonzero(start) <= MAX_RESTART_ENTRIES else np.zeros_like(start)
@@ -31,12 +36,12 @@ def certain_moves(successors: np.ndarray, ends: np.ndarray, start: np.ndarray) -
 def tiger() -> POMDP:
     """Listen for the tiger, then open the other door."""
     start, ends = np.full(2, 0.5), np.array([[False] * 2, [True] * 2, [True] * 2])
-    noise = csr_array(np.full((2, 2), 0.5))
+    noise = np.full((2, 2), 0.5)
     return POMDP(
         discount=0.95,
         start=start,
         transitions=certain_moves(np.tile(np.arange(2), (3, 1)), ends, start),
-        observations=(csr_array(np.array([[0.85, 0.15], [0.15, 0.85]])), noise, noise),
+        observations=(np.array([[0.85, 0.15], [0.15, 0.85]]), noise, noise),
         rewards=np.array([[-1.0, -100, 10], [-1, 10, -100]]),
         ends=ends,
         continuing=True,
@@ -102,7 +107,7 @@ def rock_sample(*, size: int = 4) -> POMDP:
         discount=0.95,
         start=start,
         transitions=certain_moves(successors, ends, start),
-        observations=tuple(csr_array(np.stack([chance, 1 - chance], 1)) for chance in says_good),
+        observations=tuple(np.stack([chance, 1 - chance], 1) for chance in says_good),
         rewards=rewards.T,
         ends=ends,
         action_names=("north", "east", "south", "west", *(f"check-{rock}" for rock in range(k)), "sample"),

@@ -1,12 +1,12 @@
 """The compiled simulator and Bayes filter. Nothing here checks bounds."""
 
 import numpy as np
-from numba import njit
 
-from marl_envs.pomdp.tables import Beliefs, Rows, Tables
+from marl_envs.compiled import allocating_kernel, kernel
+from marl_envs.pomdp.tables import Beliefs, Episodes, Rows, Tables
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _uniform(seed: np.uint64, number: int) -> float:
     """Return one number of the seed's SplitMix64 stream, so that an episode needs no generator of its own."""
     x = seed + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -15,7 +15,7 @@ def _uniform(seed: np.uint64, number: int) -> float:
     return float((x ^ (x >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _draw(rows: Rows, row: int, uniform: float) -> int:
     low, high = rows.first[row], rows.first[row + 1]
     target = rows.before[low] + uniform * (rows.before[high] - rows.before[low])
@@ -28,30 +28,56 @@ def _draw(rows: Rows, row: int, uniform: float) -> int:
     return rows.column[low]
 
 
-@njit(cache=True)
-def draw_starts(tables: Tables, seeds: np.ndarray) -> np.ndarray:
-    """Return the first state [N] of each of the uint64 `seeds` [N]."""
-    states = np.empty(len(seeds), np.int64)
-    for n in range(len(seeds)):
-        states[n] = _draw(tables.moves, tables.ends.size, _uniform(seeds[n], 0))
-    return states
+@kernel
+def start(moves: Rows, episodes: Episodes, copies: np.ndarray, seeds: np.ndarray) -> None:
+    """Start an episode in each of the `copies` [N], from the uint64 `seeds` [N]."""
+    for n, c in enumerate(copies):
+        episodes.state[c] = _draw(moves, len(moves.first) - 2, _uniform(seeds[n], np.int64(0)))
+        episodes.seed[c], episodes.time[c] = seeds[n], 0
+        episodes.running[c], episodes.terminated[c] = True, False
 
 
-@njit(cache=True)
-def draw_steps(
-    tables: Tables, seeds: np.ndarray, times: np.ndarray, states: np.ndarray, actions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the next states and the observations. Every array is [N]."""
-    arrived, seen = np.empty_like(states), np.empty_like(states)
-    for n in range(len(states)):
-        offset = actions[n] * tables.ends.shape[1]
-        row = tables.ends.size if tables.ends[actions[n], states[n]] else offset + states[n]
-        arrived[n] = _draw(tables.moves, row, _uniform(seeds[n], 2 * times[n] + 1))
-        seen[n] = _draw(tables.sights, offset + arrived[n], _uniform(seeds[n], 2 * times[n] + 2))
-    return arrived, seen
+@kernel
+def advance(
+    tables: Tables,
+    max_steps: int,
+    episodes: Episodes,
+    copies: np.ndarray,
+    actions: np.ndarray,
+    seen: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+) -> int:
+    """Play `actions` [N] in the `copies`, fill in the other arrays [N], and return -1.
+
+    The rewards are the expected ones. If a copy has no episode running, return it and change nothing.
+    """
+    for c in copies:
+        if not episodes.running[c]:
+            return c
+    for n, c in enumerate(copies):
+        action, state, seed, time = actions[n], episodes.state[c], episodes.seed[c], episodes.time[c]
+        offset, ends = action * tables.ends.shape[1], tables.ends[action, state]
+        arrived = _draw(
+            tables.moves, tables.ends.size if ends else offset + state, _uniform(seed, 2 * time + 1)
+        )
+        seen[n] = _draw(tables.sights, offset + arrived, _uniform(seed, 2 * time + 2))
+        rewards[n], terminated[n] = tables.rewards[action, state], ends and tables.episodic
+        truncated[n] = time + 1 >= max_steps and not terminated[n]
+        episodes.previous[c], episodes.state[c], episodes.time[c] = state, arrived, time + 1
+        episodes.running[c], episodes.terminated[c] = not (terminated[n] or truncated[n]), terminated[n]
+    return -1
 
 
-@njit(cache=True)
+@kernel
+def one_hot(places: np.ndarray, rows: np.ndarray) -> None:
+    """Put a 1 at each of the `places` [N] in the zeroed `rows` [N, any]."""
+    for n in range(len(places)):
+        rows[n, places[n]] = 1
+
+
+@kernel
 def predict(
     tables: Tables, beliefs: Beliefs, row: int, action: int, mass: np.ndarray, reached: np.ndarray
 ) -> int:
@@ -79,14 +105,25 @@ def predict(
     return count
 
 
-@njit(cache=True)
+@kernel
 def filter_beliefs(
-    tables: Tables, beliefs: Beliefs, rows: np.ndarray, actions: np.ndarray, seen: np.ndarray
+    tables: Tables,
+    beliefs: Beliefs,
+    rows: np.ndarray,
+    actions: np.ndarray,
+    seen: np.ndarray,
+    skip: np.ndarray,
+    mass: np.ndarray,
+    reached: np.ndarray,
 ) -> int:
-    """Update the `rows` [N] of `beliefs`. Return the first n whose observation is impossible, or -1."""
+    """Update the `rows` [N] of `beliefs`, but not those to `skip`. `mass` and `reached` are as in `predict`.
+
+    Returns the first n whose observation is impossible, or -1.
+    """
     n_states, sights = tables.ends.shape[1], tables.sights
-    mass, reached = np.zeros(n_states), np.empty(n_states, np.int32)
     for n in range(len(rows)):
+        if skip[n]:
+            continue
         row, size, total = rows[n], 0, 0.0
         for state in reached[: predict(tables, beliefs, row, actions[n], mass, reached)]:
             line = actions[n] * n_states + state
@@ -106,7 +143,7 @@ def filter_beliefs(
     return -1
 
 
-@njit(cache=True)
+@kernel
 def copy_beliefs(source: Beliefs, source_rows: np.ndarray, target: Beliefs, rows: np.ndarray) -> None:
     for n in range(len(rows)):
         target.sizes[rows[n]] = source.sizes[source_rows[n]]
@@ -115,17 +152,15 @@ def copy_beliefs(source: Beliefs, source_rows: np.ndarray, target: Beliefs, rows
             target.chances[rows[n], place] = source.chances[source_rows[n], place]
 
 
-@njit(cache=True)
-def marginals(beliefs: Beliefs, rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
-    """Return [N, n_groups] float32: the chances of each of `rows`, summed by their states' `groups` [S]."""
-    sums = np.zeros((len(rows), n_groups), np.float32)
+@kernel
+def marginals(beliefs: Beliefs, rows: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
+    """Add the chances of each of `rows` [N] to `sums` [N, G], by their states' `groups` [S]."""
     for n in range(len(rows)):
         for place in range(beliefs.sizes[rows[n]]):
             sums[n, groups[beliefs.states[rows[n], place]]] += beliefs.chances[rows[n], place]
-    return sums
 
 
-@njit(cache=True)
+@allocating_kernel
 def best_vectors(beliefs: Beliefs, rows: np.ndarray, by_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the best column of `by_state` [S, V] at each of `rows`, the first on ties, and its value."""
     best, values, scores = np.empty(len(rows), np.int64), np.empty(len(rows)), np.empty(by_state.shape[1])

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from marl_envs.errors import EnvError, suggest
+
+if TYPE_CHECKING:  # scipy is slow to import, and listing the tasks must not need it.
+    from scipy.sparse import csr_array
 
 MODES = ("auto", "episodic", "continuing")
 SUM_TOLERANCE = 1e-6
@@ -28,10 +30,10 @@ class POMDP:
     discount: float
     start: np.ndarray
     """[S] float64, the distribution of the first state."""
-    transitions: tuple[csr_array, ...]
+    transitions: tuple["csr_array", ...]
     """A matrices [S, S] of P(s' | s, a). A flagged step leads to `start`, so its row is `start` or, to
     save memory, empty."""
-    observations: tuple[csr_array, ...]
+    observations: tuple["csr_array", ...]
     """A matrices [S, Z] of P(o | a, s'), where the row s' is the state arrived in."""
     rewards: np.ndarray
     """[S, A] float64, the expected reward."""
@@ -54,6 +56,8 @@ class POMDP:
     """Draws a state as [H, W, 3] RGB bytes."""
 
     def __post_init__(self) -> None:
+        from scipy.sparse import csr_array
+
         if not 0 <= self.discount <= 1:
             raise EnvError(f"discount={self.discount} is outside [0, 1]. Try 0.95.")
         if not self.transitions or len(self.observations) != len(self.transitions):
@@ -159,6 +163,8 @@ class POMDP:
                 raise EnvError(f"The shape of {name} is {tuple(got)}, but must be {expected}.")
 
     def _check_numbers(self) -> None:
+        from scipy.sparse import csr_array
+
         tables = [("start", csr_array(self.start[None]), False)]
         tables += [(f"transitions[{a}]", matrix, self.ends[a]) for a, matrix in enumerate(self.transitions)]
         tables += [(f"observations[{a}]", matrix, False) for a, matrix in enumerate(self.observations)]
@@ -177,7 +183,9 @@ class POMDP:
             raise EnvError("layout must number the layouts from 0.")
 
 
-def restart_rows(matrix: csr_array, rows: np.ndarray, start: np.ndarray) -> csr_array:
+def restart_rows(matrix: "csr_array", rows: np.ndarray, start: np.ndarray) -> "csr_array":
     """Return `matrix` [S, S] with `start` [S] in place of the `rows` [S] bool."""
+    from scipy.sparse import csr_array
+
     restarts = csr_array(rows[:, None].astype(np.float64)) @ csr_array(start[None])
     return csr_array(matrix.multiply(~rows[:, None]) + restarts)

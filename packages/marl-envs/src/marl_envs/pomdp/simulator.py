@@ -5,7 +5,7 @@ import numpy as np
 from marl_envs.errors import EnvError
 from marl_envs.pomdp import kernels
 from marl_envs.pomdp.model import POMDP
-from marl_envs.pomdp.tables import Beliefs, start_beliefs, tables_of
+from marl_envs.pomdp.tables import Beliefs, Episodes, start_beliefs, tables_of
 
 
 class Simulator:
@@ -17,6 +17,10 @@ class Simulator:
         self.seed, self.running = np.zeros(count, np.uint64), np.zeros(count, bool)
         self.time, self.state = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self.terminated, self._previous = np.zeros(count, bool), np.zeros(count, np.int64)
+        self._episodes = Episodes(
+            self.seed, self.running, self.time, self.state, self._previous, self.terminated
+        )
+        self._filter_room = (np.zeros(model.n_states), np.empty(model.n_states, np.int32))
         self._first_beliefs, _, self._first_belief_of = start_beliefs(model)
         self.beliefs = Beliefs.empty(count, self._first_beliefs.states.shape[1] if filtered else 0)
         self._groups = np.arange(model.n_states) if model.layout is None else model.layout.astype(np.int64)
@@ -34,9 +38,8 @@ class Simulator:
 
     def reset(self, seeds: np.ndarray, copies: np.ndarray) -> np.ndarray:
         """Start episodes from the uint64 `seeds`, and return their observations, where Z means none."""
-        states = kernels.draw_starts(self.tables, seeds)
-        self.seed[copies], self.state[copies] = seeds, states
-        self.time[copies], self.running[copies], self.terminated[copies] = 0, True, False
+        kernels.start(self.tables.moves, self._episodes, copies, seeds)
+        states = self.state[copies]
         if self.filtered:
             kernels.copy_beliefs(self._first_beliefs, self._first_belief_of[states], self.beliefs, copies)
         if self.model.start_observation is None:
@@ -47,21 +50,18 @@ class Simulator:
         self, actions: np.ndarray, copies: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Play the int64 `actions`, which must be in range. Return (o, reward, terminated, truncated)."""
-        if not (running := self.running[copies]).all():
-            raise RuntimeError(f"Copy {copies[running.argmin()]} has no episode running. Reset it first.")
-        model, states, times = self.model, self.state[copies], self.time[copies]
-        arrived, seen = kernels.draw_steps(self.tables, self.seed[copies], times, states, actions)
-        if model.sampled_reward is None:
-            rewards = model.rewards[states, actions]
-        else:
-            rewards = np.asarray(model.sampled_reward(actions, states, arrived, seen), np.float64)
-        terminated = model.ends[actions, states] & self.tables.episodic
-        truncated = (times + 1 >= self.max_steps) & ~terminated
-        self.state[copies], self.time[copies] = arrived, times + 1
-        self.running[copies] = ~(terminated | truncated)
-        self.terminated[copies], self._previous[copies] = terminated, states
+        n = len(copies)
+        results = (np.empty(n, np.int64), np.empty(n), np.empty(n, bool), np.empty(n, bool))
+        if (
+            idle := kernels.advance(self.tables, self.max_steps, self._episodes, copies, actions, *results)
+        ) >= 0:
+            raise RuntimeError(f"Copy {idle} has no episode running. Reset it first.")
+        seen, rewards, terminated, truncated = results
+        if self.model.sampled_reward is not None:
+            paid = self.model.sampled_reward(actions, self._previous[copies], self.state[copies], seen)
+            rewards = np.asarray(paid, np.float64)
         if self.filtered:  # A terminating step keeps the belief before it.
-            self._filter(copies[~terminated], actions[~terminated], seen[~terminated])
+            self._filter(copies, actions, seen, terminated)
         return seen, rewards, terminated, truncated
 
     def last_state(self, copy: int) -> int:
@@ -70,12 +70,14 @@ class Simulator:
 
     def belief_fields(self, copies: np.ndarray) -> dict[str, np.ndarray]:
         """Return the float32 "belief" [N, input_size] and "belief.target" [N, target_size]."""
-        target = kernels.marginals(self.beliefs, copies, self._groups, self.target_size)
+        target = np.zeros((len(copies), self.target_size), np.float32)
+        kernels.marginals(self.beliefs, copies, self._groups, target)
         if self.model.known_features is None:
             return {"belief": target.copy(), "belief.target": target}
         known = self.model.known_features[self.beliefs.states[copies, 0]]  # All of a belief's states agree.
         return {"belief": np.concatenate([target, known], 1, dtype=np.float32), "belief.target": target}
 
-    def _filter(self, copies: np.ndarray, actions: np.ndarray, seen: np.ndarray) -> None:
-        if (n := kernels.filter_beliefs(self.tables, self.beliefs, copies, actions, seen)) >= 0:
+    def _filter(self, copies: np.ndarray, actions: np.ndarray, seen: np.ndarray, skip: np.ndarray) -> None:
+        n = kernels.filter_beliefs(self.tables, self.beliefs, copies, actions, seen, skip, *self._filter_room)
+        if n >= 0:
             raise EnvError(f"Observation {seen[n]} cannot follow action {actions[n]} at this belief.")

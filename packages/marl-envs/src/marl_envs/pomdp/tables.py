@@ -1,12 +1,14 @@
-"""A model and a batch of beliefs as flat arrays, the form in which compiled code reads them."""
+"""A model, episodes and beliefs as flat arrays, the form in which compiled code reads them."""
 
 import functools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
 from marl_envs.pomdp.model import POMDP
+
+if TYPE_CHECKING:  # scipy is slow to import, and listing the tasks must not need it.
+    from scipy.sparse import csr_array
 
 
 class Rows(NamedTuple):
@@ -34,6 +36,18 @@ class Tables(NamedTuple):
     episodic: bool
 
 
+class Episodes(NamedTuple):
+    """Where N episodes stand. Every array is [N]."""
+
+    seed: np.ndarray
+    running: np.ndarray
+    time: np.ndarray
+    state: np.ndarray
+    previous: np.ndarray
+    """The state before the last step."""
+    terminated: np.ndarray
+
+
 class Beliefs(NamedTuple):
     """N beliefs by their supports, so that the work on one does not grow with the number of states."""
 
@@ -53,7 +67,9 @@ class Beliefs(NamedTuple):
         return self.states[row, : self.sizes[row]].copy(), self.chances[row, : self.sizes[row]].copy()
 
 
-def rows_of(matrix: csr_array) -> Rows:
+def rows_of(matrix: "csr_array") -> Rows:
+    from scipy.sparse import csr_array
+
     matrix = csr_array(matrix, copy=True)
     matrix.sum_duplicates()  # This sorts each row too.
     matrix.eliminate_zeros()
@@ -63,6 +79,8 @@ def rows_of(matrix: csr_array) -> Rows:
 
 @functools.lru_cache(maxsize=8)
 def tables_of(model: POMDP, episodic: bool) -> Tables:
+    from scipy.sparse import csr_array, vstack
+
     unflagged = [
         matrix.multiply(~flags[:, None]) for matrix, flags in zip(model.transitions, model.ends, strict=True)
     ]

@@ -4,17 +4,19 @@ import functools
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from marl_envs.errors import EnvError, InexactRestore
 from marl_envs.interface import EnvSpec, Frame, Outcome
-from marl_envs.pomdp.kernels import best_vectors
+from marl_envs.pomdp.kernels import best_vectors, one_hot
 from marl_envs.pomdp.model import POMDP
 from marl_envs.pomdp.simulator import Simulator
-from marl_envs.pomdp.solver import Solution, solve_pomdp
-from marl_envs.tasks.base import ArrayTask, agent_names, check_count, full_team_frame
+from marl_envs.tasks.base import ArrayTask, agent_names, check_count, flags, full_team_frame
+
+if TYPE_CHECKING:
+    from marl_envs.pomdp.solver import Solution
 
 LARGEST_FREE_STATE = 1024
 MAX_STEPS = 10**9
@@ -94,13 +96,13 @@ class PomdpTask(ArrayTask):
         return self.model.picture(self._simulator.last_state(copy))
 
     def _frame(self, seen: np.ndarray, copies: np.ndarray, *, first: bool) -> Frame:
-        count, rows, simulator = len(copies), np.arange(len(copies)), self._simulator
-        obs = np.zeros((count, 1, *self.spec.obs_shapes["obs"]), np.int8)
-        obs[rows, 0, seen] = 1
-        state = np.zeros((count, self.spec.state_size), np.int8)
-        if self.spec.has_state:
-            state[rows, simulator.state[copies]] = 1
-        frame = full_team_frame(obs, state, np.ones((count, 1, self.spec.n_actions), bool), first=first)
+        count, spec, simulator = len(copies), self.spec, self._simulator
+        obs = np.zeros((count, *spec.obs_shapes["obs"]), np.int8)
+        one_hot(seen, obs)
+        state = np.zeros((count, spec.state_size), np.int8)
+        if spec.has_state:
+            one_hot(simulator.state[copies], state)
+        frame = full_team_frame(obs[:, None], state, flags((count, 1, spec.n_actions), True), first=first)
         if self.options.belief:
             frame |= simulator.belief_fields(copies)
         if self.options.expert:
@@ -118,7 +120,9 @@ def _checksum(model: POMDP) -> int:
 
 
 @functools.lru_cache(maxsize=8)
-def _expert(model: POMDP, episodic: bool) -> Solution:
+def _expert(model: POMDP, episodic: bool) -> "Solution":
+    from marl_envs.pomdp.solver import solve_pomdp  # It imports scipy.
+
     if model.discount == 1:
         raise EnvError("The expert needs a discount below 1, but this model's is 1. Lower it in the file.")
     return solve_pomdp(model, mode="episodic" if episodic else "continuing")

@@ -35,10 +35,17 @@ def agent_names(prefix: str, count: int) -> tuple[str, ...]:
     return tuple(f"{prefix}_{index}" for index in range(count))
 
 
+def flags(shape: tuple[int, ...], value: bool) -> np.ndarray:
+    """Return `np.full(shape, value)` in a third of the time, which counts in a step of microseconds."""
+    array = np.empty(shape, bool)
+    array.fill(value)
+    return array
+
+
 def full_team_frame(obs: np.ndarray, state: np.ndarray, action_mask: np.ndarray, *, first: bool) -> Frame:
     """Return the frame of a task in which nobody leaves."""
-    alive = np.ones(obs.shape[:2], bool)
-    return {"obs": obs, "state": state, "action_mask": action_mask, "alive": alive, "first": alive & first}
+    alive, starts = flags(obs.shape[:2], True), flags(obs.shape[:2], first)
+    return {"obs": obs, "state": state, "action_mask": action_mask, "alive": alive, "first": starts}
 
 
 def untimed_outcome(

@@ -16,8 +16,9 @@ from marl_envs.tasks import combat_kernels as kernels
 from marl_envs.tasks import combat_views as views
 from marl_envs.tasks.base import ArrayTask, agent_names, check_count
 from marl_envs.tasks.combat_common import checked_shapes, common_knowledge
+from marl_envs.tasks.combat_kernels import SCRATCH, TICKS, F
 from marl_envs.tasks.combat_scenarios import SCENARIOS, Scenario
-from marl_envs.tasks.combat_script import decide, draw, script
+from marl_envs.tasks.combat_script import draw, draw_jitter, script
 
 ATTACK_MODES = ("closest", "random")
 
@@ -108,48 +109,61 @@ class Combat(ArrayTask):
         position, health, cooldown, kind, action = units.values()
         self._units = (position, health, cooldown, kind, action)
         self._known_to_script = (position, health, kind, action, self.arrays["waypoint"])
+        self._lists, self._blocks = np.empty((2, n), np.int64), np.empty((n, views.BLOCK), F)
 
     def scripted_actions(self, copies: np.ndarray | None = None) -> np.ndarray:
         """Return what the enemy's script would do in the agents' place, [E, A]. Asking changes nothing."""
         copies = self._checked(copies)
-        draws = draw(~self.arrays["rng"], copies, self.spec.n_agents, 0.0, 1.0)
+        draws = _draws(~self.arrays["rng"], copies, self.spec.n_agents)
         return self._script(copies, 0, draws, shoots=True)
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         self.arrays["rng"][copies] = seeds
         self.arrays["time"][copies] = 0
-        count = kernels.LAYOUT_DRAWS + kernels.DRAWS_PER_UNIT * len(self._line_up)
-        draws = draw(self.arrays["rng"], copies, count, 0.0, 1.0)
-        kernels.spawn(*self._units, self.arrays["waypoint"], copies, self.n_allies, self._line_up, draws)
+        n = len(self._line_up)
+        draws = _draws(self.arrays["rng"], copies, kernels.LAYOUT_DRAWS + kernels.DRAWS_PER_UNIT * n)
+        waypoint, scratch = self.arrays["waypoint"], np.zeros((SCRATCH, n, len(copies)), F)
+        kernels.spawn(*self._units, waypoint, copies, self.n_allies, self._line_up, draws, scratch)
         return self._frame(copies, first=True)
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
-        options, rng = self.options, self.arrays["rng"]
-        if options.two_sided:
+        rng, (b, n_agents), n = self.arrays["rng"], actions.shape, len(self._line_up)
+        if self.options.two_sided:
             self._refuse_padding(actions, copies)
-        style = (options.enemy_shoots, options.attack_mode == "closest")
-        actions, jitter = decide(*self._known_to_script, copies, self.n_allies, rng, actions, *style)
-        return self._play(actions, jitter, copies)
+        everyone = self._script(
+            copies, n_agents, _draws(rng, copies, n - n_agents), shoots=self.options.enemy_shoots
+        )
+        everyone[:, :n_agents] = actions
+        jitter = np.empty((TICKS, n, b), F)
+        draw_jitter(rng, copies, everyone, jitter)
+        return self._play(everyone, jitter, copies)
 
     def _render(self, copy: int) -> np.ndarray:
         return picture({name: array[copy] for name, array in self.arrays.items()}, self.n_allies)
 
     def _script(self, copies: np.ndarray, first: int, draws: np.ndarray, *, shoots: bool) -> np.ndarray:
-        closest = self.options.attack_mode == "closest"
-        return script(*self._known_to_script, copies, self.n_allies, first, draws, shoots, closest)
+        """Return [E, first + M]: unset columns, then the script's actions given `draws` [M, E]."""
+        style = (shoots, self.options.attack_mode == "closest")
+        actions = np.empty((len(copies), first + len(draws)), np.int64)
+        script(*self._known_to_script, copies, self.n_allies, first, draws, *style, self._lists, actions)
+        return actions
 
     def _play(self, actions: np.ndarray, jitter: np.ndarray, copies: np.ndarray) -> Outcome:
         """Take a step in which nothing is left to chance: `actions` is [E, N], and `jitter` [TICKS, N, E]."""
-        options, time = self.options, self.arrays["time"]
-        lost, standing = kernels.fight(
-            *self._units, copies, self.n_allies, actions, jitter, options.walls_cause_death
+        options, (b, n) = self.options, actions.shape
+        room = (np.zeros((SCRATCH, n, b), F), np.empty((b * n, 3), np.int64))
+        toll = (np.zeros((b, 2), F), np.zeros((b, 2), bool))
+        kernels.fight(
+            *self._units, copies, self.n_allies, actions, jitter, options.walls_cause_death, *room, *toll
         )
         rules = (options.max_steps, float(options.won_battle_bonus), options.use_self_play_reward)
-        rewards, terminated, truncated, won = kernels.score(lost, standing, time, copies, *rules)
+        rewards = np.empty((2, b, 1), F)
+        terminated, truncated, won = np.empty(b, bool), np.empty(b, bool), np.empty(b, bool)
+        kernels.score(*toll, self.arrays["time"], copies, *rules, rewards, terminated, truncated, won)
         extras = {"won": won}
         if options.two_sided:
             is_ally = np.arange(self.spec.n_agents) < self.n_allies
-            extras["agent_reward"] = np.where(is_ally, *rewards)[..., None]
+            extras["agent_reward"] = np.where(is_ally, rewards[0], rewards[1])[..., None]
         return Outcome(self._frame(copies, first=False), rewards[0], terminated, truncated, extras)
 
     def _refuse_padding(self, actions: np.ndarray, copies: np.ndarray) -> None:
@@ -162,17 +176,29 @@ class Combat(ArrayTask):
             )
 
     def _frame(self, copies: np.ndarray, *, first: bool) -> Frame:
-        battles, see = (*self._units, copies, self.n_allies), self.options.see_enemy_actions
-        obs, state, mask, alive = views.observe(*battles, self.spec.n_agents, self.spec.n_actions, see)
+        spec, b = self.spec, len(copies)
+        view = (*self._units, copies, self.n_allies, self.options.see_enemy_actions)
+        alive = np.zeros((b, spec.n_agents), bool)
+        obs, state = np.zeros(alive.shape + spec.obs_shapes["obs"], F), np.zeros((b, spec.state_size), F)
+        mask = np.zeros((*alive.shape, spec.n_actions), bool)
+        views.observe(*view, self._blocks, obs, state, mask, alive)
         starts = alive.copy() if first else np.zeros(alive.shape, bool)  # All live at the start.
         frame = {"obs": obs, "state": state, "action_mask": mask, "alive": alive, "first": starts}
-        if self.spec.extra_shapes:
-            entities = dict(zip(ENTITY_FIELDS, views.entities(*battles, see), strict=True))
+        if spec.extra_shapes:
+            arrays = views.blank_entities(b, len(self._line_up))
+            views.entities(*view, arrays)
+            entities = dict(zip(ENTITY_FIELDS, arrays, strict=True))
             if self.options.entities:
                 frame |= entities
             if self.options.common_knowledge:
                 frame |= common_knowledge(entities, mask)
         return frame
+
+
+def _draws(rng: np.ndarray, copies: np.ndarray, count: int) -> np.ndarray:
+    draws = np.empty((count, len(copies)), F)
+    draw(rng, copies, draws)
+    return draws
 
 
 def _task(scenario: Scenario) -> Callable[..., Combat]:

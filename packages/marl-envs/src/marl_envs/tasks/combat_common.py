@@ -10,8 +10,8 @@ and the slots of its two members, so that a network shared by all pairs finds th
 import math
 
 import numpy as np
-from numba import njit
 
+from marl_envs.compiled import kernel
 from marl_envs.errors import EnvError
 from marl_envs.frame_extras import COMMON_FIELDS, Shapes, common_shapes
 from marl_envs.interface import Frame
@@ -41,27 +41,38 @@ def checked_shapes(num_envs: int, n_allies: int, n_units: int, n_actions: int) -
 def common_knowledge(entities: Frame, action_mask: np.ndarray) -> Frame:
     """Return the COMMON_FIELDS of B battles, from their entity view and the allies' masks [B, A, U]."""
     features, position, visible = (entities[f"entity.{name}"] for name in ("features", "position", "visible"))
-    return dict(zip(COMMON_FIELDS, _common(features, position, visible, action_mask), strict=True))
-
-
-@njit(cache=True)
-def _common(
-    features: np.ndarray, position: np.ndarray, visible: np.ndarray, action_mask: np.ndarray
-) -> tuple[np.ndarray, ...]:
     (b, n_allies, n_actions), n = action_mask.shape, features.shape[1]
     n_pairs = n_allies * (n_allies - 1) // 2
     team, pair = np.zeros((b, SLOT * n), F), np.zeros((b, n_pairs, 1, PAIR_HEAD + SLOT * n), F)
-    team_mask, known = np.zeros(action_mask.shape, np.bool_), np.zeros((b, n_pairs, 1), np.bool_)
-    pair_mask, shared = np.zeros((b, n_pairs, 2, n_actions), np.bool_), np.empty(n, np.bool_)
-    team_mask[:, :, STOP] = pair_mask[:, :, :, STOP] = True
-    for row in range(b):
+    team_mask, pair_mask = np.zeros(action_mask.shape, bool), np.zeros((b, n_pairs, 2, n_actions), bool)
+    team_mask[..., STOP] = pair_mask[..., STOP] = True
+    fields = (team, team_mask, pair, np.zeros((b, n_pairs, 1), bool), pair_mask)
+    _common(features, position, visible, action_mask, np.empty(n, bool), fields)
+    return dict(zip(COMMON_FIELDS, fields, strict=True))
+
+
+@kernel
+def _common(
+    features: np.ndarray,
+    position: np.ndarray,
+    visible: np.ndarray,
+    action_mask: np.ndarray,
+    shared: np.ndarray,
+    fields: tuple[np.ndarray, ...],
+) -> None:
+    """Fill in the COMMON_FIELDS, which start as if no group knew anything. `shared` [N] is scratch."""
+    team, team_mask, pair, known, pair_mask = fields
+    n_allies, n = action_mask.shape[1], len(shared)
+    for row in range(len(features)):
         units, places, sees, legal = features[row], position[row], visible[row], action_mask[row]
-        shared[:] = True
-        for i in range(n_allies):
-            for unit in range(n):
+        united = True
+        for unit in range(n):
+            shared[unit] = True
+            for i in range(n_allies):
                 shared[unit] &= sees[i, unit]
-        if shared[:n_allies].all():  # The dead see nobody, not even themselves.
-            _write_slots(team[row], units, places, shared, 0)
+            united &= shared[unit] or unit >= n_allies
+        if united:  # The dead see nobody, not even themselves.
+            _write_slots(team[row], units, places, shared, np.int64(0))  # A literal would compile it twice.
             for i in range(n_allies):
                 _write_mask(team_mask[row, i], legal[i], shared[n_allies:])
         p = -1
@@ -80,10 +91,9 @@ def _common(
                     vector[2 + SLOT + k] = vector[PAIR_HEAD + SLOT * j + k]
                 _write_mask(pair_mask[row, p, 0], legal[i], shared[n_allies:])
                 _write_mask(pair_mask[row, p, 1], legal[j], shared[n_allies:])
-    return team, team_mask, pair, known, pair_mask
 
 
-@njit(cache=True)
+@kernel
 def _write_slots(
     slots: np.ndarray, units: np.ndarray, places: np.ndarray, shared: np.ndarray, lowest: int
 ) -> None:
@@ -98,7 +108,7 @@ def _write_slots(
                 slots[at + k] = units[unit, k - 1]
 
 
-@njit(cache=True)
+@kernel
 def _write_mask(mask: np.ndarray, legal: np.ndarray, shared_enemies: np.ndarray) -> None:
     """Copy a member's `legal` [U] actions into `mask`, less attacks on enemies that not all members see."""
     for action in range(len(mask)):

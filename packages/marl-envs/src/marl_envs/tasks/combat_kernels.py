@@ -15,31 +15,47 @@ small for vector instructions, but a loop over battles is not.
 """
 
 import numpy as np
-from numba import njit
 
-from marl_envs.tasks.combat_scenarios import ANY, COOLDOWN, DAMAGE, HEALTH, RADIUS, RANGE, SPEED, STATS
+from marl_envs.compiled import kernel
+from marl_envs.tasks.combat_scenarios import ANY
 
 F = np.float32  # A bare Python number would turn the arithmetic into float64.
 SIZE, DT, TICKS = F(32), F(1 / 16), 8
 STOP, ATTACK = 4, 5
 MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0], [0, 0]], F)  # north, east, south, west, stop
 LAYOUT_DRAWS, DRAWS_PER_UNIT = 6, 4
+SCRATCH = 9
+"""The planes of the zeroed float32 `scratch` [SCRATCH, N, B] that `spawn` and `fight` work in."""
 LANES = 32  # Fewer battles than this do not repay a vector loop.
 
+HEALTH, DAMAGE, COOLDOWN, SPEED, RANGE, SIGHT, RADIUS = range(7)
+STATS = np.array(
+    [
+        [45, 9, 0.61, 3.15, 5, 9, 0.375],
+        [125, 10, 1.07, 2.25, 6, 10, 0.5625],
+        [160, 13, 1.87, 4.13, 6, 10, 0.625],
+        [150, 8, 0.86, 3.15, 2, 9, 0.5],
+        [35, 5, 0.5, 4.13, 2, 8, 0.375],
+        [80, 12, 0.59, 3.15, 5, 9, 0.625],
+    ],
+    F,
+)
+"""[type, statistic], as in SMAX (JaxMARL, Apache-2.0). Times are in seconds and lengths in map units."""
 
-@njit(cache=True)
+
+@kernel
 def opponent(unit: int, slot: int, n_allies: int) -> int:
     """Return whom `unit` means by `slot`. Enemies count the allies backwards."""
     return n_allies + slot if unit < n_allies else n_allies - 1 - slot
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _share(squared: F, touching: F) -> F:
     """Return the part of the offset between two touching units by which each is pushed away."""
     return F(0.5) * max(F(0), touching / (np.sqrt(squared) + F(1e-6)) - F(1))
 
 
-@njit(cache=True, error_model="numpy")  # A check for division by zero would keep the loops scalar.
+@kernel
 def _push(x: np.ndarray, y: np.ndarray, radius: np.ndarray, health: np.ndarray, shift: np.ndarray) -> None:
     """Move overlapping living units [N, B] apart, all at once. `shift` [2, N, B] is scratch, kept at zero."""
     n, b = x.shape
@@ -75,7 +91,7 @@ def _push(x: np.ndarray, y: np.ndarray, radius: np.ndarray, health: np.ndarray, 
             shift[0, i, row] = shift[1, i, row] = 0
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _place(unit: int, n_allies: int, random: bool, draws: np.ndarray) -> tuple[float, float]:
     """Return where a unit starts. Random scenarios have teams of one size.
 
@@ -97,7 +113,7 @@ def _place(unit: int, n_allies: int, random: bool, draws: np.ndarray) -> tuple[f
     return x + 4 * draws[own] - 2, y + 4 * draws[own + 1] - 2
 
 
-@njit(cache=True)
+@kernel
 def spawn(
     position: np.ndarray,
     health: np.ndarray,
@@ -109,10 +125,11 @@ def spawn(
     n_allies: int,
     line_up: np.ndarray,
     draws: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Start battles between the types `line_up` [N], from `draws` [LAYOUT_DRAWS + DRAWS_PER_UNIT N, B]."""
-    n, b, random = len(line_up), len(copies), line_up[0] == ANY
-    x, y, life, radius = np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F)
+    n, random = len(line_up), line_up[0] == ANY
+    x, y, life, radius = scratch[0], scratch[1], scratch[2], scratch[3]
     for row, c in enumerate(copies):
         for i in range(n):
             drawn = draws[LAYOUT_DRAWS + DRAWS_PER_UNIT * (i % n_allies) + 3, row]
@@ -120,14 +137,14 @@ def spawn(
             life[i, row], radius[i, row] = STATS[k, HEALTH], STATS[k, RADIUS]
             health[c, i], cooldown[c, i], action[c, i] = life[i, row], 0, STOP
             x[i, row], y[i, row] = _place(i, n_allies, random, draws[:, row])
-    _push(x, y, radius, life, np.zeros((2, n, b), F))
+    _push(x, y, radius, life, scratch[4:6])
     for row, c in enumerate(copies):
         for i in range(n):
             position[c, i, 0], position[c, i, 1] = x[i, row], y[i, row]
             waypoint[c, i, 0], waypoint[c, i, 1] = SIZE - x[i, row], SIZE - y[i, row]
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def fight(
     position: np.ndarray,
     health: np.ndarray,
@@ -139,17 +156,20 @@ def fight(
     actions: np.ndarray,
     jitter: np.ndarray,
     lethal_walls: bool,
-) -> tuple[np.ndarray, np.ndarray]:
+    scratch: np.ndarray,
+    attacks: np.ndarray,
+    lost: np.ndarray,
+    standing: np.ndarray,
+) -> None:
     """Hold `actions` [B, N] for TICKS ticks. `jitter` [TICKS, N, B] is added to the cooldown of a shot.
 
-    Returns:
-        For the allies and then the enemies, the mean share of full health that their units lost
-        [B, 2], and whether any still lives [B, 2].
+    `attacks` [B N, 3] is room to list each attack's row, unit and target. The zeroed `lost` [B, 2] gets
+    the mean share of full health that the allies and then the enemies lost, and `standing` [B, 2]
+    whether any of them still lives.
     """
-    n, b = health.shape[1], len(copies)
-    x, y, life, radius = np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F), np.empty((n, b), F)
-    stride, hits, shift = np.empty((2, n, b), F), np.zeros((n, b), F), np.zeros((2, n, b), F)
-    attacks, n_attacks = np.empty((n * b, 3), np.int64), 0  # Each is a row, a unit and its target.
+    n, n_attacks = health.shape[1], 0
+    x, y, life, radius = scratch[0], scratch[1], scratch[2], scratch[3]
+    shift, stride, hits = scratch[4:6], scratch[6:8], scratch[8]
     for row, c in enumerate(copies):
         for i in range(n):
             k, chosen = kind[c, i], actions[row, i] if health[c, i] > 0 else STOP
@@ -158,7 +178,8 @@ def fight(
             for axis in range(2):
                 stride[axis, i, row] = MOVES[min(chosen, STOP), axis] * STATS[k, SPEED] * DT
             if chosen >= ATTACK:
-                attacks[n_attacks] = row, i, opponent(i, chosen - ATTACK, n_allies)
+                attacks[n_attacks, 0], attacks[n_attacks, 1] = row, i
+                attacks[n_attacks, 2] = opponent(i, chosen - ATTACK, n_allies)
                 n_attacks += 1
             else:
                 for _ in range(TICKS):  # One subtraction would round differently.
@@ -176,17 +197,15 @@ def fight(
             cooldown[c, i] -= DT
         _move(x, y, life, stride, hits, lethal_walls)
         _push(x, y, radius, life, shift)
-    lost, standing = np.zeros((b, 2), F), np.zeros((b, 2), np.bool_)
     for row, c in enumerate(copies):
         for i in range(n):
             team, size = (0, n_allies) if i < n_allies else (1, n - n_allies)
             lost[row, team] += (health[c, i] - life[i, row]) / STATS[kind[c, i], HEALTH] / size
             standing[row, team] |= life[i, row] > 0
             position[c, i, 0], position[c, i, 1], health[c, i] = x[i, row], y[i, row], life[i, row]
-    return lost, standing
 
 
-@njit(cache=True)
+@kernel
 def _move(
     x: np.ndarray, y: np.ndarray, life: np.ndarray, stride: np.ndarray, hits: np.ndarray, lethal_walls: bool
 ) -> None:
@@ -201,7 +220,7 @@ def _move(
             hits[i, row] = 0
 
 
-@njit(cache=True)
+@kernel
 def score(
     lost: np.ndarray,
     standing: np.ndarray,
@@ -210,11 +229,12 @@ def score(
     max_steps: int,
     bonus: float,
     self_play: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Count a step of `fight`. Return both teams' rewards [2, B, 1], terminated, truncated and won [B]."""
-    b = len(copies)
-    rewards = np.empty((2, b, 1), F)
-    terminated, truncated, won = np.empty(b, np.bool_), np.empty(b, np.bool_), np.empty(b, np.bool_)
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    won: np.ndarray,
+) -> None:
+    """Count a step of `fight`. Fill in both teams' `rewards` [2, B, 1] and the three flags [B]."""
     for row, c in enumerate(copies):
         time[c] += 1
         terminated[row] = not (standing[row, 0] and standing[row, 1])
@@ -224,4 +244,3 @@ def score(
             ours, theirs = standing[row, team], standing[row, 1 - team]
             rest = -F(bonus) * F(theirs > ours) if self_play else lost[row, 1 - team]
             rewards[team, row, 0] = F(bonus) * F(ours > theirs) + rest
-    return rewards, terminated, truncated, won

@@ -1,29 +1,10 @@
-"""The unit types and line-ups of the combat task. The numbers are those of SMAX (JaxMARL, Apache-2.0)."""
+"""The unit types and line-ups of the combat task, which are those of SMAX (JaxMARL, Apache-2.0)."""
 
 from typing import NamedTuple
-
-import numpy as np
 
 MARINE, MARAUDER, STALKER, ZEALOT, ZERGLING, HYDRALISK = range(6)
 ANY = -1
 """Drawn anew for each battle."""
-
-HEALTH, DAMAGE, COOLDOWN, SPEED, RANGE, SIGHT, RADIUS = range(7)
-STATS = np.array(
-    [
-        [45, 9, 0.61, 3.15, 5, 9, 0.375],
-        [125, 10, 1.07, 2.25, 6, 10, 0.5625],
-        [160, 13, 1.87, 4.13, 6, 10, 0.625],
-        [150, 8, 0.86, 3.15, 2, 9, 0.5],
-        [35, 5, 0.5, 4.13, 2, 8, 0.375],
-        [80, 12, 0.59, 3.15, 5, 9, 0.625],
-    ],
-    np.float32,
-)
-"""[type, statistic]. Times are in seconds and lengths in map units.
-
-The kernels compile this table in, so delete `__pycache__` after changing it.
-"""
 
 
 class Scenario(NamedTuple):

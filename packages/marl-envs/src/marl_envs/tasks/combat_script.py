@@ -1,59 +1,49 @@
 """The enemy's script, and the random streams of combat. The arrays are those of `combat_kernels`."""
 
 import numpy as np
-from numba import njit
 
-from marl_envs.tasks.combat_kernels import ATTACK, DT, STOP, TICKS, F, opponent
-from marl_envs.tasks.combat_scenarios import RANGE, SIGHT, STATS
+from marl_envs.compiled import kernel
+from marl_envs.tasks.combat_kernels import ATTACK, DT, RANGE, SIGHT, STATS, STOP, TICKS, F, opponent
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@njit(cache=True)
-def draw(rng: np.ndarray, copies: np.ndarray, count: int, low: float, high: float) -> np.ndarray:
-    """Return [count, B] uniform numbers, and advance each battle's SplitMix64 stream in `rng`."""
-    draws, streams, step = np.empty((count, len(copies)), F), rng[copies], (high - low) / 2**24
-    for n in range(count):
-        for row in range(len(copies)):
-            z = streams[row] = streams[row] + np.uint64(0x9E3779B97F4A7C15)
-            z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            draws[n, row] = low + np.int32(z >> np.uint64(40)) * step
+@kernel
+def _uniform(stream: np.uint64, number: int) -> float:
+    """Look ahead in a SplitMix64 stream: return its draw `number`, counted from 0, in [0, 1)."""
+    z = stream + np.uint64(number + 1) * GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64(z >> np.uint64(40))) / 2**24
+
+
+@kernel
+def draw(rng: np.ndarray, copies: np.ndarray, draws: np.ndarray) -> None:
+    """Fill `draws` [count, B] with numbers in [0, 1), and advance each battle's stream in `rng`."""
     for row, c in enumerate(copies):
-        rng[c] = streams[row]
-    return draws
+        stream = rng[c]
+        for number in range(len(draws)):
+            draws[number, row] = _uniform(stream, number)
+        rng[c] = stream + np.uint64(len(draws)) * GOLDEN
 
 
-@njit(cache=True)
-def decide(
-    position: np.ndarray,
-    health: np.ndarray,
-    kind: np.ndarray,
-    action: np.ndarray,
-    waypoint: np.ndarray,
-    copies: np.ndarray,
-    n_allies: int,
-    rng: np.ndarray,
-    chosen: np.ndarray,
-    shoots: bool,
-    closest: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Settle all that a step leaves to chance, given the actions `chosen` [B, M] for the first M units.
+@kernel
+def draw_jitter(rng: np.ndarray, copies: np.ndarray, actions: np.ndarray, jitter: np.ndarray) -> None:
+    """Fill `jitter` [TICKS, N, B] for the units that attack in `actions` [B, N]. Nobody reads the rest.
 
-    Returns:
-        All actions [B, N], with the script's for the other units, and the jitter [TICKS, N, B].
+    Each stream advances past all TICKS N draws.
     """
-    (b, first), n = chosen.shape, health.shape[1]
-    draws = draw(rng, copies, n - first, 0.0, 1.0)
-    scripted = script(
-        position, health, kind, action, waypoint, copies, n_allies, first, draws, shoots, closest
-    )
-    actions = np.empty((b, n), np.int64)
-    for row in range(b):
+    n = actions.shape[1]
+    for row, c in enumerate(copies):
+        stream = rng[c]
         for i in range(n):
-            actions[row, i] = chosen[row, i] if i < first else scripted[row, i - first]
-    return actions, draw(rng, copies, TICKS * n, -float(DT), 2.0 * float(DT)).reshape(TICKS, n, b)
+            if actions[row, i] >= ATTACK:
+                for tick in range(TICKS):
+                    jitter[tick, i, row] = (3 * _uniform(stream, tick * n + i) - 1) * DT
+        rng[c] = stream + np.uint64(TICKS * n) * GOLDEN
 
 
-@njit(cache=True)
+@kernel
 def script(
     position: np.ndarray,
     health: np.ndarray,
@@ -66,14 +56,18 @@ def script(
     draws: np.ndarray,
     shoots: bool,
     closest: bool,
-) -> np.ndarray:
-    """Return the scripted actions [B, M] of the M units from `first` on, given `draws` [M, B] in [0, 1)."""
-    n = health.shape[1]
-    actions = np.empty((len(copies), len(draws)), np.int64)
-    visible, shootable = np.empty(n, np.int64), np.empty(n, np.int64)
+    lists: np.ndarray,
+    actions: np.ndarray,
+) -> None:
+    """Write the actions of the M units from `first` on into `actions` [B, first + M].
+
+    `draws` [M, B] are in [0, 1), and `lists` [2, N] is scratch.
+    """
+    n, visible, shootable = health.shape[1], lists[0], lists[1]
     for row, c in enumerate(copies):
         for m in range(len(draws)):
-            i, actions[row, m] = first + m, STOP
+            i = first + m
+            actions[row, i] = STOP
             if health[c, i] <= 0:
                 continue
             x, y = position[c, i, 0], position[c, i, 1]
@@ -91,9 +85,9 @@ def script(
                 keeps_target |= can_shoot & (action[c, i] == ATTACK + slot)
                 nearest, least = (slot, squared) if can_shoot & (squared < least) else (nearest, least)
             if keeps_target:
-                actions[row, m] = action[c, i]
+                actions[row, i] = action[c, i]
             elif n_shootable:
-                actions[row, m] = ATTACK + (
+                actions[row, i] = ATTACK + (
                     nearest if closest else shootable[int(draws[m, row] * n_shootable)]
                 )
             else:
@@ -102,5 +96,4 @@ def script(
                     j = visible[int(draws[m, row] * n_visible)]
                     dx, dy = position[c, j, 0] - x, position[c, j, 1] - y
                 most = max(abs(dx), abs(dy))
-                actions[row, m] = 0 if dy == most else 1 if dx == most else 2 if -dy == most else 3
-    return actions
+                actions[row, i] = 0 if dy == most else 1 if dx == most else 2 if -dy == most else 3

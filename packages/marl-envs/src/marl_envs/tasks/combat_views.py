@@ -4,15 +4,14 @@ The arrays are those of `combat_kernels`. B is the number of `copies`, and N tha
 """
 
 import numpy as np
-from numba import njit
 
-from marl_envs.tasks.combat_kernels import ATTACK, MOVES, SIZE, STOP, F
-from marl_envs.tasks.combat_scenarios import COOLDOWN, HEALTH, RANGE, SIGHT, STATS
+from marl_envs.compiled import kernel
+from marl_envs.tasks.combat_kernels import ATTACK, COOLDOWN, HEALTH, MOVES, RANGE, SIGHT, SIZE, STATS, STOP, F
 
 BLOCK, OWN, STATE_PER_UNIT, ENTITY_FEATURES = 13, 10, 12, 13
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def observe(
     position: np.ndarray,
     health: np.ndarray,
@@ -21,16 +20,19 @@ def observe(
     action: np.ndarray,
     copies: np.ndarray,
     n_allies: int,
-    n_agents: int,
-    n_actions: int,
     see_enemy_actions: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return "obs", "state", "action_mask" and "alive" of a frame whose agents are the first `n_agents`."""
-    b, n = len(copies), health.shape[1]
+    blocks: np.ndarray,
+    obs: np.ndarray,
+    state: np.ndarray,
+    mask: np.ndarray,
+    alive: np.ndarray,
+) -> None:
+    """Fill the zeroed `obs`, `state`, `mask` and `alive` of a frame whose agents are the first units.
+
+    `blocks` [N, BLOCK] is scratch, for what any observer sees of each unit, but for the offset.
+    """
+    n, n_agents = health.shape[1], alive.shape[1]
     own = BLOCK * (n - 1)
-    obs, state = np.zeros((b, n_agents, own + OWN), F), np.zeros((b, STATE_PER_UNIT * n), F)
-    mask, alive = np.zeros((b, n_agents, n_actions), np.bool_), np.zeros((b, n_agents), np.bool_)
-    blocks = np.empty((n, BLOCK), F)  # What any observer sees of each unit, but for the offset.
     for row, c in enumerate(copies):
         for i in range(n):
             k, at, move = kind[c, i], OWN * i, min(action[c, i], STOP)
@@ -64,17 +66,16 @@ def observe(
                 squared, at = dx * dx + dy * dy, BLOCK * block
                 if (blocks[j, 0] <= 0) | (squared >= sight * sight):
                     continue
-                for value in range(BLOCK):
-                    obs[row, i, at + value] = blocks[j, value]
+                for value in range(BLOCK):  # An unsigned index needs no test for counting from the end.
+                    obs[row, i, np.uint64(at + value)] = blocks[j, value]
                 obs[row, i, at + 1], obs[row, i, at + 2] = dx / sight, dy / sight
                 if block >= n_mates:
                     mask[row, i, ATTACK + block - n_mates] = squared < reach * reach
                     if not see_enemy_actions:
                         obs[row, i, at + 3] = obs[row, i, at + 4] = obs[row, i, at + 5] = 0
-    return obs, state, mask, alive
 
 
-@njit(cache=True)
+@kernel
 def entities(
     position: np.ndarray,
     health: np.ndarray,
@@ -84,12 +85,11 @@ def entities(
     copies: np.ndarray,
     n_allies: int,
     see_enemy_actions: bool,
-) -> tuple[np.ndarray, ...]:
-    """Return the ENTITY_FIELDS: [B, N, 13], [B, N, 2], three masks [B, N] and two [B, N, N]."""
-    b, n = len(copies), health.shape[1]
-    features, place = np.zeros((b, n, ENTITY_FEATURES), F), np.zeros((b, n, 2), F)
-    ally, enemy, alive = np.zeros((b, n), np.bool_), np.zeros((b, n), np.bool_), np.zeros((b, n), np.bool_)
-    visible, in_range = np.zeros((b, n, n), np.bool_), np.zeros((b, n, n), np.bool_)
+    fields: tuple[np.ndarray, ...],
+) -> None:
+    """Fill the zeroed ENTITY_FIELDS: [B, N, 13], [B, N, 2], three masks [B, N] and two [B, N, N]."""
+    n = health.shape[1]
+    features, place, ally, enemy, alive, visible, in_range = fields
     for row, c in enumerate(copies):
         for i in range(n):
             ally[row, i], enemy[row, i], alive[row, i] = i < n_allies, i >= n_allies, health[c, i] > 0
@@ -111,4 +111,9 @@ def entities(
                     squared = dx * dx + dy * dy
                     visible[row, i, j] = squared < sight * sight
                     in_range[row, i, j] = squared < reach * reach and (i < n_allies) != (j < n_allies)
-    return features, place, ally, enemy, alive, visible, in_range
+
+
+def blank_entities(b: int, n: int) -> tuple[np.ndarray, ...]:
+    """Return the `fields` that `entities` fills."""
+    masks = [np.zeros(shape, bool) for shape in [(b, n)] * 3 + [(b, n, n)] * 2]
+    return np.zeros((b, n, ENTITY_FEATURES), F), np.zeros((b, n, 2), F), *masks

@@ -8,9 +8,8 @@ from marl_envs.errors import EnvError
 from marl_envs.interface import EnvSpec, Frame, Outcome
 from marl_envs.pictures import grids
 from marl_envs.tasks import hunt_kernels as kernels
-from marl_envs.tasks.base import ArrayTask, agent_names, check_count
-
-SIGHT = 2
+from marl_envs.tasks.base import ArrayTask, agent_names, check_count, flags
+from marl_envs.tasks.hunt_kernels import SIGHT, WINDOW
 
 
 class Hunt(ArrayTask):
@@ -49,7 +48,7 @@ class Hunt(ArrayTask):
         n_channels = 4 if ghosts else 3
         spec = EnvSpec(
             agents=agent_names("predator", predators),
-            obs_shapes={"obs": ((2 * SIGHT + 1) ** 2 * n_channels,)},
+            obs_shapes={"obs": (WINDOW**2 * n_channels,)},
             n_actions=6,
             state_size=size * size * n_channels,
             max_steps=max_steps,
@@ -65,23 +64,21 @@ class Hunt(ArrayTask):
             time=np.zeros(num_envs, np.int64),
         )
         self._world = (self.arrays["grid"], self.arrays["position"], self.arrays["coin"])
+        self._cells, self._scratch = np.empty(size * size, np.int64), np.empty(4 + predators + prey, np.int64)
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         self.arrays["rng"][copies] = seeds
         self.arrays["time"][copies] = 0
-        kernels.reset(*self._world, self.arrays["rng"], copies)
+        kernels.reset(*self._world, self.arrays["rng"], copies, self._cells)
         return self._frame(copies, first=True)
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
-        reward = kernels.step(
-            *self._world, self.arrays["rng"], copies, actions, self._ghosts, self._punishment
-        )
-        self.arrays["time"][copies] += 1
-        frame = self._frame(copies, first=False)
-        prey_alive = self.arrays["position"][copies, self.spec.n_agents :, 0] != kernels.GONE
-        terminated = ~(frame["alive"].any(1) & prey_alive.any(1))
-        truncated = (self.arrays["time"][copies] >= self.spec.max_steps) & ~terminated
-        return Outcome(frame, reward, terminated, truncated)
+        reward, terminated = np.zeros((len(copies), 1), np.float32), np.empty(len(copies), bool)
+        rules, rng, time = (self._ghosts, self._punishment), self.arrays["rng"], self.arrays["time"]
+        kernels.step(*self._world, rng, copies, actions, *rules, self._scratch, reward, terminated)
+        time[copies] += 1
+        truncated = (time[copies] >= self.spec.max_steps) & ~terminated
+        return Outcome(self._frame(copies, first=False), reward, terminated, truncated)
 
     def _render(self, copy: int) -> np.ndarray:
         grid, position, coin = (array[copy] for array in self._world)
@@ -90,15 +87,16 @@ class Hunt(ArrayTask):
         return grids.hunt(len(grid), predators, prey, SIGHT, coin if self._ghosts else None)
 
     def _frame(self, copies: np.ndarray, *, first: bool) -> Frame:
-        n_predators = self.spec.n_agents
-        obs, state, mask = kernels.observe(*self._world, copies, n_predators, SIGHT, self._ghosts)
-        return {
-            "obs": obs.reshape(len(copies), n_predators, -1),
-            "state": state.reshape(len(copies), -1),
-            "action_mask": mask,
-            "alive": self.arrays["position"][copies, :n_predators, 0] != kernels.GONE,
-            "first": np.full((len(copies), n_predators), first),
-        }
+        spec, rows, size = self.spec, len(copies), self.arrays["grid"].shape[1]
+        team = (rows, spec.n_agents)
+        obs, state = (
+            np.zeros(team + spec.obs_shapes["obs"], np.int8),
+            np.zeros((rows, spec.state_size), np.int8),
+        )
+        mask, alive = np.zeros((*team, spec.n_actions), bool), np.zeros(team, bool)
+        windows, grid = obs.reshape(*team, WINDOW, -1), state.reshape(rows, size, -1)
+        kernels.observe(*self._world, copies, self._ghosts, windows, grid, mask, alive)
+        return {"obs": obs, "state": state, "action_mask": mask, "alive": alive, "first": flags(team, first)}
 
 
 def predator_prey(

@@ -9,15 +9,18 @@ Per copy, with A predators followed by the prey in one list of N animals:
 """
 
 import numpy as np
-from numba import njit
+
+from marl_envs.compiled import kernel
 
 FREE = GONE = -1
 STAY, CATCH = 4, 5
 ROW_STEP, COLUMN_STEP = (0, 1, 0, -1), (1, 0, -1, 0)  # right, down, left, up
 OFF_GRID = -2
+SIGHT = 2
+WINDOW = 2 * SIGHT + 1
 
 
-@njit(cache=True)
+@kernel
 def _draw(rng: np.ndarray, copy: int, n: int) -> int:
     """Return a uniform integer below n."""
     rng[copy] += np.uint64(0x9E3779B97F4A7C15)
@@ -28,21 +31,21 @@ def _draw(rng: np.ndarray, copy: int, n: int) -> int:
     return int(np.int64(((z >> np.uint64(32)) * np.uint64(n)) >> np.uint64(32)))
 
 
-@njit(cache=True)
+@kernel
 def _shuffle(items: np.ndarray, rng: np.ndarray, copy: int) -> None:
     for i in range(len(items) - 1, 0, -1):
         j = _draw(rng, copy, i + 1)
         items[i], items[j] = items[j], items[i]
 
 
-@njit(cache=True)
+@kernel
 def _neighbour(grid: np.ndarray, position: np.ndarray, animal: int, direction: int) -> int:
     """Return who stands beside `animal`, or FREE, or OFF_GRID."""
     row, column = position[animal, 0] + ROW_STEP[direction], position[animal, 1] + COLUMN_STEP[direction]
     return grid[row, column] if 0 <= row < len(grid) and 0 <= column < len(grid) else OFF_GRID
 
 
-@njit(cache=True)
+@kernel
 def _move(grid: np.ndarray, position: np.ndarray, animal: int, direction: int) -> None:
     grid[position[animal, 0], position[animal, 1]] = FREE
     position[animal, 0] += ROW_STEP[direction]
@@ -50,22 +53,27 @@ def _move(grid: np.ndarray, position: np.ndarray, animal: int, direction: int) -
     grid[position[animal, 0], position[animal, 1]] = animal
 
 
-@njit(cache=True)
+@kernel
 def _remove(grid: np.ndarray, position: np.ndarray, animal: int) -> None:
     grid[position[animal, 0], position[animal, 1]] = FREE
-    position[animal] = GONE
+    position[animal, 0] = position[animal, 1] = GONE
 
 
-@njit(cache=True)
+@kernel
 def reset(
-    grids: np.ndarray, positions: np.ndarray, coins: np.ndarray, rng: np.ndarray, copies: np.ndarray
+    grids: np.ndarray,
+    positions: np.ndarray,
+    coins: np.ndarray,
+    rng: np.ndarray,
+    copies: np.ndarray,
+    cells: np.ndarray,
 ) -> None:
-    """Put the animals on distinct random cells, pick the corner and toss the coin."""
+    """Put the animals on distinct random cells, pick the corner and toss the coin. `cells` is scratch."""
     size = grids.shape[1]
     for copy in copies:
-        cells = np.arange(size * size)
+        for cell in range(size * size):
+            cells[cell], grids[copy, cell // size, cell % size] = cell, FREE
         _shuffle(cells, rng, copy)
-        grids[copy] = FREE
         for animal in range(positions.shape[1]):
             row, column = cells[animal] // size, cells[animal] % size
             positions[copy, animal, 0], positions[copy, animal, 1] = row, column
@@ -75,7 +83,7 @@ def reset(
         coins[copy, 2] = (size - 1) * _draw(rng, copy, 2)
 
 
-@njit(cache=True)
+@kernel
 def step(
     grids: np.ndarray,
     positions: np.ndarray,
@@ -85,12 +93,15 @@ def step(
     actions: np.ndarray,
     ghosts: bool,
     punishment: float,
-) -> np.ndarray:
-    """Move the predators, then settle and move each prey. Return the team's reward [len(copies), 1]."""
-    n_predators = actions.shape[1]
-    reward = np.zeros((len(copies), 1), np.float32)
-    found = np.empty(4, np.int64)
-    order = np.empty(positions.shape[1], np.int64)
+    scratch: np.ndarray,
+    reward: np.ndarray,
+    terminated: np.ndarray,
+) -> None:
+    """Move the predators, then settle and move each prey. `scratch` is [4 + N].
+
+    Adds to the team's `reward` [len(copies), 1], and notes in `terminated` whether a side is gone.
+    """
+    n_predators, found, order = actions.shape[1], scratch[:4], scratch[4:]
     for row, copy in enumerate(copies):
         grid, position, action = grids[copy], positions[copy], actions[row]
         for animal in range(len(order)):
@@ -125,24 +136,30 @@ def step(
             if n_exits:
                 _move(grid, position, prey, found[_draw(rng, copy, n_exits)])
         coins[copy, 0] = 2 * _draw(rng, copy, 2) - 1
-    return reward
+        hunters = hunted = False
+        for animal in range(len(order)):
+            hunters |= position[animal, 0] != GONE and animal < n_predators
+            hunted |= position[animal, 0] != GONE and animal >= n_predators
+        terminated[row] = not (hunters and hunted)
 
 
-@njit(cache=True)
+@kernel
 def observe(
     grids: np.ndarray,
     positions: np.ndarray,
     coins: np.ndarray,
     copies: np.ndarray,
-    n_predators: int,
-    sight: int,
     ghosts: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each predator's window, the whole grid (both with channels last) and the action mask."""
-    size, window, n_channels = grids.shape[1], 2 * sight + 1, 4 if ghosts else 3
-    obs = np.zeros((len(copies), n_predators, window, window * n_channels), np.int8)
-    state = np.zeros((len(copies), size, size * n_channels), np.int8)
-    mask = np.zeros((len(copies), n_predators, 6), np.bool_)
+    obs: np.ndarray,
+    state: np.ndarray,
+    mask: np.ndarray,
+    alive: np.ndarray,
+) -> None:
+    """Fill the zeroed arrays of a frame, with C channels last.
+
+    `obs` [rows, A, WINDOW, WINDOW C] is each predator's window, and `state` [rows, size, size C] the grid.
+    """
+    size, n_predators, n_channels = grids.shape[1], alive.shape[1], 4 if ghosts else 3
     for row, copy in enumerate(copies):
         grid, position, picture = grids[copy], positions[copy], state[row]
         for animal in range(len(position)):
@@ -155,12 +172,13 @@ def observe(
             mask[row, predator, STAY] = True
             if position[predator, 0] == GONE:
                 continue
-            top, left = position[predator, 0] - sight, (position[predator, 1] - sight) * n_channels
-            for y in range(max(top, 0), min(top + window, size)):
-                for x in range(max(left, 0), min(left + window * n_channels, size * n_channels)):
-                    obs[row, predator, y - top, x - left] = picture[y, x]
+            alive[row, predator] = True
+            top, left = position[predator, 0] - SIGHT, (position[predator, 1] - SIGHT) * n_channels
+            for y in range(max(top, 0), min(top + WINDOW, size)):
+                for x in range(max(left, 0), min(left + WINDOW * n_channels, size * n_channels)):
+                    # An unsigned index needs no test for counting from the end.
+                    obs[row, predator, y - top, np.uint64(x - left)] = picture[y, np.uint64(x)]
             for direction in range(4):
                 other = _neighbour(grid, position, predator, direction)
                 mask[row, predator, direction] = other != OFF_GRID
                 mask[row, predator, CATCH] |= other >= n_predators
-    return obs, state, mask

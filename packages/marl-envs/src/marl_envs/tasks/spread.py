@@ -8,7 +8,7 @@ from marl_envs.errors import EnvError
 from marl_envs.interface import EnvSpec, Frame, Outcome
 from marl_envs.pictures import particles
 from marl_envs.tasks import spread_kernels as kernels
-from marl_envs.tasks.base import ArrayTask, agent_names, check_count, full_team_frame, uniform_draws
+from marl_envs.tasks.base import ArrayTask, agent_names, check_count, flags, full_team_frame, uniform_draws
 
 N_ACTIONS = len(kernels.THRUST_X)
 
@@ -36,7 +36,7 @@ class Spread(ArrayTask):
             raise EnvError(
                 f"local_ratio={local_ratio!r} is the weight of collisions: use a number from 0 to 1."
             )
-        self._local_ratio = float(local_ratio)
+        self._local_ratio, self._force = float(local_ratio), np.empty((agents, 2))
         spec = EnvSpec(
             agents=agent_names("agent", agents),
             obs_shapes={"obs": (6 * agents,)},
@@ -56,8 +56,8 @@ class Spread(ArrayTask):
         return self._frame(copies, first=True)
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
-        time = self.arrays["time"]
-        reward = kernels.step(self.arrays["world"], time, copies, actions, self._local_ratio)
+        time, reward = self.arrays["time"], np.empty((len(copies), 1), np.float32)
+        kernels.step(self.arrays["world"], time, copies, actions, self._local_ratio, self._force, reward)
         frame = self._frame(copies, first=False)
         return Outcome(frame, reward, np.zeros(len(copies), bool), time[copies] >= self.spec.max_steps)
 
@@ -70,4 +70,4 @@ class Spread(ArrayTask):
         obs = np.zeros((rows, n_agents, 6 * n_agents), np.float32)
         kernels.observe(self.arrays["world"], copies, obs)
         state = obs.reshape(rows, -1).copy()
-        return full_team_frame(obs, state, np.ones((rows, n_agents, N_ACTIONS), bool), first=first)
+        return full_team_frame(obs, state, flags((rows, n_agents, N_ACTIONS), True), first=first)

@@ -7,7 +7,8 @@ each landmark.
 import math
 
 import numpy as np
-from numba import njit
+
+from marl_envs.compiled import kernel
 
 POSITION, VELOCITY, LANDMARK = range(3)
 RADIUS = 0.15
@@ -20,18 +21,23 @@ REACH = 2 * RADIUS + 40 * SOFTNESS
 """Further apart, two agents push each other with a force below 1e-18, which rounding would lose."""
 
 
-@njit(cache=True)
+@kernel
 def step(
-    worlds: np.ndarray, time: np.ndarray, copies: np.ndarray, actions: np.ndarray, local_ratio: float
-) -> np.ndarray:
-    """Advance the `copies` by one tick, and return the team's reward [len(copies), 1].
+    worlds: np.ndarray,
+    time: np.ndarray,
+    copies: np.ndarray,
+    actions: np.ndarray,
+    local_ratio: float,
+    force: np.ndarray,
+    reward: np.ndarray,
+) -> None:
+    """Advance the `copies` by one tick, and fill in the team's `reward` [len(copies), 1].
 
     x' = x + v dt and v' = (1 - DRAG) v + F dt. F is the thrust plus, from each agent at a distance d,
     a push of STIFFNESS * SOFTNESS * softplus((2 RADIUS - d) / SOFTNESS), taken before the move.
+    `force` [A, 2] is scratch.
     """
     n_agents = actions.shape[1]
-    reward = np.empty((len(copies), 1), np.float32)
-    force = np.empty((n_agents, 2))
     for row in range(len(copies)):
         world = worlds[copies[row]]
         time[copies[row]] += 1
@@ -65,10 +71,9 @@ def step(
                 y = world[POSITION, i, 1] - world[POSITION, j, 1]
                 touching_pairs += x * x + y * y < 4 * RADIUS * RADIUS
         reward[row, 0] = -(1 - local_ratio) * gaps - local_ratio * 2 * touching_pairs / n_agents
-    return reward
 
 
-@njit(cache=True)
+@kernel
 def observe(worlds: np.ndarray, copies: np.ndarray, obs: np.ndarray) -> None:
     """Fill the zeroed `obs` [len(copies), A, 6 A].
 
