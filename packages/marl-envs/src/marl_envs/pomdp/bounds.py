@@ -1,17 +1,22 @@
 """Bounds on a model's value that need no beliefs."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-from scipy.sparse import csc_array, csr_array, identity
 
 from marl_envs.pomdp.model import POMDP
 from marl_envs.pomdp.tables import Tables
+
+if TYPE_CHECKING:  # scipy is slow to import, and listing the tasks must not need it.
+    from scipy.sparse import csr_array
 
 MAX_ITERATIONS = 100_000
 
 
 def blind_values(model: POMDP, tables: Tables, discount: float) -> np.ndarray:
     """Return [A, S], the value of playing one action for ever. Each row is a lower bound."""
-    from scipy.sparse.linalg import splu  # Slow to import.
+    from scipy.sparse import csc_array, identity
+    from scipy.sparse.linalg import splu
 
     moves, size, values = _moves(tables), model.n_states, []
     for action, restarts in enumerate(_restarts(tables)):
@@ -34,8 +39,10 @@ def observed_values(model: POMDP, tables: Tables, discount: float) -> np.ndarray
     return q + max(change.max(), 0) * discount / (1 - discount)
 
 
-def _moves(tables: Tables) -> csr_array:
+def _moves(tables: Tables) -> "csr_array":
     """Return T [A S, S] without the flagged steps."""
+    from scipy.sparse import csr_array
+
     rows = tables.moves
     return csr_array((rows.chance, rows.column, rows.first), (tables.ends.size + 1, tables.ends.shape[1]))[
         :-1

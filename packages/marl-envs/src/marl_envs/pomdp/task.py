@@ -4,7 +4,7 @@ import functools
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from marl_envs.interface import EnvSpec, Frame, Outcome
 from marl_envs.pomdp.kernels import best_vectors, one_hot
 from marl_envs.pomdp.model import POMDP
 from marl_envs.pomdp.simulator import Simulator
+from marl_envs.pomdp.solver import Solution, solve_pomdp
 from marl_envs.tasks.base import ArrayTask, agent_names, check_count, flags, full_team_frame
-
-if TYPE_CHECKING:
-    from marl_envs.pomdp.solver import Solution
 
 LARGEST_FREE_STATE = 1024
 MAX_STEPS = 10**9
@@ -120,9 +118,7 @@ def _checksum(model: POMDP) -> int:
 
 
 @functools.lru_cache(maxsize=8)
-def _expert(model: POMDP, episodic: bool) -> "Solution":
-    from marl_envs.pomdp.solver import solve_pomdp  # It imports scipy.
-
+def _expert(model: POMDP, episodic: bool) -> Solution:
     if model.discount == 1:
         raise EnvError("The expert needs a discount below 1, but this model's is 1. Lower it in the file.")
     return solve_pomdp(model, mode="episodic" if episodic else "continuing")
