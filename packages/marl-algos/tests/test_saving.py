@@ -126,3 +126,14 @@ def test_a_header_that_this_release_cannot_follow_is_explained(change, message, 
     safetensors.torch.save_file(policy.state_dict(), path, {"marl": json.dumps(header | change)})
     with pytest.raises(ValueError, match=message):
         load_policy(path)
+
+
+def test_settings_given_as_lists_inside_a_tuple_equal_those_that_are_loaded(task, path):
+    algorithm = DCG(graph=([0, 1], [1, 2]), hidden=(8,))
+    save_policy(algorithm.make_policy(task), path)
+    assert load_policy(path).algorithm == algorithm
+
+
+def test_a_policy_knows_where_it_was_loaded_to(task, path):
+    save_policy(VDN(hidden=(8,)).make_policy(task), path)
+    assert load_policy(path, device="meta").device == torch.device("meta")

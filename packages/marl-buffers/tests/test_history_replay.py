@@ -38,3 +38,13 @@ def test_no_window_leaves_its_episode_or_reads_what_was_overwritten(n_steps, pri
 def test_a_history_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="history=8 must be from 0 to 7"):
         HistoryReplay(20, FRAME, STEP, history=8)
+
+
+def test_steps_whose_history_is_gone_do_not_count_towards_a_batch():
+    # Each ring of 10 slots holds 9 steps, of which the oldest 5 have lost some of their history.
+    buffer = fill(PrioritisedReplay(HistoryReplay(20, FRAME, STEP, history=5), replace=False), 30, [99, 99])
+    assert len(buffer) == 18
+    assert buffer.can_sample(8)
+    assert not buffer.can_sample(9)
+    with pytest.raises(ValueError, match="Asked for 9 items, but 8 are held"):
+        buffer.sample(9, np.random.default_rng(0))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from marl_morl.fronts import TooManyCorners, convex_coverage_set, corner_weights, pareto_front
+from marl_morl import TooManyCorners, convex_coverage_set, corner_weights, pareto_front
 
 
 def true_front(name, gamma=0.99, **options):

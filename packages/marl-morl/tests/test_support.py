@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 
-from marl_morl.fronts import convex_coverage_set, corner_weights
-from marl_morl.metrics import max_utility_loss
+from marl_morl import convex_coverage_set, corner_weights, max_utility_loss
 from marl_morl.support import LinearSupport, optimistic_gains, optimistic_linear_support
 
 

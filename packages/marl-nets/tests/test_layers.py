@@ -93,3 +93,10 @@ def test_a_loaded_normaliser_carries_on_from_the_saved_count():
 def test_rows_of_another_width_are_refused():
     with pytest.raises(ValueError, match="last axis must be 3"):
         RunningNorm(3).update(torch.zeros(3, 2))
+
+
+def test_activate_last_puts_the_norm_and_the_activation_after_the_last_layer():
+    layers = MLP([2, 2], norm="layer", activate_last=True)
+    layers[0].load_state_dict({"weight": torch.eye(2), "bias": torch.zeros(2)})
+    # (3, 7) has mean 5 and deviation 2, so the norm gives (-1, 1), and ReLU (0, 1).
+    assert_close(layers(torch.tensor([3.0, 7.0])), torch.tensor([0.0, 1.0]))

@@ -7,11 +7,11 @@ import torch
 from marl_ops import (
     bounded_log_softmax,
     bounded_softmax,
-    coupled_probs,
     inverse_cdf,
     pair_log_prob,
     partition_log_prob,
 )
+from marl_ops.sampling import coupled_probs
 
 
 def logs(probs):

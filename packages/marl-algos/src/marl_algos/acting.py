@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from marl_algos.inputs import NO_ACTION, usable_mask
-from marl_algos.interfaces import Arrays, Memory, Policy, Sizes, Task, as_tensors
+from marl_algos.inputs import NO_ACTION, as_tensors, usable_mask
+from marl_algos.interfaces import Arrays, Memory, Policy, Sizes, Task
 from marl_algos.settings import Neural
 
 

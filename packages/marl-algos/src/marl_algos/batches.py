@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from marl_algos.inputs import NO_ACTION
-from marl_algos.interfaces import Arrays, Task, as_tensors
+from marl_algos.inputs import NO_ACTION, as_tensors
+from marl_algos.interfaces import Arrays, Task
 
 STEP_FIELDS = ("action", "last_action", "reward", "terminated", "truncated", "valid")
 
@@ -49,6 +49,12 @@ class StepRows:
             if list(self.steps[name].shape) != (expected := [*self.valid.shape, size]):
                 raise ValueError(f"{name!r} is {list(self.steps[name].shape)}, but must be {expected}.")
 
+    def check_finite(self) -> None:
+        """Refuse NaN or infinity in a real step. It reads the whole batch, so it is slow."""
+        fields = [*self.before.items(), *self.after.items(), ("reward", self.select(self.steps["reward"]))]
+        if bad := sorted({name for name, values in fields if not values.isfinite().all()}):
+            raise FloatingPointError(f"The batch holds NaN or infinity in {', '.join(bad)}. Fix its source.")
+
     def select(self, values: Tensor) -> Tensor:
         """Map [T, B, ...] to [N, ...]."""
         rows = values.flatten(0, 1)
@@ -80,6 +86,11 @@ class StepRows:
         counts = torch.arange(2, len(self.valid) + 2, device=self.valid.device).unsqueeze(1)
         return torch.where(self.valid, counts, 1).amax(0)
 
-    def non_finite_fields(self) -> list[str]:
-        fields = [*self.before.items(), *self.after.items(), ("reward", self.select(self.steps["reward"]))]
-        return sorted({name for name, values in fields if not values.isfinite().all()})
+
+def fill_absent(values: Tensor, alive: Tensor) -> Tensor:
+    """Give each absent agent in `values` [..., A] the mean of the living, or 0 if there are none.
+
+    It has no value of its own, but the step that removed it still needs the team's future as its target.
+    """
+    mean = values.where(alive, 0.0).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)
+    return values.where(alive, mean)

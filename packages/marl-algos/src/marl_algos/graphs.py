@@ -97,13 +97,10 @@ class ReadsGraphs(Neural):
         if self.encoder != "graph":
             return super()._build_front(task, **changes)
         inputs = UnitInputs(task, normalise=self.normalise_obs)
-        own: dict[str, Any] = {
-            "layers": self.graph_layers,
-            "history": self.history,
-            "execution": self.execution,
-        }
+        own = {"layers": self.graph_layers, "history": self.history, "execution": self.execution}
+        arguments = self._graph_network() | own | changes
         try:
-            return inputs, UnitEncoder(inputs.size, **self._graph_network() | own | changes)
+            return inputs, UnitEncoder(inputs.size, **arguments)
         except ImportError as error:
             raise ValueError(str(error)) from error
 
@@ -117,20 +114,32 @@ class ReadsGraphs(Neural):
                 f"not agents, and at least one more, but the task has {task.n_actions}. "
                 "If its actions aim at nothing, set it to false."
             )
-        shape: dict[str, Any] = {
-            "hidden": self.head_hidden,
-            "activation": self.activation,
-            "targets": self.targets,
-        }
-        return UnitHead(feature_size, n_plain, **shape | options)
+        return UnitHead(
+            feature_size,
+            n_plain,
+            hidden=self.head_hidden,
+            activation=self.activation,
+            targets=self.targets,
+            **options,
+        )
 
     def _graph_network(self) -> dict[str, Any]:
         """Return the arguments that the encoder and the mixers have in common."""
-        named = {name: getattr(self, f"graph_{name}") for name in ("layer", "width", "hidden", "heads")}
-        plain = ("activation", "pooling", "aggregate", "shared_update", "feed_inputs", "backend")
-        return named | {name: getattr(self, name) for name in plain}
+        return {
+            "layer": self.graph_layer,
+            "width": self.graph_width,
+            "hidden": self.graph_hidden,
+            "heads": self.graph_heads,
+            "activation": self.activation,
+            "pooling": self.pooling,
+            "aggregate": self.aggregate,
+            "shared_update": self.shared_update,
+            "feed_inputs": self.feed_inputs,
+            "backend": self.backend,
+        }
 
     def _plain_actions(self, task: Sizes) -> int:
+        """Return how many of the task's actions have no target."""
         return task.n_actions - self.targets * (task.extra_shapes["entity.features"][0] - task.n_agents)
 
     def _allowed(self, task: Sizes, mask: Tensor) -> Tensor:

@@ -1,14 +1,27 @@
 """From a frame to what each agent reads and may do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from marl_algos.interfaces import Task
+from marl_algos.interfaces import Arrays, Task
 from marl_nets import ImageEncoder, RunningNorm
 
 NO_ACTION = -1
+
+
+def as_tensors(arrays: Arrays, names: Iterable[str], device: torch.device) -> dict[str, Tensor]:
+    """Return the named arrays as tensors on `device`, sharing memory where that is possible."""
+    try:
+        return {name: torch.as_tensor(arrays[name], device=device) for name in names}
+    except KeyError as error:
+        raise ValueError(f"The field {error} is missing; there are only {sorted(arrays)}.") from None
+
+
+def one_step(rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Map frames [N, ...] to sequences of one step [1, N, ...], which is how an encoder takes them."""
+    return {name: values.unsqueeze(0) for name, values in rows.items()}
 
 
 def usable_mask(mask: Tensor, must_act: Tensor) -> Tensor:

@@ -57,8 +57,14 @@ class Sizes:
             {name: tuple(map(int, shape)) for name, shape in shapes.items()}
             for shapes in (task.obs_shapes, getattr(task, "extra_shapes", {}))
         )
-        counts = task.n_agents, task.n_actions, task.n_objectives, task.state_size
-        return cls(int(counts[0]), int(counts[1]), int(counts[2]), int(counts[3]), obs_shapes, extra_shapes)
+        return cls(
+            n_agents=int(task.n_agents),
+            n_actions=int(task.n_actions),
+            n_objectives=int(task.n_objectives),
+            state_size=int(task.state_size),
+            obs_shapes=obs_shapes,
+            extra_shapes=extra_shapes,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,15 +118,19 @@ class Update:
 class Policy(nn.Module, ABC):
     """Maps a frame and a memory to actions. It holds everything that is saved: see `save_policy`."""
 
+    _placed: Tensor
+
     def __init__(self, algorithm: "Algorithm", task: Task) -> None:
         super().__init__()
         self.algorithm = algorithm
         self.task = Sizes.of(task)
         self.notes: dict[str, Any] = {}
+        # It moves with the weights, and is found without a walk through the modules at every step.
+        self.register_buffer("_placed", torch.empty(0), persistent=False)
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._placed.device
 
     @property
     def is_memoryless(self) -> bool:
@@ -189,6 +199,10 @@ class Algorithm(ABC):
     named: ClassVar[dict[str, type["Algorithm"]]] = {}
     multi_objective: ClassVar[bool] = False
     """Whether its policy serves any preference between objectives, as those of marl-morl do."""
+    _defining: ClassVar[tuple[str, ...]] = ()
+    """The settings that set it apart from its relatives, which a preset of theirs must not pass on to it."""
+    _unused: ClassVar[tuple[str, ...]] = ()
+    """Inherited settings that mean nothing to it."""
 
     gamma: float = 0.99
     """Discount per environment step."""
@@ -248,7 +262,9 @@ class Algorithm(ABC):
         """Check settings that are numbers, tuples of numbers or None."""
         for name in names:
             value = getattr(self, name)
-            numbers = () if value is None else value if isinstance(value, tuple) else (value,)
+            if value is None:
+                continue
+            numbers = value if isinstance(value, tuple) else (value,)
             if not all(low <= number <= high and number < math.inf for number in numbers):
                 bounds = f"finite and at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
                 raise ValueError(f"{name}={value} must be {bounds}.")
@@ -259,12 +275,4 @@ def is_built_in(kind: type | None) -> bool:
 
 
 def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
-def as_tensors(arrays: Arrays, names: Iterable[str], device: torch.device) -> dict[str, Tensor]:
-    """Return the named arrays as tensors on `device`, sharing memory where that is possible."""
-    try:
-        return {name: torch.as_tensor(arrays[name], device=device) for name in names}
-    except KeyError as error:
-        raise ValueError(f"The field {error} is missing; there are only {sorted(arrays)}.") from None
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value

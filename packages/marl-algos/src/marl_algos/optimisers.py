@@ -67,22 +67,25 @@ class Optimiser:
         parameters = self._parameters
         grads = [None if loss is None else parameter.grad for parameter in parameters]
         # A parameter that no process reached must stay without a gradient, or its momentum would move it.
-        head = [loss is not None, 0 if loss is None else loss.item(), *(grad is not None for grad in grads)]
+        reached = [grad is not None for grad in grads]
+        header = [loss is not None, 0 if loss is None else loss.item(), *reached]
         parts = [torch.zeros_like(p) if g is None else g for p, g in zip(parameters, grads, strict=True)]
-        add_up(flat := torch.cat([parameters[0].new_tensor(head), *(part.flatten() for part in parts)]))
-        senders, reached = int(flat[0]), flat[2 : len(head)].tolist()
-        means = (flat[len(head) :] / max(senders, 1)).split([part.numel() for part in parts])
+        message = torch.cat([parameters[0].new_tensor(header), *(part.flatten() for part in parts)])
+        add_up(message)
+        senders, reached = int(message[0]), message[2 : len(header)].tolist()
+        means = (message[len(header) :] / max(senders, 1)).split([part.numel() for part in parts])
         for parameter, mean, is_reached in zip(parameters, means, reached, strict=True):
             parameter.grad = (
                 torch.empty_like(parameter).copy_(mean.view_as(parameter)) if is_reached else None
             )
-        return flat[1] / max(senders, 1), senders
+        return message[1] / max(senders, 1), senders
 
     @torch.no_grad()
     def _descend(self, loss: Tensor) -> float:
         gradients = {index: p.grad for index, p in enumerate(self._parameters) if p.grad is not None}
         total = nn.utils.get_total_norm(gradients.values(), foreach=True)
-        if not math.isfinite((norm := total.item()) + loss.item()):
+        norm = total.item()
+        if not math.isfinite(norm + loss.item()):
             kind = NonFiniteGradient if loss.isfinite() else FloatingPointError
             raise kind(f"The loss is {loss.item()} and its gradient's norm is {norm}")
         if norm > self._max_grad_norm:

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+import torch
 from torch import Tensor, nn
 
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Algorithm, Learner, Needs, Policy, Sizes
 from marl_nets import MLP, Encoder
+from marl_ops import linear_schedule
 
 MAX_WIDTH = 8192
 EncoderKind = Literal["mlp", "gru", "lstm"]
@@ -85,6 +87,20 @@ class Neural(Algorithm):
             if getattr(self, name) != defaults[name]:
                 raise ValueError(f"{name}={getattr(self, name)} {why}. Remove it.")
 
+    def _lr_at(self, progress: int, duration: int) -> float:
+        """Return the learning rate after `progress` of its schedule's `duration` steps or updates."""
+        if self.lr_end is None:
+            return self.lr
+        return linear_schedule(progress, start=self.lr, end=self.lr_end, duration=duration)
+
+    def _reward_weights(self, device: torch.device) -> Tensor:
+        """Return the matrix [K, 1] that turns a vector reward into the one that is learned."""
+        return torch.tensor(self.weights or [1], device=device).float().unsqueeze(-1)
+
+    def _head_copies(self, n_agents: int) -> int:
+        """Return how many sets of weights a head has."""
+        return n_agents if self.sharing == "none" else 1
+
     def _with_entities(self, needs: Needs) -> Needs:
         """Add what the encoder needs."""
         return needs
@@ -104,7 +120,7 @@ class Neural(Algorithm):
 
     def _build_head(self, task: Sizes, feature_size: int, **options: Any) -> nn.Module:
         """Return a module from the encoder's features to a score for each action."""
-        copies = task.n_agents if self.sharing == "none" else 1
+        copies = self._head_copies(task.n_agents)
         return MLP([feature_size, *self.head_hidden, task.n_actions], copies=copies, init=self.init)
 
     def _build_encoder(self, input_size: int, n_agents: int, **changes: Any) -> Encoder:

@@ -97,5 +97,4 @@ class EpisodeReplay(Replay):
     def _whole_episodes(self) -> np.ndarray:
         """Return the episodes whose first slot has not been overwritten."""
         envs, starts, _ = self._episodes.T
-        newest = self._position - (self._position == self._episode_start)
-        return self._episodes[starts > newest[envs] - self._ring_size]
+        return self._episodes[starts > self._newest_positions()[envs] - self._ring_size]

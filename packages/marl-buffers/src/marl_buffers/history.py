@@ -32,8 +32,14 @@ class HistoryReplay(SequenceReplay):
             )
         self.history = history
 
+    def can_sample(self, batch_size: int) -> bool:
+        # Each environment hides at most `history` steps, so they need counting only in a close case.
+        if len(self) >= batch_size + self.history * self.num_envs:
+            return True
+        return len(self) >= batch_size and len(self._items()) >= batch_size
+
     def _is_item(self, rows: np.ndarray) -> np.ndarray:
-        newest = (self._position - (self._position == self._episode_start))[rows % self.num_envs]
+        newest = self._newest_positions()[rows % self.num_envs]
         age = (newest - rows // self.num_envs) % self._ring_size
         return self._has_step[rows] & (age + self.history < self._ring_size)
 

@@ -48,8 +48,7 @@ class RolloutBuffer(Replay):
         batch = {}
         for name, stored in self._slots().items():
             count = n_steps + (name in self._frames)
-            batch[name] = (
-                stored[: count * self.num_envs].reshape(count, self.num_envs, *stored.shape[1:]).copy()
-            )
+            by_time = stored.reshape(self._ring_size, self.num_envs, *stored.shape[1:])
+            batch[name] = by_time[:count].copy()
         self._has_step[:], self._position[:], self._episode_start[:], self._n_steps = False, 0, 0, 0
         return batch

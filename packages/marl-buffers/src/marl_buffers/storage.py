@@ -188,6 +188,10 @@ class Replay(ABC):
     def _rows(self, envs: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return positions % self._ring_size * self.num_envs + envs
 
+    def _newest_positions(self) -> np.ndarray:
+        """Return [E], where each environment's latest frame is. A new episode has written none yet."""
+        return self._position - (self._position == self._episode_start)
+
     def _end_episodes(self, envs: np.ndarray) -> None:
         self._position[envs] += 1  # Leave the last frame its slot.
         self._episode_start[envs] = self._position[envs]

@@ -4,8 +4,9 @@ Every objective is maximised. A *preference* has a weight for each, and the *uti
 returns is its weighted sum. The algorithms work as those of marl-algos do; the rest is plain numpy.
 """
 
+from marl_morl.corners import TooManyCorners, corner_weights
 from marl_morl.driver import DialogueDriver, legal_from_additive
-from marl_morl.fronts import TooManyCorners, convex_coverage_set, corner_weights, pareto_front
+from marl_morl.fronts import convex_coverage_set, pareto_front
 from marl_morl.inference import Inference, fit_preference, infer_preference
 from marl_morl.interfaces import PreferencePolicy, RoundLearner
 from marl_morl.metrics import (

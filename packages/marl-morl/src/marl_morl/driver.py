@@ -1,7 +1,7 @@
 """Train inside a dialogue system that owns the loop, such as PyDial."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,6 +12,11 @@ from marl_morl.preferences import check_preference
 from marl_morl.q.policy import ConditionedPolicy
 
 Fields = dict[str, np.ndarray]
+
+
+class Turn(NamedTuple):
+    frame: Fields
+    step: Fields
 
 
 class Store(Protocol):
@@ -77,8 +82,12 @@ class DialogueDriver:
         self._batch_size, self._updates, self._warmup = batch_size, updates, warmup
         self._rng, self._generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
         self.preference = policy.default_preference
+        self._training = False
         self._return: np.ndarray | None = None
-        self._pending: tuple[Fields, Fields] | None = None
+        """[K] the rewards so far, or None outside a dialogue."""
+        self._pending: Turn | None = None
+        """The last turn, which cannot be stored until its reward and the next frame are known."""
+        self._memory: dict[str, torch.Tensor] | None = None
         self._stored = 0
 
     @staticmethod
@@ -86,7 +95,7 @@ class DialogueDriver:
         """Return the frame and the step to build a replay with: `TransitionReplay(capacity, *example)`."""
         task = policy.task
         frame = _frame(np.zeros(task.obs_shapes["obs"]), np.ones(task.n_actions, bool), first=True)
-        return frame, _step(0, np.zeros((1, 1), np.int16), task.n_objectives)
+        return frame, _step(np.zeros((1, 1), np.int16), task.n_objectives)
 
     def begin(self, preference: ArrayLike | None = None, training: bool = True) -> None:
         """Start a dialogue, and discard anything pending. Without a `preference`, one is drawn."""
@@ -95,9 +104,12 @@ class DialogueDriver:
         if preference is None:
             preference = self._policy._draw(1, self._rng)[0].cpu()
         n_objectives = self._policy.task.n_objectives
-        self.preference = check_preference(preference, n_objectives)
-        self._training, self._return, self._pending = training, np.zeros(n_objectives), None
-        self._memory: dict[str, torch.Tensor] | None = None
+        checked = check_preference(preference, n_objectives)
+        if checked.ndim != 1:
+            raise ValueError(f"preference is {list(checked.shape)}. Pass one list of {n_objectives} weights.")
+        self.preference = checked
+        self._training, self._return = training, np.zeros(n_objectives)
+        self._pending = self._memory = None
 
     def act(self, features: ArrayLike, mask: ArrayLike) -> int:
         """Store the pending turn, and choose an action that is True in `mask`."""
@@ -111,7 +123,7 @@ class DialogueDriver:
             action = int(self._rng.choice(np.flatnonzero(frame["action_mask"])))
         self._store(frame)
         last_action = decision.stored["last_action"].cpu().numpy()
-        self._memory, self._pending = decision.memory, (frame, _step(0, last_action, len(self.preference)))
+        self._memory, self._pending = decision.memory, Turn(frame, _step(last_action, len(self.preference)))
         self._take(action)
         return action
 
@@ -124,7 +136,7 @@ class DialogueDriver:
             self._take(action)
         total += vector
         if self._pending is not None:
-            self._pending[1]["reward"] += vector
+            self._pending.step["reward"] += vector
 
     def finalize(
         self,
@@ -143,8 +155,8 @@ class DialogueDriver:
         last = None if features is None or mask is None else self._read(features, mask, last=True)
         self.record(reward)
         if self._pending is not None:
-            self._pending[1]["truncated" if truncated else "terminated"][:] = True
-            self._store(last or {**self._pending[0], "first": np.zeros((1, 1), bool)})
+            self._pending.step["truncated" if truncated else "terminated"][:] = True
+            self._store(last or {**self._pending.frame, "first": np.zeros((1, 1), bool)})
         self._return = self._pending = None
         if self._training and self._learner is not None and self._replay is not None:
             self._learn(self._learner, self._replay)
@@ -175,7 +187,7 @@ class DialogueDriver:
             raise RuntimeError("There is no pending action to replace. Call act() first.")
         if action not in range(self._policy.task.n_actions):
             raise ValueError(f"action={action!r} must be from 0 to {self._policy.task.n_actions - 1}.")
-        self._pending[1]["action"][:] = action
+        self._pending.step["action"][:] = action
         self._memory["last_action"].fill_(action)
 
     def _store(self, next_frame: Fields) -> None:
@@ -203,9 +215,9 @@ def _frame(features: np.ndarray, mask: np.ndarray, *, first: bool) -> Fields:
     return {"obs": features.astype(np.float32)[None, None], "action_mask": mask.copy()[None, None], **flags}
 
 
-def _step(action: int, last_action: np.ndarray, n_objectives: int) -> Fields:
+def _step(last_action: np.ndarray, n_objectives: int) -> Fields:
     return {
-        "action": np.full((1, 1), action, np.int16),
+        "action": np.zeros((1, 1), np.int16),
         "last_action": last_action,
         "reward": np.zeros((1, n_objectives), np.float32),
         "terminated": np.zeros(1, bool),

@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from marl_morl.fronts import check_returns
-from marl_morl.preferences import Floats, as_floats, check_count, project_to_simplex
+from marl_morl.checks import Floats, as_floats, check_count, check_returns
+from marl_morl.preferences import project_to_simplex
 
 
 @dataclass(frozen=True, eq=False)

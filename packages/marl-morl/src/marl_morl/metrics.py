@@ -11,16 +11,10 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from marl_morl.fronts import (
-    TooManyCorners,
-    best_utility,
-    check_returns,
-    convex_coverage_set,
-    corner_weights,
-    maximin_weight,
-    pareto_front,
-)
-from marl_morl.preferences import Floats, as_floats, check_preference
+from marl_morl.checks import Floats, as_floats, check_returns
+from marl_morl.corners import TooManyCorners, corner_weights
+from marl_morl.fronts import best_utility, convex_coverage_set, maximin_weight, pareto_front
+from marl_morl.preferences import check_preference
 
 
 def _check_optimal(optimal: ArrayLike, points: Floats) -> Floats:
@@ -81,12 +75,8 @@ def coverage(returns: ArrayLike, optimal: ArrayLike, *, tolerance: float = 1e-3)
     front = _check_optimal(optimal, points)
     if len(points) == 0:
         return 0.0
-    matches = (
-        scipy.spatial.distance.cdist(
-            points, _cached_coverage_set(front.tobytes(), front.shape[1]), "cityblock"
-        )
-        < tolerance
-    )
+    wanted = _cached_coverage_set(front.tobytes(), front.shape[1])
+    matches = scipy.spatial.distance.cdist(points, wanted, "cityblock") < tolerance
     precision, recall = matches.any(1).mean(), matches.any(0).mean()
     return float(2 * precision * recall / (precision + recall)) if precision else 0.0
 

@@ -3,42 +3,14 @@
 import math
 from bisect import bisect_right
 from itertools import chain, combinations
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats: TypeAlias = NDArray[np.float64]
+from marl_morl.checks import Floats, as_floats, check_count
 
 MAX_GRID_POINTS = 1_000_000
-
-
-def as_floats(values: ArrayLike, name: str) -> Floats:
-    """Return a float64 copy of values, or raise a ValueError that calls them `name`."""
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and None in array):
-            raise TypeError
-        array = array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(
-            f"{name} must be numbers, in rows of equal length, but got {values!r:.80}. "
-            "Pass a list or an array of floats."
-        ) from None
-    if not np.isfinite(array).all():
-        where = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
-        raise ValueError(
-            f"{name} must be finite, but entry {where.tolist()} is {np.atleast_1d(array)[tuple(where)]}. "
-            "Replace it with a finite number."
-        )
-    return array
-
-
-def check_count(value: int, name: str, minimum: int = 1) -> int:
-    """Return value as an int, or raise a ValueError unless it is a whole number of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
-        raise ValueError(f"{name}={value!r} is not allowed. Pass an integer of at least {minimum}.")
-    return int(value)
 
 
 def check_preference(preference: ArrayLike, n_objectives: int) -> Floats:

@@ -10,15 +10,10 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from marl_morl.fronts import (
-    TooManyCorners,
-    best_utility,
-    corner_weights,
-    coverage_indices,
-    rescale,
-    wins_somewhere,
-)
-from marl_morl.preferences import Floats, as_floats, check_count, check_preference, sample_preferences
+from marl_morl.checks import Floats, as_floats, check_count
+from marl_morl.corners import TooManyCorners, corner_weights
+from marl_morl.fronts import best_utility, coverage_indices, rescale, wins_somewhere
+from marl_morl.preferences import check_preference, sample_preferences
 
 MIN_PRIORITY = 1e-6
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from marl_nets.cells import CELLS, Cell
-from marl_nets.layers import MLP, choose, nonlinearity
+from marl_nets.checks import choose
+from marl_nets.layers import MLP
 
 
 class Encoder(nn.Module):
@@ -50,10 +51,10 @@ class Encoder(nn.Module):
         cell = choose(CELLS, kind, "encoder")
         copies = 1 if shared else n_agents
         if hidden:
+            sizes = [input_size, *hidden]
             self.layers = MLP(
-                [input_size, *hidden], copies=copies, activation=activation, norm=norm, init=init
+                sizes, copies=copies, activation=activation, norm=norm, init=init, activate_last=True
             )
-            self.layers.extend(nonlinearity(hidden[-1], activation, norm))
             bound = (input_size + n_agents) ** -0.5
             self.identity = (
                 nn.Parameter(torch.empty(n_agents, hidden[0]).uniform_(-bound, bound)) if agent_id else None
@@ -93,7 +94,8 @@ class Encoder(nn.Module):
         if memory is None:
             memory = inputs.new_zeros(batch, n_agents, self.memory_size)
         if self.cell is None:
-            return self._feed_forward(inputs), memory.expand(n_steps, -1, -1, -1) if every_memory else memory
+            memory = memory.expand(n_steps, -1, -1, -1) if every_memory else memory
+            return self._feed_forward(inputs), memory
         if first is None:
             first = inputs.new_zeros(inputs.shape[:-1], dtype=torch.bool)
         if torch.compiler.is_exporting() and n_steps == 1:  # Packing cannot be traced.
@@ -107,13 +109,10 @@ class Encoder(nn.Module):
         if self.layers is None:
             ids = torch.eye(inputs.shape[-2], self._n_ids, dtype=inputs.dtype, device=inputs.device)
             return torch.cat([inputs, ids.expand(*inputs.shape[:-1], -1)], -1)
-        first_layer, *later_layers = self.layers
-        hidden = first_layer(inputs)
+        hidden = self.layers[0](inputs)
         if self.identity is not None:
             hidden = hidden + self.identity
-        for layer in later_layers:
-            hidden = layer(hidden)
-        return hidden
+        return self.layers.after_first(hidden)
 
     def _unroll(
         self, cell: Cell, inputs: Tensor, first: Tensor, memory: Tensor, lengths: Tensor, every_memory: bool

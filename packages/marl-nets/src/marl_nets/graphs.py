@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from marl_nets.layers import choose
+from marl_nets.checks import choose
 
 MAX_EDGES = 1_000_000
 

@@ -1,22 +1,14 @@
 """Dense layers whose weights are shared by a team, or held apart for each member."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-T = TypeVar("T")
-
-
-def choose(options: Mapping[str, T], name: str, what: str) -> T:
-    """Look `name` up, and list the options if it is not among them."""
-    if name not in options:
-        raise ValueError(f"Unknown {what} {name!r}. Choose from: {', '.join(options)}.")
-    return options[name]
-
+from marl_nets.checks import choose
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
@@ -66,7 +58,7 @@ class Dense(nn.Module):
 
 
 class MLP(nn.Sequential):
-    """Dense layers from [..., sizes[0]] to [..., sizes[-1]]. The last one has no norm or activation.
+    """Dense layers from [..., sizes[0]] to [..., sizes[-1]]. A norm and an activation lie between them.
 
     Args:
         sizes: The input size, any hidden sizes, and the output size.
@@ -74,6 +66,7 @@ class MLP(nn.Sequential):
         activation: relu, elu, gelu, silu, mish or tanh.
         norm: none, layer or rms; applied before each activation.
         init: default (as torch's Linear), orthogonal, xavier or kaiming.
+        activate_last: Put a norm and an activation after the last layer too, to give features.
     """
 
     def __init__(
@@ -84,14 +77,17 @@ class MLP(nn.Sequential):
         activation: str = "relu",
         norm: str = "none",
         init: str = "default",
+        activate_last: bool = False,
     ) -> None:
         if len(sizes) < 2 or min(sizes) < 1:
             raise ValueError(f"sizes={list(sizes)} needs an input and an output size, all at least 1.")
         layers: list[nn.Module] = []
         for in_size, out_size in pairwise(sizes):
             if layers:
-                layers += nonlinearity(in_size, activation, norm)
+                layers += _nonlinearity(in_size, activation, norm)
             layers.append(Dense(in_size, out_size, copies=copies, init=init))
+        if activate_last:
+            layers += _nonlinearity(sizes[-1], activation, norm)
         super().__init__(*layers)
 
     def first_affine(self) -> tuple[Tensor, Tensor]:
@@ -105,6 +101,6 @@ class MLP(nn.Sequential):
         return hidden
 
 
-def nonlinearity(size: int, activation: str, norm: str) -> list[nn.Module]:
+def _nonlinearity(size: int, activation: str, norm: str) -> list[nn.Module]:
     """Return the norm and the activation that follow a hidden layer of `size` units."""
     return [choose(NORMS, norm, "norm")(size), choose(ACTIVATIONS, activation, "activation")()]

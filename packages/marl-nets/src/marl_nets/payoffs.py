@@ -36,9 +36,10 @@ class LinearPayoff(nn.Module):
         return halves.index_select(1, edges[:, 0]).add_(halves.mT.contiguous().index_select(1, edges[:, 1]))
 
     def chosen(self, features: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
-        agents, partners = edges.T.flatten(), edges.flip(1).T.flatten()
-        cells = (agents * self.n_actions + actions[:, agents]) * self.n_actions + actions[:, partners]
-        return self._halves(features).flatten(1).gather(1, cells).unflatten(1, (2, -1)).sum(1)
+        agents = edges.T  # [2, P]: each edge is read from both of its ends.
+        own = actions[:, agents]
+        cells = (agents * self.n_actions + own) * self.n_actions + own.flip(1)
+        return self._halves(features).flatten(1).gather(1, cells.flatten(1)).view(cells.shape).sum(1)
 
 
 class EdgePayoff(nn.Module):
@@ -84,7 +85,8 @@ class EdgePayoff(nn.Module):
 
     def chosen(self, features: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
         outputs = self._outputs(features, edges)
-        own, partner = actions[:, edges.T, None], actions[:, edges.flip(1).T, None]  # [N, 2, P, 1]
+        own = actions[:, edges.T, None]  # [N, 2, P, 1]
+        partner = own.flip(1)
         if self.rank is None:
             return outputs.gather(-1, own * self.n_actions + partner).squeeze(-1).mean(1)
         starts = torch.arange(2 * self.rank, device=actions.device).view(2, -1) * self.n_actions

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from marl_nets.checks import check_at_least
+
 
 class Window(nn.Module):
     """Joins each agent's last `length` inputs, oldest first. It has no weights, and is called like `Encoder`.
@@ -12,8 +14,7 @@ class Window(nn.Module):
 
     def __init__(self, input_size: int, length: int) -> None:
         super().__init__()
-        if length < 1:
-            raise ValueError(f"length={length} must be at least 1.")
+        check_at_least(1, length=length)
         self.length, self.output_size = length, length * input_size
         self.memory_size = self.output_size - input_size
 

@@ -8,13 +8,12 @@ from marl_ops.masking import masked_argmax, masked_entropy, masked_log_softmax, 
 from marl_ops.maxplus import graph_value, max_plus
 from marl_ops.pairing import pair_log_prob, partition_log_prob
 from marl_ops.returns import gae, n_step_return, q_lambda_return, td_lambda_return
-from marl_ops.sampling import coupled_probs, inverse_cdf
+from marl_ops.sampling import inverse_cdf
 from marl_ops.schedules import exponential_schedule, linear_schedule
 
 __all__ = [
     "bounded_log_softmax",
     "bounded_softmax",
-    "coupled_probs",
     "epsilon_greedy",
     "exponential_schedule",
     "gae",

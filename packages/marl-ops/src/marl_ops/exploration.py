@@ -53,5 +53,6 @@ def bounded_log_softmax(logits: Tensor, mask: Tensor, epsilon: Tensor | None = N
     if epsilon is None:
         return log_probs
     epsilon = epsilon.unsqueeze(-1)
-    kept, each = (share.log().clamp(min=LOG_ZERO) for share in (1 - epsilon, epsilon / mask.sum(-1, True)))
-    return torch.logaddexp(log_probs + kept, each).where(mask, LOG_ZERO)
+    log_kept = (1 - epsilon).log().clamp(min=LOG_ZERO)
+    log_uniform = (epsilon / mask.sum(-1, keepdim=True)).log().clamp(min=LOG_ZERO)
+    return torch.logaddexp(log_probs + log_kept, log_uniform).where(mask, LOG_ZERO)

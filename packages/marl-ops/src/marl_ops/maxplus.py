@@ -79,16 +79,16 @@ def max_plus(
     own = torch.where(mask, utilities.nan_to_num().double(), -torch.inf).reshape(-1, *utilities.shape[-2:])
     shared = payoffs.reshape(-1, *payoffs.shape[-3:])
     may_compile = backend == "auto" and own.is_cpu and not torch.compiler.is_exporting()
-    compiled = backend == "numba" or (may_compile and _compiled_search() is not None)
-    if not compiled:
-        return _search(own, shared.double(), edges, rounds).view(utilities.shape[:-1])
-    search = _compiled_search()
-    if search is None:
+    search = _compiled_search() if may_compile or backend == "numba" else None
+    if search is not None:
+        shared = shared if shared.dtype == torch.float32 else shared.double()
+        arrays = [tensor.detach().cpu().contiguous().numpy() for tensor in (own, shared, edges)]
+        actions = torch.from_numpy(search(*arrays, rounds)).to(utilities.device)
+    elif backend == "numba":
         raise ImportError('backend="numba" needs numba. Install marl-ops[numba], or use backend="torch".')
-    if shared.dtype != torch.float32:
-        shared = shared.double()
-    arrays = [tensor.detach().cpu().contiguous().numpy() for tensor in (own, shared, edges)]
-    return torch.from_numpy(search(*arrays, rounds)).to(utilities.device).view(utilities.shape[:-1])
+    else:
+        actions = _search(own, shared.double(), edges, rounds)
+    return actions.view(utilities.shape[:-1])
 
 
 @functools.cache

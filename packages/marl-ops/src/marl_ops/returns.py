@@ -18,10 +18,9 @@ from marl_ops.masking import masked_argmax
 
 
 def _check_flags(reward: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor | None) -> None:
+    leading = reward.shape[: terminated.ndim]
     for name, flags in {"terminated": terminated, "truncated": truncated, "valid": valid}.items():
-        if flags is not None and (
-            flags.dtype != torch.bool or flags.shape != reward.shape[: terminated.ndim]
-        ):
+        if flags is not None and (flags.dtype != torch.bool or flags.shape != leading):
             raise ValueError(
                 f"{name} is {flags.dtype} {list(flags.shape)}, but must be torch.bool with the leading "
                 f"axes of reward {list(reward.shape)}."

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from marl_algos.actor_critic.distributions import Distribution, Independent, Joint
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Memory, Sizes
+from marl_algos.settings import Neural
 from marl_nets import MLP, UnitHead
 
 if TYPE_CHECKING:
@@ -53,17 +54,17 @@ class Actor(nn.Module, ABC):
         """Return the distribution in each real frame, and the memories after the last."""
 
 
-def build_head(settings: "ActorCritic", feature_size: int, n_outputs: int) -> nn.Module:
-    return _softened(MLP([feature_size, *settings.head_hidden, n_outputs], init=settings.init), settings)
-
-
-def _softened(head: nn.Module, settings: "ActorCritic") -> nn.Module:
-    """Scale the first weights of the layers that give logits by `action_gain`."""
-    with torch.no_grad():
-        for layers in (module for module in head.modules() if isinstance(module, MLP)):
-            for parameter in layers[-1].parameters():
-                parameter.mul_(settings.action_gain)
+def build_head(settings: Neural, feature_size: int, n_outputs: int, gain: float) -> MLP:
+    """Return a head whose last layer starts `gain` times as large as usual."""
+    head = MLP([feature_size, *settings.head_hidden, n_outputs], init=settings.init)
+    scale_weights(head[-1], gain)
     return head
+
+
+@torch.no_grad()
+def scale_weights(module: nn.Module, gain: float) -> None:
+    for parameter in module.parameters():
+        parameter.mul_(gain)
 
 
 class OwnActor(Actor):
@@ -72,7 +73,10 @@ class OwnActor(Actor):
     def __init__(self, settings: "ActorCritic", task: Sizes, *, as_team: bool) -> None:
         super().__init__()
         self.inputs, self.encoder = settings._build_front(task)
-        self.head = _softened(settings._build_head(task, self.encoder.output_size), settings)
+        self.head = settings._build_head(task, self.encoder.output_size)
+        for part in self.head.modules():
+            if isinstance(part, MLP):  # A `UnitHead` has two that give logits.
+                scale_weights(part[-1], settings.action_gain)
         self._as_team = as_team
 
     def forward(self, sequences: Sequences) -> tuple[Independent, Memory]:
@@ -102,7 +106,8 @@ class JointActor(Actor):
             )
             size = task.n_agents * self.inputs.size
         self.encoder = settings._build_encoder(size, 1, agent_id=False)
-        self.head = build_head(settings, self.encoder.output_size, task.n_actions**task.n_agents)
+        n_joint = task.n_actions**task.n_agents
+        self.head = build_head(settings, self.encoder.output_size, n_joint, settings.action_gain)
 
     def forward(self, sequences: Sequences) -> tuple[Joint, Memory]:
         frames, memory, lengths = sequences

@@ -82,6 +82,10 @@ class Centralised(ActorCritic):
     def _reads_state(self) -> bool:
         return not self._has_unit_critic
 
+    @property
+    def _normalises_state(self) -> bool:
+        return self.normalise_state or self.normalise_obs
+
 
 @dataclass(frozen=True, kw_only=True)
 class StateValued(Centralised):
@@ -93,10 +97,8 @@ class StateValued(Centralised):
     def _build_critic(self, task: Sizes) -> Critic:
         if self._has_unit_critic:
             return UnitCritic(self, task, per_agent=False)
-        normalise = self.normalise_state or self.normalise_obs
-        return FlatCritic(
-            self, StateInputs(task, last_actions=self.critic_last_actions, normalise=normalise), 1
-        )
+        inputs = StateInputs(task, last_actions=self.critic_last_actions, normalise=self._normalises_state)
+        return FlatCritic(self, inputs, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +131,9 @@ class COMA(Centralised):
         return OwnActor(self, task, as_team=False)
 
     def _build_critic(self, task: Sizes) -> Critic:
-        normalise = self.normalise_state or self.normalise_obs
-        inputs = CounterfactualInputs(task, normalise_state=normalise, normalise_obs=self.normalise_obs)
+        inputs = CounterfactualInputs(
+            task, normalise_state=self._normalises_state, normalise_obs=self.normalise_obs
+        )
         return FlatCritic(self, inputs, task.n_agents, task.n_actions)
 
     def _build_learner(self, policy: Any) -> Learner:
@@ -228,9 +231,8 @@ class MACKRL(StateValued):
             return partitions.named_partition(chosen, n_agents)
         if chosen == "first":
             return partitions.first_partition(n_agents)
-        count = min(
-            total, chosen if isinstance(chosen, int) else AUTO_PARTITIONS if chosen == "auto" else total
-        )
+        wanted = chosen if isinstance(chosen, int) else {"auto": AUTO_PARTITIONS, "all": total}[chosen]
+        count = min(wanted, total)
         if count > MAX_PARTITIONS:
             raise ValueError(
                 f"partitions={chosen} keeps too many of the ways to pair {n_agents} agents: the limit is "

@@ -9,7 +9,7 @@ from marl_algos.actor_critic.actors import Sequences
 from marl_algos.actor_critic.learner import ActorCriticLearner
 from marl_algos.actor_critic.rollouts import Rollout, stored_memory
 from marl_algos.actor_critic.scaling import restored
-from marl_algos.inputs import usable_mask
+from marl_algos.inputs import one_step, usable_mask
 from marl_algos.interfaces import Arrays
 
 
@@ -34,7 +34,7 @@ class CounterfactualLearner(ActorCriticLearner):
         after["action_mask"] = usable_mask(after["action_mask"], torch.zeros_like(after["alive"]))
         memory = stored_memory(before)
         for rows in (before, after):
-            distribution, memory = self.policy.actor(Sequences({k: v[None] for k, v in rows.items()}, memory))
+            distribution, memory = self.policy.actor(Sequences(one_step(rows), memory))
         draws = torch.rand(after["alive"].shape, generator=self._generator)
         return distribution.choose(draws.to(cut.device))
 

@@ -103,10 +103,8 @@ class FlatCritic(Critic):
             hidden=settings.critic_hidden or settings.hidden,
             agent_id=settings.agent_id and self.per_agent,
         )
-        copies = n_values if settings.sharing == "none" else 1
-        self.head = MLP(
-            [self.encoder.output_size, *settings.head_hidden, outputs], copies=copies, init=settings.init
-        )
+        sizes = [self.encoder.output_size, *settings.head_hidden, outputs]
+        self.head = MLP(sizes, copies=settings._head_copies(n_values), init=settings.init)
 
     def forward(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
         frames, memory, lengths = sequences
@@ -119,6 +117,5 @@ class FlatCritic(Critic):
 
 def _one_hot(actions: Tensor, n_actions: int) -> Tensor:
     """Unlike torch's, it gives zeros for `NO_ACTION`."""
-    return (actions.unsqueeze(-1) == torch.arange(n_actions, device=actions.device)).to(
-        torch.get_default_dtype()
-    )
+    flags = actions.unsqueeze(-1) == torch.arange(n_actions, device=actions.device)
+    return flags.to(torch.get_default_dtype())

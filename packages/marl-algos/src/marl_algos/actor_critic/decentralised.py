@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from marl_algos.actor_critic.actors import JointActor
+from marl_algos.actor_critic.actors import Actor, JointActor
 from marl_algos.actor_critic.policy import ActorCriticPolicy
 from marl_algos.interfaces import Arrays, Memory, Policy
 
@@ -23,15 +23,12 @@ class LoneAgent:
     """
 
     def __init__(self, policy: Policy, index: int) -> None:
-        if not isinstance(policy, ActorCriticPolicy) or (
-            isinstance(policy.actor, JointActor) and policy.actor.inputs is not None
-        ):
+        if not isinstance(policy, ActorCriticPolicy) or _reads_everyone(policy.actor):
             raise ValueError(
                 f"LoneAgent runs decentralised actor-critics, and {policy.algorithm.name} is none."
             )
-        if others := [
-            name for name in policy.algorithm.needs.to_act if name not in PAIR_FIELDS + TEAM_FIELDS
-        ]:
+        others = [name for name in policy.algorithm.needs.to_act if name not in PAIR_FIELDS + TEAM_FIELDS]
+        if others:
             raise ValueError(f"LoneAgent cannot split {others[0]} among the agents. Call policy.act instead.")
         if not 0 <= index < policy.task.n_agents:
             raise ValueError(f"index={index} must be from 0 to {policy.task.n_agents - 1}.")
@@ -94,3 +91,7 @@ class LoneAgent:
             else:
                 frame[name] = given
         return frame
+
+
+def _reads_everyone(actor: Actor) -> bool:
+    return isinstance(actor, JointActor) and actor.inputs is not None

@@ -14,12 +14,13 @@ from marl_algos.actor_critic.distributions import Distribution
 from marl_algos.actor_critic.policy import ActorCriticPolicy, has_memory
 from marl_algos.actor_critic.rollouts import Rollout
 from marl_algos.actor_critic.scaling import restored, scale_rewards, standardised
+from marl_algos.batches import fill_absent
 from marl_algos.graphs import UnitInputs
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Arrays, Learner, Update
 from marl_algos.optimisers import NonFiniteGradient, Optimiser, generator_for
 from marl_nets import RunningNorm
-from marl_ops import linear_schedule, n_step_return, td_lambda_return
+from marl_ops import n_step_return, td_lambda_return
 
 
 class ActorCriticLearner(Learner):
@@ -38,7 +39,7 @@ class ActorCriticLearner(Learner):
         self.critic_steps = 0
         self._critic_memory: Tensor | None = None
         self._returns: Tensor | None = None
-        self._weights = torch.tensor(settings.weights or [1], device=policy.device).float().unsqueeze(-1)
+        self._weights = settings._reward_weights(policy.device)
         self._generator = generator_for(policy)
         self._log: dict[str, list[float]] = defaultdict(list)
 
@@ -47,11 +48,7 @@ class ActorCriticLearner(Learner):
             raise ValueError(f"{self.settings.name} uses each step once, so it gives no priorities.")
         settings, rollout = self.settings, self._read(batch)
         self._log = defaultdict(list)
-        if settings.lr_end is not None:
-            rate = linear_schedule(
-                self.env_steps, start=settings.lr, end=settings.lr_end, duration=settings.lr_steps
-            )
-            self.optimiser.set_lr(rate)
+        self.optimiser.set_lr(settings._lr_at(self.env_steps, settings.lr_steps))
         self._update_statistics(rollout, StateInputs)
         if self.target is None:
             self._learn_together(rollout)
@@ -72,7 +69,7 @@ class ActorCriticLearner(Learner):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "target": self.target and self.target.state_dict(),
+            "target": None if self.target is None else self.target.state_dict(),
             "optimiser": self.optimiser.state_dict(),
             "critic_steps": self.critic_steps,
             "critic_memory": self._critic_memory,
@@ -125,6 +122,7 @@ class ActorCriticLearner(Learner):
             target.load_state_dict(self.policy.critic.state_dict())
 
     def _read(self, batch: Arrays) -> Rollout:
+        """Return the checked steps of `batch`, whose "reward" is now the one that is learned, [N, 1]."""
         rollout = Rollout(batch, self.policy)
         reward = rollout.before["reward"].float() @ self._weights
         if (most := self.settings.reward_clip) is not None:
@@ -154,13 +152,11 @@ class ActorCriticLearner(Learner):
         outputs = rollout.evaluate(critic, self._critic_memory)
         values = restored(self._value_of(outputs, rollout.frames), self.policy.value_norm)
         if critic.per_agent:
-            # An absent agent has no value of its own. What follows is worth the others' mean.
-            alive = rollout.frames["alive"]
-            mean = values.where(alive, 0.0).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)
-            values = values.where(alive, mean)
+            values = fill_absent(values, rollout.frames["alive"])
         return rollout.select(values[:-1]), rollout.select(values[1:])
 
     def _value_of(self, outputs: Tensor, frames: Mapping[str, Tensor]) -> Tensor:
+        """Map a critic's outputs [..., X, outputs] to the values [..., X]."""
         return outputs.squeeze(-1)
 
     def _set_targets(self, rollout: Rollout, next_value: Tensor) -> None:

@@ -1,15 +1,16 @@
-"""Acting on a distribution, with random numbers that every agent can work out alone."""
+"""Acting on an actor's distribution."""
 
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from marl_algos.acting import FramePolicy
 from marl_algos.actor_critic.actors import Sequences
+from marl_algos.actor_critic.draws import advance_clock, keyed_draws
+from marl_algos.inputs import one_step
 from marl_algos.interfaces import Arrays, Decision, Memory, Task
 from marl_nets import RunningNorm
 
@@ -57,17 +58,16 @@ class ActorCriticPolicy(FramePolicy):
         is_traced = torch.compiler.is_exporting()  # Then nothing is stored for a learner.
         if self._mixes and not is_traced:
             shares = torch.tensor(self.algorithm._epsilons(explore_at or 0), device=self.device)
-            rows["epsilon"] = stored["epsilon"] = shares.repeat(len(rows["first"]), 1) * (
-                explore_at is not None
-            )
-        frames = {name: values.unsqueeze(0) for name, values in rows.items()}
-        distribution, memories = self.actor(Sequences(frames, memory))
+            if explore_at is None:
+                shares.zero_()
+            rows["epsilon"] = stored["epsilon"] = shares.repeat(len(rows["first"]), 1)
+        distribution, memories = self.actor(Sequences(one_step(rows), memory))
         for name, after in memories.items():
             if after.shape[-1]:
                 stored[MEMORY + name] = memory[name] if name in memory else torch.zeros_like(after)
         draws = None
         if explore_at is not None:
-            memories |= _advance_clock(frame.get("seed"), rows["first"].all(-1), memory, generator)
+            memories |= advance_clock(frame.get("seed"), rows["first"].all(-1), memory, generator)
             nodes = self.actor.nodes(rows["alive"].shape[-1])
             draws = keyed_draws(memories["seed"], memories["step"], nodes).to(self.device)
         actions = distribution.choose(draws)
@@ -99,34 +99,3 @@ class ActorCriticPolicy(FramePolicy):
 
 def has_memory(network: torch.nn.Module) -> bool:
     return any(getattr(module, "memory_size", 0) for module in network.modules())
-
-
-def keyed_draws(seeds: Tensor, steps: Tensor, nodes: Tensor) -> Tensor:
-    """Return a number in [0, 1) for each episode's (seed, step) [E] and each of the `nodes`, as [E, n_nodes].
-
-    Unlike a shared stream, they cannot fall out of step when agents take different branches.
-    """
-    seed, step, node = (keys.cpu().numpy().astype(np.uint64) for keys in (seeds, steps, nodes))
-    bits = _scramble(_scramble(_scramble(seed) + step)[:, None] + node)
-    return torch.from_numpy((bits >> np.uint64(40)).astype(np.float32) / 2**24)
-
-
-def _scramble(x: np.ndarray) -> np.ndarray:
-    """One round of SplitMix64."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
-
-
-def _advance_clock(
-    given: object, starts: Tensor, memory: Memory, generator: torch.Generator | None
-) -> Memory:
-    """Return each episode's "seed" and "step" [E], which begin anew where it `starts`."""
-    if given is None:
-        device = None if generator is None else generator.device
-        given = torch.randint(2**62, starts.shape, generator=generator, device=device)
-    seeds = torch.as_tensor(given, dtype=torch.int64, device=starts.device)
-    if "seed" not in memory:
-        return {"seed": seeds, "step": torch.zeros_like(seeds)}
-    return {"seed": seeds.where(starts, memory["seed"]), "step": (memory["step"] + 1).masked_fill(starts, 0)}

@@ -12,8 +12,15 @@ from marl_algos.interfaces import Learner, Needs, Sizes
 from marl_ops import td_lambda_return
 
 CRITIC_SETTINGS = (
-    *("lam", "value_clip", "huber_delta", "value_weight", "td_steps", "target_every"),
-    *("critic_encoder", "critic_hidden", "normalise_value"),
+    "lam",
+    "value_clip",
+    "huber_delta",
+    "value_weight",
+    "td_steps",
+    "target_every",
+    "critic_encoder",
+    "critic_hidden",
+    "normalise_value",
 )
 
 
@@ -45,6 +52,8 @@ class GraphPG(OwnActors):
 
 
 class ReinforceLearner(ActorCriticLearner):
+    """Its targets are whole returns, and its baseline is their mean."""
+
     def _learn_together(self, rollout: Rollout) -> None:
         rows = rollout.before
         nothing = torch.zeros_like(rows["reward"])

@@ -9,8 +9,8 @@ from marl_algos.actor_critic.actors import Sequences
 from marl_algos.actor_critic.critics import Critic
 from marl_algos.actor_critic.policy import MEMORY, ActorCriticPolicy, has_memory
 from marl_algos.batches import StepRows
-from marl_algos.inputs import usable_mask
-from marl_algos.interfaces import Arrays, as_tensors
+from marl_algos.inputs import as_tensors, usable_mask
+from marl_algos.interfaces import Arrays
 
 
 class Rollout(StepRows):
@@ -26,18 +26,13 @@ class Rollout(StepRows):
         super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), policy.device)
         policy.check_shapes(self.before)
         self.check_steps(policy.task)
-        names = [
-            "action",
-            "reward",
-            "log_prob",
-            *(n for n in batch if n == "epsilon" or n.startswith(MEMORY)),
-        ]
-        stored = {
-            name: self.select(values) for name, values in as_tensors(batch, names, policy.device).items()
-        }
+        of_actor = (name for name in batch if name == "epsilon" or name.startswith(MEMORY))
+        steps = as_tensors(batch, ("action", "reward", "log_prob", *of_actor), policy.device)
+        stored = {name: self.select(values) for name, values in steps.items()}
         self.before = policy.finite(self.before | stored)
         for name, values in self.frames.items():
             if values.is_floating_point() and not values.sum().isfinite():
+                # NaN after a real step is refused, unless allowed. NaN in the padding is only cleared.
                 policy.finite({name: self.select(values[1:])})
                 self.frames[name] = values.nan_to_num(0.0)
         self.before["action_mask"] = policy.allowed(
@@ -95,10 +90,8 @@ class Rollout(StepRows):
         return by_environment[starts + offsets.minimum(lengths - 1)], lengths
 
     def _take(self, rows: Tensor, lengths: Tensor | None) -> Sequences:
-        frames = _Gathered(self.before, rows)
-        return Sequences(
-            frames, {name: values[rows[0]] for name, values in stored_memory(self.before).items()}, lengths
-        )
+        memory = {name: values[rows[0]] for name, values in stored_memory(self.before).items()}
+        return Sequences(_Gathered(self.before, rows), memory, lengths)
 
 
 class _Gathered(Mapping[str, Tensor]):
@@ -110,9 +103,8 @@ class _Gathered(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._read:
-            self._read[name] = (
-                self._fields[name].index_select(0, self._rows.flatten()).unflatten(0, self._rows.shape)
-            )
+            flat = self._fields[name].index_select(0, self._rows.flatten())
+            self._read[name] = flat.unflatten(0, self._rows.shape)
         return self._read[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -11,16 +11,16 @@ LEAST_VALUE_SCALE = 0.01
 
 def standardised(values: Tensor, norm: RunningNorm | None) -> Tensor:
     """Map values in the units of the reward to a critic's outputs."""
-    return (
-        values if norm is None else (values - norm.mean) / norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE)
-    )
+    return values if norm is None else (values - norm.mean) / _spread(norm)
 
 
 def restored(outputs: Tensor, norm: RunningNorm | None) -> Tensor:
     """Undo `standardised`."""
-    return (
-        outputs if norm is None else outputs * norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE) + norm.mean
-    )
+    return outputs if norm is None else outputs * _spread(norm) + norm.mean
+
+
+def _spread(norm: RunningNorm) -> Tensor:
+    return norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE)
 
 
 def scale_rewards(

@@ -39,20 +39,15 @@ class Tables:
         self._actions = torch.cartesian_prod(*[torch.arange(n_actions)] * 2)
         self._legal = torch.tensor([method in ("iac", "mackrl")] + [method != "iac"] * n_actions**2)
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        self.own, self.pair = (
-            torch.stack(
-                [torch.randn(shape, generator=generator) for generator in generators]
-            ).requires_grad_()
-            for shape in ((2, n_seen, n_actions), (n_common, 1 + n_actions**2))
-        )
+        self.own = _logits((2, n_seen, n_actions), generators)
+        self.pair = _logits((n_common, 1 + n_actions**2), generators)
 
     def expected_returns(self, sharpness: float = 1.0) -> Tensor:
         """Return [S], summed over all outcomes and joint actions."""
         agents = torch.arange(2)
         own = (sharpness * self.own).log_softmax(-1)[:, agents, self._seen]  # [S, N, 2, U]
-        pair = bounded_log_softmax(sharpness * self.pair, self._legal)[
-            :, self._common
-        ]  # [S, N, C, 1 + U * U]
+        pair = bounded_log_softmax(sharpness * self.pair, self._legal)
+        pair = pair[:, self._common]  # [S, N, C, 1 + U * U]
         log_probs = pair_log_prob(
             pair.unsqueeze(2), self._actions[None, None], own[..., agents, self._actions]
         )
@@ -66,3 +61,7 @@ class Tables:
             self.expected_returns().sum().backward()
             optimiser.step()
         return self.expected_returns(SHARPNESS).detach().numpy()
+
+
+def _logits(shape: tuple[int, ...], generators: list[torch.Generator]) -> Tensor:
+    return torch.stack([torch.randn(shape, generator=generator) for generator in generators]).requires_grad_()

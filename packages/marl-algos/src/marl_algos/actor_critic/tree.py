@@ -127,9 +127,8 @@ class Tree(Distribution):
 
 def _listed(has_choice: Tensor) -> tuple[Tensor, Tensor]:
     """Return the rows [M] and the controllers [M] to compute, for flags [N, Q]."""
-    if (
-        torch.compiler.is_exporting()
-    ):  # All, so that no shape depends on data. Their masks make them delegate.
+    if torch.compiler.is_exporting():
+        # All, so that no shape depends on data. Their masks make those without a choice delegate.
         n_rows, n_pairs = has_choice.shape
         places = torch.arange(n_rows * n_pairs, device=has_choice.device)
         return places // n_pairs, places % n_pairs
@@ -148,13 +147,14 @@ class TreeActor(Actor):
         self._n_agents, self._settings = task.n_agents, settings
         (team_size,), pair_size = task.extra_shapes["common.team"], task.extra_shapes["common.pair"][-1]
         common = {"hidden": settings.common_hidden, "shared": True, "agent_id": False}
+        n_choices, gain = 1 + task.n_actions**2, settings.action_gain
         self.pair_encoder = settings._build_encoder(
             pair_size + 2 * task.n_agents, 1, kind=settings.pair_encoder, **common
         )
-        self.pair_head = build_head(settings, self.pair_encoder.output_size, 1 + task.n_actions**2)
+        self.pair_head = build_head(settings, self.pair_encoder.output_size, n_choices, gain)
         self.team_encoder = settings._build_encoder(team_size, 1, kind=settings.team_encoder, **common)
-        self.team_head = build_head(settings, self.team_encoder.output_size, len(partners))
-        bias = torch.zeros(1 + task.n_actions**2)
+        self.team_head = build_head(settings, self.team_encoder.output_size, len(partners), gain)
+        bias = torch.zeros(n_choices)
         bias[DELEGATE] = settings.delegate_bias
         self.register_buffer("delegate_bias", bias, persistent=False)
 
@@ -169,9 +169,8 @@ class TreeActor(Actor):
         rows, controllers = choosing = _listed(free.any(-1))
         features, memory["pair"] = self._encode_pairs(sequences, choosing)
         masks = sequences.rows(sequences.frames["common.pair_mask"])[rows, self.pairing.index[controllers]]
-        legal = nn.functional.pad(
-            joint_mask(masks).unsqueeze(1) & free[choosing].unsqueeze(-1), (1, 0), value=True
-        )
+        together = joint_mask(masks).unsqueeze(1) & free[choosing].unsqueeze(-1)
+        legal = nn.functional.pad(together, (1, 0), value=True)  # Delegating always is.
         epsilon = sequences.epsilon(PAIR)
         pairs = bounded_log_softmax(
             self.pair_head(features) + self.delegate_bias,
@@ -198,12 +197,8 @@ class TreeActor(Actor):
         """Return the features [M, C, H] of the controllers that are `choosing`, and the memory of all."""
         frames, memory, lengths = sequences
         known, (rows, pairs) = frames["common.pair"], choosing
-        ids = (
-            nn.functional.one_hot(self.pairing.members, self._n_agents)
-            .flatten(1)
-            .unsqueeze(1)
-            .to(known.dtype)
-        )
+        ids = nn.functional.one_hot(self.pairing.members, self._n_agents)
+        ids = ids.flatten(1).unsqueeze(1).to(known.dtype)  # [Q, 1, 2 A]
         if not self.pair_encoder.memory_size:  # Then those without a choice need not be computed.
             known = sequences.rows(known)[rows, self.pairing.index[pairs]]
             inputs = torch.cat([known, ids[pairs].expand(*known.shape[:-1], -1)], -1)

@@ -13,11 +13,11 @@ from marl_algos.acting import FramePolicy
 from marl_algos.actor_critic.actors import Sequences
 from marl_algos.batches import StepRows
 from marl_algos.belief.networks import ReadsBeliefs, TrunkActor
-from marl_algos.inputs import AgentInputs
-from marl_algos.interfaces import Arrays, Decision, Learner, Memory, Needs, Policy, Task, Update, as_tensors
+from marl_algos.inputs import AgentInputs, as_tensors, one_step
+from marl_algos.interfaces import Arrays, Decision, Learner, Memory, Needs, Policy, Task, Update
 from marl_algos.optimisers import Optimiser
 from marl_algos.saving import load_policy
-from marl_ops import epsilon_greedy, linear_schedule
+from marl_ops import epsilon_greedy
 
 SOLVER = "solver"
 
@@ -78,14 +78,13 @@ class ClonedPolicy(FramePolicy):
     ) -> Decision:
         rows, memory = self._read(frame, memory), memory or {}
         if explore_at is None:
-            frames = {name: values.unsqueeze(0) for name, values in rows.items()}
-            distribution, memory = self.actor(Sequences(frames, memory))
+            distribution, memory = self.actor(Sequences(one_step(rows), memory))
             actions = labels = distribution.choose(None)
         else:
-            if self.teacher is None:
+            if self.expert is None:
                 labels = as_tensors(frame, ["expert.action"], self.device)["expert.action"].long().view(-1, 1)
             else:
-                labels = self.teacher.act(frame).actions
+                labels = self.expert.act(frame).actions
             actions = epsilon_greedy(
                 labels, rows["action_mask"], self.algorithm.random_share, generator=generator
             )
@@ -93,7 +92,7 @@ class ClonedPolicy(FramePolicy):
         return Decision(actions, memory | {"last_action": actions.to(torch.int16)}, stored)
 
     @cached_property
-    def teacher(self) -> Policy | None:
+    def expert(self) -> Policy | None:
         """The expert, unless that is the solver. It is no part of this policy, which loads without it."""
         if self.algorithm.expert == SOLVER:
             return None
@@ -104,20 +103,20 @@ class ClonedPolicy(FramePolicy):
                 f"expert={self.algorithm.expert!r} must be solver, or a run's folder or policy file, but "
                 f"{path} does not exist. If it has moved, correct the setting."
             )
-        teacher = load_policy(path, device=self.device)
-        if getattr(teacher.algorithm, "actor_input", None) != "belief":
+        expert = load_policy(path, device=self.device)
+        if getattr(expert.algorithm, "actor_input", None) != "belief":
             raise ValueError(
-                f"The expert in {path} is {teacher.algorithm.name}, which reads no belief. Train ab-cb."
+                f"The expert in {path} is {expert.algorithm.name}, which reads no belief. Train ab-cb."
             )
         ours, theirs = (
-            (t.n_actions, t.obs_shapes, t.extra_shapes.get("belief")) for t in (self.task, teacher.task)
+            (t.n_actions, t.obs_shapes, t.extra_shapes.get("belief")) for t in (self.task, expert.task)
         )
         if ours != theirs:
             raise ValueError(
                 f"The expert in {path} has (actions, observations, belief) {theirs}, not {ours}. "
                 "Train one on this task."
             )
-        return teacher
+        return expert
 
 
 class CloningLearner(Learner):
@@ -125,7 +124,7 @@ class CloningLearner(Learner):
 
     def __init__(self, policy: ClonedPolicy) -> None:
         self.policy, self.settings, self.n_updates = policy, policy.algorithm, 0
-        self.expert = policy.teacher  # An unusable one is refused now.
+        self.expert = policy.expert  # An unusable one is refused now.
         self.optimiser = Optimiser(
             policy, self.settings.optimiser, self.settings.lr, self.settings.max_grad_norm
         )
@@ -133,10 +132,7 @@ class CloningLearner(Learner):
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
         policy, settings = self.policy, self.settings
         rows = StepRows(batch, policy.frame_fields, policy.device)
-        if fields := rows.non_finite_fields():
-            raise FloatingPointError(
-                f"The batch holds NaN or infinity in {', '.join(fields)}. Fix its source."
-            )
+        rows.check_finite()
         for module in policy.modules():
             if isinstance(module, AgentInputs):
                 module.observe(rows.before)
@@ -148,10 +144,7 @@ class CloningLearner(Learner):
         labels: Tensor = rows.select(as_tensors(batch, ["label"], policy.device)["label"]).long()
         losses = -distribution.log_prob(labels)
         loss = rows.weighted_mean(losses)
-        if (end := settings.lr_end) is not None:
-            self.optimiser.set_lr(
-                linear_schedule(self.n_updates, start=settings.lr, end=end, duration=settings.lr_updates)
-            )
+        self.optimiser.set_lr(settings._lr_at(self.n_updates, settings.lr_updates))
         grad_norm = self.optimiser.step(loss)
         self.n_updates += 1
         accuracy = (distribution.choose(None) == labels).float().mean().item()

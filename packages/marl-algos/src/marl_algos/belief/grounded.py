@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
@@ -11,9 +11,10 @@ from torch import Tensor
 from marl_algos.actor_critic.actors import Actor, Sequences
 from marl_algos.actor_critic.critics import Critic
 from marl_algos.actor_critic.learner import ActorCriticLearner
+from marl_algos.actor_critic.rollouts import Rollout
 from marl_algos.actor_critic.settings import ActorCritic
-from marl_algos.belief.networks import ReadsBeliefs, Trunk, TrunkActor, TrunkCritic, belief_target
-from marl_algos.interfaces import Learner, Needs, Sizes
+from marl_algos.belief.networks import ActorInput, ReadsBeliefs, Trunk, TrunkActor, TrunkCritic, belief_target
+from marl_algos.interfaces import Arrays, Learner, Needs, Sizes
 
 CriticInput = Literal["history", "belief", "state", "history+state", "state+belief", "window"]
 
@@ -28,6 +29,7 @@ class BGN(ActorCritic, ReadsBeliefs):
     name = "bgn"
     _defining = ("actor_input", "critic_input", "belief_weight", "n_reactive")
 
+    # Repeated from `ReadsBeliefs`, or the defaults that `ActorCritic` inherits would win.
     encoder: Literal["gru", "lstm"] = "gru"
     hidden: tuple[int, ...] = (64,)
     critic_input: CriticInput = "history"
@@ -94,7 +96,7 @@ class AbCb(AhCb):
     """Both read the belief."""
 
     name = "ab-cb"
-    actor_input: Literal["history", "belief", "window"] = "belief"
+    actor_input: ActorInput = "belief"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +128,7 @@ class AfCf(AhCh):
     """Both read the last `n_reactive` frames."""
 
     name = "af-cf"
-    actor_input: Literal["history", "belief", "window"] = "window"
+    actor_input: ActorInput = "window"
     critic_input: CriticInput = "window"
 
 
@@ -139,8 +141,8 @@ class BeliefLearner(ActorCriticLearner):
         return outputs[..., 0]
 
     def _policy_loss(self, distribution: Any, part: Sequences) -> Tensor:
-        loss, head = super()._policy_loss(distribution, part), self.policy.actor.belief_head
-        return loss if head is None else loss + self._belief_loss("actor", head(distribution.features), part)  # type: ignore[operator]
+        loss, head = super()._policy_loss(distribution, part), cast(TrunkActor, self.policy.actor).belief_head
+        return loss if head is None else loss + self._belief_loss("actor", head(distribution.features), part)
 
     def _value_loss(self, outputs: Tensor, part: Sequences) -> Tensor:
         loss = super()._value_loss(outputs, part)
@@ -157,7 +159,7 @@ class BeliefLearner(ActorCriticLearner):
         self._note(**{f"{trunk}_belief_kl": cross_entropy.detach() - entropy})
         return self.settings.belief_weight * cross_entropy
 
-    def _read(self, batch: Any) -> Any:
+    def _read(self, batch: Arrays) -> Rollout:
         rollout = super()._read(batch)
         if self.settings.belief_weight:
             name = belief_target(self.policy.task.extra_shapes)

@@ -8,18 +8,18 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from marl_algos.actor_critic.actors import Actor, Sequences
+from marl_algos.actor_critic.actors import Actor, Sequences, build_head, scale_weights
 from marl_algos.actor_critic.critics import Critic
 from marl_algos.actor_critic.distributions import Independent
 from marl_algos.inputs import AgentInputs
 from marl_algos.interfaces import Memory, Sizes
 from marl_algos.settings import MAX_WIDTH, Neural
 from marl_nets import MLP, Encoder, Window
-from marl_nets.layers import nonlinearity
 
 MAX_WINDOW = 256
 MAX_TABLE = 2**28
 """Numbers in one embedding table."""
+ActorInput = Literal["history", "belief", "window"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class ReadsBeliefs(Neural):
 
     encoder: Literal["gru", "lstm"] = "gru"
     hidden: tuple[int, ...] = (64,)
-    actor_input: Literal["history", "belief", "window"] = "history"
+    actor_input: ActorInput = "history"
     """What the actor reads. Only with belief does it need the filter after training."""
     embedding: int = 32
     """Width of the tables that embed actions, observations and states; 0 passes them on as they are."""
@@ -89,28 +89,39 @@ class Trunk(nn.Module):
                 self.memory = Window(self._n_actions + 1 + self.inputs.size, settings.n_reactive)
                 size *= settings.n_reactive
             else:
-                kind, size_in, size = settings.encoder, size, settings.memory_width
                 self.memory = Encoder(
-                    size_in, 1, kind=kind, hidden=(), agent_id=False, init=settings.init, memory_width=size
+                    size,
+                    n_agents=1,
+                    kind=settings.encoder,
+                    hidden=(),
+                    agent_id=False,
+                    init=settings.init,
+                    memory_width=settings.memory_width,
                 )
+                size = self.memory.output_size
         if "state" in reads:
             self.states = Table(task.state_size, settings.embedding)
             size += self.states.size
         if "belief" in reads:
             size += math.prod(task.extra_shapes["belief"])
         self.layers = MLP(
-            [size, *hidden], activation=settings.activation, norm=settings.norm, init=settings.init
+            [size, *hidden],
+            activation=settings.activation,
+            norm=settings.norm,
+            init=settings.init,
+            activate_last=True,
         )
-        self.layers.extend(nonlinearity(hidden[-1], settings.activation, settings.norm))
-        _scale(self.layers, _gain(settings))
+        scale_weights(self.layers, _gain(settings))
         self.output_size = hidden[-1]
 
     def forward(self, sequences: Sequences, name: str, every_memory: bool = False) -> tuple[Tensor, Tensor]:
         """Return features [T, B, 1, H], and the memory that is kept under `name`."""
         frames, memories, lengths = sequences
         first, parts = frames["first"], []
-        memory = torch.zeros(*first.shape[not every_memory :], 0, device=first.device)
-        if self.memory is not None:
+        if self.memory is None:
+            leading = first.shape if every_memory else first.shape[1:]
+            memory = torch.zeros(*leading, 0, device=first.device)
+        else:
             numbers = torch.arange(-1, self._n_actions, device=first.device)  # -1 is "none yet".
             action = frames["last_action"].clamp(max=self._n_actions - 1).unsqueeze(-1) == numbers
             frame = torch.cat([action, self.inputs(frames)], -1)
@@ -142,7 +153,7 @@ class TrunkActor(Actor):
     def __init__(self, settings: ReadsBeliefs, task: Sizes, gain: float, n_beliefs: int = 0) -> None:
         super().__init__()
         self.trunk = Trunk(settings, task, [settings.actor_input], settings.hidden)
-        self.head = _head(settings, self.trunk, task.n_actions, gain)
+        self.head = build_head(settings, self.trunk.output_size, task.n_actions, gain)
         self.belief_head = nn.Linear(self.trunk.output_size, n_beliefs) if n_beliefs else None
 
     def forward(self, sequences: Sequences) -> tuple[Grounded, Memory]:
@@ -160,7 +171,7 @@ class TrunkCritic(Critic):
 
     def __init__(self, settings: ReadsBeliefs, trunk: Trunk, n_beliefs: int) -> None:
         super().__init__()
-        self.trunk, self.head = trunk, _head(settings, trunk, 1, _gain(settings))
+        self.trunk, self.head = trunk, build_head(settings, trunk.output_size, 1, _gain(settings))
         self.belief_head = nn.Linear(trunk.output_size, n_beliefs) if n_beliefs else None
 
     def forward(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
@@ -174,17 +185,5 @@ def belief_target(fields: Mapping[str, object]) -> str:
     return "belief.target" if "belief.target" in fields else "belief"
 
 
-def _head(settings: ReadsBeliefs, trunk: Trunk, n_outputs: int, gain: float) -> MLP:
-    head = MLP([trunk.output_size, *settings.head_hidden, n_outputs], init=settings.init)
-    _scale(head[-1], gain)
-    return head
-
-
 def _gain(settings: ReadsBeliefs) -> float:
     return 2**0.5 if settings.init == "orthogonal" else 1.0
-
-
-@torch.no_grad()
-def _scale(layers: nn.Module, gain: float) -> None:
-    for parameter in layers.parameters():
-        parameter.mul_(gain)

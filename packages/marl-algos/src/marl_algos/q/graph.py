@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from marl_algos.graphs import MAX_LAYERS, ReadsGraphs
 from marl_algos.interfaces import Sizes, Task
-from marl_algos.q.algorithms import QLearning
 from marl_algos.q.policy import QPolicy
+from marl_algos.q.settings import QLearning
 from marl_algos.q.values import MixedValue, Rows, TeamValue
 from marl_algos.settings import MAX_WIDTH
 from marl_nets import GraphMixer, HierarchicalMixer, Units
@@ -52,7 +52,9 @@ class UnitMixedPolicy(QPolicy):
     def _mixer_inputs(self, rows: Rows) -> tuple[Units, Tensor | None]:
         units, settings = self.inputs(rows), self.algorithm
         nodes = self.encoder.nodes(units, rows["alive"].shape[-1]) if settings.mixer_embeddings else None
-        return units if settings.mixer_enemies else units._replace(alive=units.alive & units.ally), nodes
+        if not settings.mixer_enemies:
+            units = units._replace(alive=units.alive & units.ally)
+        return units, nodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +90,11 @@ class GraphQMIX(QLearning, ReadsGraphs):
     def _build_value(self, task: Sizes, feature_size: int) -> TeamValue:
         size = self.graph_width if self.mixer_embeddings else task.extra_shapes["entity.features"][-1]
         own = {
-            name: getattr(self, f"mixer_{name}") for name in ("width", "hidden", "layers", "positive", "mean")
+            "width": self.mixer_width,
+            "hidden": self.mixer_hidden,
+            "layers": self.mixer_layers,
+            "positive": self.mixer_positive,
+            "mean": self.mixer_mean,
         }
         mixer = self._build_mixer(size, feature_size, self._graph_network() | own)
         return UnitMixedValue(self._build_head(task, feature_size), mixer)

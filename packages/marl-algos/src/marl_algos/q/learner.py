@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.batches import StepRows
-from marl_algos.inputs import usable_mask
+from marl_algos.inputs import one_step, usable_mask
 from marl_algos.interfaces import Arrays, Learner, Update
 from marl_algos.optimisers import Optimiser, generator_for
 from marl_algos.q.policy import Encode, ValuePolicy
 from marl_algos.q.values import Rows, TeamValue
-from marl_ops import linear_schedule, td_lambda_return
+from marl_ops import td_lambda_return
 
 
 class QLearner(Learner):
@@ -48,8 +48,8 @@ class QLearner(Learner):
             settings.max_grad_value,
         )
         self.n_updates = 0
-        self._frame_fields = (*policy.frame_fields, *self.settings.needs.fields)
-        self._weights = torch.tensor(self.settings.weights or [1], device=policy.device).float().unsqueeze(-1)
+        self._frame_fields = (*policy.frame_fields, *settings.needs.fields)
+        self._weights = settings._reward_weights(policy.device)
         self._metrics: dict[str, float] = {}
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
@@ -62,12 +62,11 @@ class QLearner(Learner):
             losses, errors = self._compare(prediction, target, rows)
             loss = rows.weighted_mean(losses)
             for twin in self._online[1:]:
-                loss = loss + rows.weighted_mean(
-                    self._compare(self._estimate(twin, rows)[0], target, rows)[0]
-                )
+                twin_losses, _ = self._compare(self._estimate(twin, rows)[0], target, rows)
+                loss = loss + rows.weighted_mean(twin_losses)
             grad_norm = self._descend(loss, rows)
         self.n_updates += 1
-        self._follow()
+        self._update_targets()
         prediction = prediction.detach()
         metrics = {"loss": loss.item(), "value_mean": prediction.mean().item(), "grad_norm": grad_norm}
         details = {"prediction": prediction, "target": target}
@@ -76,7 +75,7 @@ class QLearner(Learner):
     @torch.no_grad()
     def priorities(self, batch: Arrays) -> Tensor:
         rows = self._read(batch, learning=False)
-        _refuse_non_finite(rows)
+        rows.check_finite()
         return rows.sequence_means(self._compare(*self._predict(rows, [self.policy]), rows)[1])
 
     def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
@@ -99,29 +98,26 @@ class QLearner(Learner):
             self._generator.set_state(state["noise"])
 
     def _own_networks(self) -> dict[str, ValuePolicy]:
+        """Return every network but the policy, by the name under which it is saved."""
         others = [network for network in (*self._targets, *self._online) if network is not self.policy]
         return dict(zip(("target", "twin_target", "twin"), others, strict=False))
 
     def _build_twin(self) -> ValuePolicy:
         return type(self.policy)(self.settings, self.policy.task)
 
-    def _rate(self) -> float:
-        start, end = self.settings.lr, self.settings.lr_end
-        if end is None:
-            return start
-        return linear_schedule(self.n_updates, start=start, end=end, duration=self.settings.lr_updates)
+    def _lr(self) -> float:
+        return self.settings._lr_at(self.n_updates, self.settings.lr_updates)
 
     def _descend(self, loss: Tensor, rows: StepRows) -> float:
-        self.optimiser.set_lr(self._rate())
+        self.optimiser.set_lr(self._lr())
         try:
             return self.optimiser.step(loss)
         except FloatingPointError as error:
-            _refuse_non_finite(rows)
+            rows.check_finite()
             raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_reward.") from None
 
     @torch.no_grad()
-    def _follow(self) -> None:
-        """Bring the targets nearer to the online networks."""
+    def _update_targets(self) -> None:
         if self.target is self.policy:
             return
         for target, online in zip(self._targets, self._online, strict=True):
@@ -131,6 +127,7 @@ class QLearner(Learner):
                 target.load_state_dict(online.state_dict())
 
     def _read(self, batch: Arrays, *, learning: bool = True) -> StepRows:
+        """Return the checked steps of `batch`. `learning` is False if they are only to be rated."""
         rows = StepRows(batch, self._frame_fields, self.policy.device)
         self.policy.check_shapes(rows.before)
         rows.check_steps(self.policy.task)
@@ -143,7 +140,7 @@ class QLearner(Learner):
     def _update_statistics(self, rows: StepRows) -> None:
         policy = self.policy
         if self.settings.normalise_obs or self.settings.normalise_reward:
-            _refuse_non_finite(rows)  # One NaN would stay in the statistics for good.
+            rows.check_finite()  # One NaN would stay in the statistics for good.
         policy.inputs.observe(rows.before)
         if policy.state_norm is not None:
             policy.state_norm.update(rows.before["state"])
@@ -226,9 +223,5 @@ class QLearner(Learner):
 
 
 def _encode_alone(encode: Encode, frames: Rows) -> Tensor:
-    return encode({name: values.unsqueeze(0) for name, values in frames.items()}, None, None)[0].squeeze(0)
-
-
-def _refuse_non_finite(rows: StepRows) -> None:
-    if fields := rows.non_finite_fields():
-        raise FloatingPointError(f"The batch holds NaN or infinity in {', '.join(fields)}. Fix its source.")
+    features, _ = encode(one_step(frames), None, None)
+    return features.squeeze(0)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from marl_algos.acting import FramePolicy
+from marl_algos.inputs import one_step
 from marl_algos.interfaces import Arrays, Decision, Memory, Task
 from marl_algos.q.values import Rows
 from marl_nets import RunningNorm, make_noisy, remove_noise, sample_noise
 from marl_ops import epsilon_greedy, linear_schedule
 
 if TYPE_CHECKING:
-    from marl_algos.q.algorithms import QLearning, ValueLearning
+    from marl_algos.q.settings import QLearning, ValueLearning
 
 Encode = Callable[[Rows, Tensor | None, Tensor | None], tuple[Tensor, Tensor]]
 """Like `ValuePolicy.features`."""
@@ -75,9 +76,9 @@ class ValuePolicy(FramePolicy):
         self, frame: Arrays, memory: Memory | None, encode: Encode | None = None
     ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """Return the frame as tensors, its features [E, A, ...], and the encoder's next memory."""
-        rows, hidden = self._read(frame, memory), None if memory is None else memory["hidden"]
-        frames = {name: values.unsqueeze(0) for name, values in rows.items()}
-        features, hidden = (encode or self.features)(frames, hidden, None)
+        rows = self._read(frame, memory)
+        hidden = None if memory is None else memory["hidden"]
+        features, hidden = (encode or self.features)(one_step(rows), hidden, None)
         return rows, features[0], hidden
 
     def _explore(

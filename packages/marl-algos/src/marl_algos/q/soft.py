@@ -3,19 +3,19 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 
-from marl_algos.batches import StepRows
+from marl_algos.batches import StepRows, fill_absent
 from marl_algos.graphs import ReadsGraphs
 from marl_algos.inputs import usable_mask
 from marl_algos.interfaces import Arrays, Decision, Learner, Memory, Sizes, Task, Update
 from marl_algos.optimisers import Optimiser
-from marl_algos.q.algorithms import ValueLearning
 from marl_algos.q.learner import QLearner
 from marl_algos.q.policy import ValuePolicy
+from marl_algos.q.settings import ValueLearning
 from marl_algos.q.values import MixedValue, Rows, TeamValue
 from marl_ops import bounded_log_softmax, inverse_cdf
 
@@ -63,9 +63,9 @@ class GraphAC(ValueLearning, ReadsGraphs):
 
     def _build_front(self, task: Sizes, **changes: Any) -> tuple[Any, Any]:
         # A critic serves only training, so unless the actor shares its encoder it reads every unit.
-        return super()._build_front(
-            task, **({} if self._shares_encoder else {"execution": "central"}) | changes
-        )
+        if not self._shares_encoder:
+            changes.setdefault("execution", "central")
+        return super()._build_front(task, **changes)
 
     def _build_value(self, task: Sizes, feature_size: int) -> TeamValue:
         return MixedValue(self._build_head(task, feature_size), None)
@@ -98,7 +98,7 @@ class SoftPolicy(ValuePolicy):
     def actor_features(
         self, frames: Rows, memory: Tensor | None = None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        encoder = self.actor["encoder"] if "encoder" in self.actor else self.encoder  # noqa: SIM401
+        encoder = self.encoder if self.algorithm._shares_encoder else self.actor["encoder"]
         return encoder(self.inputs(frames), frames["first"], memory, lengths)
 
     def log_probs(self, features: Tensor, mask: Tensor) -> Tensor:
@@ -140,20 +140,10 @@ class SoftLearner(QLearner):
         """Each critic's values [N, A, U] in this update."""
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
-        self._scores, rate = [], self._rate()
+        self._scores = []
+        lr = self._lr()  # Before the critics' step moves the schedule on.
         update = super().update(batch, priorities=priorities)
-        alive, mask = self._rows.before["alive"], self._rows.before["action_mask"]
-        mask = self.policy.allowed(usable_mask(mask, alive))
-        log_probs, alpha = self.policy.log_probs(self._actor_features, mask), self._alpha
-        probs, values = log_probs.exp(), torch.stack(self._scores).amin(0)
-        loss = (probs * (alpha * log_probs - values)).sum(-1)[alive].mean()
-        entropy = -(probs * log_probs).detach().sum(-1)[alive].mean()
-        wanted = self.settings.target_entropy * mask.sum(-1).log()[alive].mean()
-        if self.n_updates > self.settings.critic_warmup:
-            self._optimisers["actor"].set_lr(self.settings.actor_lr * rate / self.settings.lr)
-            self._optimisers["actor"].step(loss)
-            self._optimisers["alpha"].step(self.log_alpha[0] * (entropy - wanted))
-        update.metrics.update(actor_loss=loss.item(), entropy=entropy.item(), alpha=alpha.item())
+        update.metrics.update(self._update_actor(self.settings.actor_lr * lr / self.settings.lr))
         return update
 
     def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
@@ -174,6 +164,21 @@ class SoftLearner(QLearner):
     def _alpha(self) -> Tensor:
         return self.log_alpha[0].detach().exp()
 
+    def _update_actor(self, lr: float) -> dict[str, float]:
+        """Step the actor and the entropy's weight, on what `_estimate` kept of the critics' pass."""
+        alive, mask = self._rows.before["alive"], self._rows.before["action_mask"]
+        mask = self.policy.allowed(usable_mask(mask, alive))
+        log_probs, alpha = self.policy.log_probs(self._actor_features, mask), self._alpha
+        probs, values = log_probs.exp(), torch.stack(self._scores).amin(0)
+        loss = (probs * (alpha * log_probs - values)).sum(-1)[alive].mean()
+        entropy = -(probs * log_probs).detach().sum(-1)[alive].mean()
+        wanted = self.settings.target_entropy * mask.sum(-1).log()[alive].mean()
+        if self.n_updates > self.settings.critic_warmup:
+            self._optimisers["actor"].set_lr(lr)
+            self._optimisers["actor"].step(loss)
+            self._optimisers["alpha"].step(self.log_alpha[0] * (entropy - wanted))
+        return {"actor_loss": loss.item(), "entropy": entropy.item(), "alpha": alpha.item()}
+
     def _build_twin(self) -> ValuePolicy:
         return ValuePolicy(self.settings, self.policy.task)
 
@@ -183,25 +188,26 @@ class SoftLearner(QLearner):
             self._rows, self._actor_features = rows, features.detach()
             if not self.settings._shares_encoder:
                 self._actor_features, next_features = self._encode(self.policy.actor_features, rows)
-        scores = network.value.head(features)  # type: ignore[operator]
+        scores = _action_values(network, features)
         self._scores.append(scores.detach())
-        return scores.gather(-1, rows.select(rows.steps["action"]).long().unsqueeze(-1)).squeeze(
-            -1
-        ), next_features
+        actions = rows.select(rows.steps["action"]).long()
+        return scores.gather(-1, actions.unsqueeze(-1)).squeeze(-1), next_features
 
     def _bootstrap(self, rows: StepRows, next_features: Tensor | None, valuers: list[ValuePolicy]) -> Tensor:
         """Return each agent's soft value [N, A]. One that is gone takes the mean of those who are left."""
         if next_features is None:
             next_features = self._encode_after(self.policy.actor_features, rows)
-        log_probs, alive = (
-            self.policy.log_probs(next_features, rows.after["action_mask"]),
-            rows.after["alive"],
-        )
-        scores = [v.value.head(self._encode_after(v.features, rows)) for v in valuers]  # type: ignore[operator]
-        values = (log_probs.exp() * (torch.stack(scores).amin(0) - self._alpha * log_probs)).sum(-1) * alive
-        return values.where(alive, values.sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1))
+        log_probs = self.policy.log_probs(next_features, rows.after["action_mask"])
+        scores = [_action_values(valuer, self._encode_after(valuer.features, rows)) for valuer in valuers]
+        values = (log_probs.exp() * (torch.stack(scores).amin(0) - self._alpha * log_probs)).sum(-1)
+        return fill_absent(values, rows.after["alive"])
 
     def _compare(self, prediction: Tensor, target: Tensor, rows: StepRows) -> tuple[Tensor, Tensor]:
         losses, errors = super()._compare(prediction, target, rows)
         alive = rows.before["alive"].to(losses.dtype)
         return losses * alive / alive.mean().clamp(min=1e-12), errors * alive
+
+
+def _action_values(critic: ValuePolicy, features: Tensor) -> Tensor:
+    """Return each agent's value [N, A, U] of all its actions."""
+    return cast(MixedValue, critic.value).head(features)

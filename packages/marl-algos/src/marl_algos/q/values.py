@@ -53,7 +53,7 @@ class MixedValue(TeamValue):
         return masked_argmax(self.head(features), rows["action_mask"])
 
 
-class GraphValue(TeamValue):
+class CoordinationValue(TeamValue):
     """Utilities and pairwise payoffs on a `graph`, plus an optional `bias` of the state."""
 
     def __init__(self, graph: CoordinationGraph, rounds: int, bias: nn.Module | None) -> None:

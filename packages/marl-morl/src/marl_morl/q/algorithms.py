@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from marl_algos import Learner, Policy, Task
-from marl_algos.q.algorithms import GraphLearning, QLearning
+from marl_algos.q.algorithms import CoordinationLearning
+from marl_algos.q.settings import QLearning
 from marl_algos.settings import MAX_WIDTH
-from marl_morl.q.heads import GraphHead, SumHead
+from marl_morl.q.heads import CoordinationHead, SumHead
 from marl_morl.q.learner import ScalarisedLearner, VectorLearner
 from marl_morl.q.policy import ConditionedPolicy
 from marl_morl.q.values import Conditioner, PreferenceValue
@@ -90,20 +91,19 @@ class Conditioned(MultiObjective):
             feature_size,
             task.n_objectives,
             self.head_hidden,
-            copies=task.n_agents if self.sharing == "none" else 1,
+            copies=self._head_copies(task.n_agents),
             activation=self.activation,
             norm=self.norm,
             init=self.init,
         )
 
     def _summed_value(self, task: Task, feature_size: int, n_outputs: int) -> PreferenceValue:
-        copies = task.n_agents if self.sharing == "none" else 1
         head = SumHead(
             self.head_hidden[-1],
             task.n_actions,
             n_outputs,
             dueling=self.dueling,
-            copies=copies,
+            copies=self._head_copies(task.n_agents),
             init=self.init,
         )
         return PreferenceValue(self._conditioner(task, feature_size), head)
@@ -180,7 +180,7 @@ class MOVDN(Envelope):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MODCG(Envelope, GraphLearning):
+class MODCG(Envelope, CoordinationLearning):
     """Envelope Q-learning of vector utilities and payoffs: scalarise them, then run max-plus."""
 
     name = "mo-dcg"
@@ -196,4 +196,4 @@ class MODCG(Envelope, GraphLearning):
     def _build_value(self, task: Task, feature_size: int) -> PreferenceValue:
         edges = make_edges(self.graph, task.n_agents)
         graphs = [self._build_graph(task, self.head_hidden[-1], edges) for _ in range(task.n_objectives)]
-        return PreferenceValue(self._conditioner(task, feature_size), GraphHead(graphs), self.rounds)
+        return PreferenceValue(self._conditioner(task, feature_size), CoordinationHead(graphs), self.rounds)

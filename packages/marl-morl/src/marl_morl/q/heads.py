@@ -46,7 +46,7 @@ class SumHead(nn.Module):
         return torch.where(alive[..., None, None], outputs, 0.0)
 
 
-class GraphHead(nn.Module):
+class CoordinationHead(nn.Module):
     """One coordination graph for each objective, all on the same features and edges."""
 
     def __init__(self, graphs: Sequence[CoordinationGraph]) -> None:

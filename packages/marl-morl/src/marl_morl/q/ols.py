@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos import Decision, Learner, Policy, Task
-from marl_algos.interfaces import Arrays, Memory
+from marl_algos.interfaces import Arrays, Memory, Sizes
 from marl_algos.q.learner import QLearner
 from marl_algos.q.policy import QPolicy
 from marl_algos.q.values import TeamValue
@@ -27,7 +27,7 @@ class OLS(InRounds):
 
     name = "ols"
 
-    def _build_value(self, task: Task, feature_size: int) -> TeamValue:
+    def _build_value(self, task: Sizes, feature_size: int) -> TeamValue:
         return self._mixed_value(task, feature_size, VDNMixer())
 
     def _build_policy(self, task: Task) -> Policy:

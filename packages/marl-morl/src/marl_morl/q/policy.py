@@ -56,18 +56,16 @@ class ConditionedPolicy(QPolicy, PreferencePolicy):
             preference = self._episode_preference(rows["first"].all(-1), memory, generator)
         with self.noise(explore_at is not None, generator):
             actions, _ = self._choose(features, {**rows, "preferences": preference.unsqueeze(1)})
-        decision = self._decision(
-            self._explore(actions.squeeze(1), rows, explore_at, generator), rows, hidden
-        )
+        actions = self._explore(actions.squeeze(1), rows, explore_at, generator)
+        decision = self._decision(actions, rows, hidden)
         decision.memory["preference"] = preference.contiguous()
         return decision
 
     @torch.no_grad()
     def predict(self, frame: Arrays) -> Tensor:
         rows, features, _ = self._observe(frame, None)
-        actions, source = self._choose(
-            features, {**rows, "preferences": self._preference(frame).unsqueeze(1)}
-        )
+        preferences = self._preference(frame).unsqueeze(1)
+        actions, source = self._choose(features, {**rows, "preferences": preferences})
         value = self.value(features, actions, {**rows, "preferences": source}).squeeze(1)
         return value if self.reward_norm is None else value / self.reward_norm(value.new_ones(1))
 

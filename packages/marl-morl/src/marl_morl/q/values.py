@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.q.values import Rows, TeamValue
-from marl_morl.q.heads import GraphHead, SumHead
+from marl_morl.q.heads import CoordinationHead, SumHead
 from marl_nets import MLP
-from marl_nets.layers import nonlinearity
 from marl_ops import graph_value, max_plus
 
 
@@ -30,10 +29,11 @@ class Conditioner(nn.Module):
         init: str,
     ) -> None:
         super().__init__()
-        layers = MLP([feature_size, *widths], copies=copies, activation=activation, norm=norm, init=init)
+        sizes = [feature_size, *widths]
+        layers = MLP(sizes, copies=copies, activation=activation, norm=norm, init=init, activate_last=True)
         self.from_features, *later_layers = layers
         self.from_preference = MLP([n_objectives, widths[0]], init=init)
-        self.layers = nn.Sequential(*later_layers, *nonlinearity(widths[-1], activation, norm))
+        self.layers = nn.Sequential(*later_layers)
 
     def forward(self, features: Tensor, preferences: Tensor) -> Tensor:
         # Centred and of about unit spread, a preference is not drowned by the features at the start.
@@ -48,27 +48,24 @@ class PreferenceValue(TeamValue):
     The value is a vector of K returns, or just its utility if the `head` has one output.
     """
 
-    def __init__(self, conditioner: nn.Module, head: SumHead | GraphHead, rounds: int = 0) -> None:
+    def __init__(self, conditioner: nn.Module, head: SumHead | CoordinationHead, rounds: int = 0) -> None:
         super().__init__()
         self.conditioner, self.head, self.rounds = conditioner, head, rounds
 
     def forward(self, features: Tensor, actions: Tensor, rows: Rows) -> Tensor:
         """Return the values [N, W, K] of `actions`: [N, A], or [N, W, A] with one for each preference."""
         conditioned, alive = self._condition(features, rows["preferences"], rows["alive"])
-        actions = actions.view(len(features), -1, actions.shape[-1]).expand(
-            -1, rows["preferences"].shape[1], -1
-        )
-        return self.head(conditioned, actions.flatten(0, 1), alive).unflatten(0, (len(features), -1))
-
-    def weights(self, preferences: Tensor) -> Tensor:
-        """Return what turns a value into its utility at `preferences`."""
-        return preferences if self.head.n_outputs > 1 else torch.ones_like(preferences[..., :1])
+        n_rows, n_preferences = len(features), rows["preferences"].shape[1]
+        actions = actions.view(n_rows, -1, actions.shape[-1]).expand(-1, n_preferences, -1)
+        return self.head(conditioned, actions.flatten(0, 1), alive).unflatten(0, (n_rows, -1))
 
     @torch.no_grad()
     def greedy(self, features: Tensor, rows: Rows) -> Tensor:
         """Return for each preference w the legal joint action [N, W, A] that maximises w . Q(s, a, w)."""
         preferences = rows["preferences"]
-        weights = self.weights(preferences)[:, :, None, None]
+        # A head with one output gives the utility already.
+        weights = preferences if self.head.n_outputs > 1 else torch.ones_like(preferences[..., :1])
+        weights = weights[:, :, None, None]
         utilities, payoffs = self._factors(features, preferences, rows["alive"])
         scalar = (utilities * weights).sum(-1), (payoffs * weights.unsqueeze(2)).sum(-1)
         mask = rows["action_mask"].unsqueeze(1).expand_as(scalar[0])
@@ -83,11 +80,10 @@ class PreferenceValue(TeamValue):
         """
         n_rows, edges = features.shape[0], self.head.edges
         weights = rows["preferences"].expand(n_rows, -1, -1)
-        scalar = [
+        utilities, payoffs = [
             (weights @ terms.flatten(1, -2).mT).unflatten(-1, terms.shape[1:-1])  # [N, W, J, ...]
             for terms in self._factors(features, searched, rows["alive"])
         ]
-        utilities, payoffs = scalar
         mask = rows["action_mask"][:, None, None].expand_as(utilities)
         actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds)
         best = graph_value(utilities, payoffs, edges, actions).argmax(-1, keepdim=True)

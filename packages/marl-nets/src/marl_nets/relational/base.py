@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from marl_nets.layers import choose
+from marl_nets.checks import check_at_least, choose
 from marl_nets.relational.backends import DenseEdges, DGLEdges, Edges
 from marl_nets.relational.batches import GraphBatch, checked_labels, from_dgl, read_edges
 from marl_nets.relational.optional import load_dgl
@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from dgl import DGLGraph
 
 USES_DGL = {"dense": False, "dgl": True}
-
-
-def check_at_least(minimum: int, **sizes: int) -> None:
-    for name, size in sizes.items():
-        if size < minimum:
-            raise ValueError(f"{name}={size} must be at least {minimum}.")
 
 
 class GraphLayer(nn.Module, ABC):
@@ -49,8 +43,8 @@ class GraphLayer(nn.Module, ABC):
                 further, leading axis.
             backend: "dense" or "dgl". By default the kind of `graph` decides.
         """
-        is_dense = isinstance(graph, GraphBatch)
-        backend = ("dense" if is_dense else "dgl") if backend is None else backend
+        if backend is None:
+            backend = "dense" if isinstance(graph, GraphBatch) else "dgl"
         if isinstance(graph, GraphBatch):
             edges, types = self.read(graph, h.dtype, backend)
             self._check_features(h, *graph.mask.shape)
@@ -71,7 +65,8 @@ class GraphLayer(nn.Module, ABC):
     def read(self, graph: GraphBatch, dtype: torch.dtype, backend: str) -> tuple[Edges, Tensor]:
         """Return the first two arguments of `propagate`, which a stack of layers can share."""
         # DGL's kernels cannot be traced, and the dense ones give the same results.
-        if uses_dgl := choose(USES_DGL, backend, "backend") and not torch.compiler.is_exporting():
+        uses_dgl = choose(USES_DGL, backend, "backend") and not torch.compiler.is_exporting()
+        if uses_dgl:
             load_dgl(graph.mask.device)
         graph.check()
         if (found := graph.adjacency.shape[1]) != self.n_relations:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from marl_nets.layers import MLP, choose
+from marl_nets.checks import check_at_least, choose
+from marl_nets.layers import MLP
 from marl_nets.relational.backends import POOLINGS, Edges
-from marl_nets.relational.base import GraphLayer, check_at_least
+from marl_nets.relational.base import GraphLayer
 from marl_nets.stacked import StackedNorm, linear_maps, run_on_all_rows, run_on_rows
 
 TAKES_MEAN = {"sum": False, "mean": True}

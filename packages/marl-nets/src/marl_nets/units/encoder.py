@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from marl_nets.layers import choose
-from marl_nets.relational.base import check_at_least
+from marl_nets.checks import check_at_least, choose
 from marl_nets.units.frames import GraphFrames, PairFrames
 from marl_nets.units.history import History
 from marl_nets.units.settings import NetworkSettings

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from marl_nets.checks import check_at_least
 from marl_nets.layers import MLP
-from marl_nets.relational.base import check_at_least
 
 ILLEGAL = -1e9
 

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_nets.layers import choose
-from marl_nets.relational.base import check_at_least
+from marl_nets.checks import check_at_least, choose
 from marl_nets.stacked import run_stacked
 from marl_nets.units.networks import GraphNetwork
 from marl_nets.units.pairs import PairNetwork

@@ -75,6 +75,5 @@ class PairNetwork(nn.Module):
         as_other = torch.bmm(inputs.transpose(0, 1).flatten(0, 1).expand(self.copies, -1, -1), of_other)
         pairs = torch.bmm(edges.expand(self.copies, -1, -1), of_edge).view(shape) + as_own
         pairs += as_other.unflatten(1, (n_units, batch, 1))
-        return (pairs.relu_() if isinstance(self.activation, nn.ReLU) else self.activation(pairs)).flatten(
-            2, 3
-        )
+        pairs = pairs.relu_() if isinstance(self.activation, nn.ReLU) else self.activation(pairs)
+        return pairs.flatten(2, 3)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from marl_nets.layers import ACTIVATIONS, MLP, choose
+from marl_nets.checks import check_at_least, choose
+from marl_nets.layers import ACTIVATIONS, MLP
 from marl_nets.relational.backends import POOLINGS
-from marl_nets.relational.base import USES_DGL, check_at_least
+from marl_nets.relational.base import USES_DGL
 from marl_nets.relational.layers import TAKES_MEAN
 from marl_nets.relational.optional import load_dgl
 
