@@ -1,0 +1,103 @@
+"""The `marl-bench` command."""
+
+import fnmatch
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from marl_bench.bench import Bench
+from marl_bench.part import measure_once
+from marl_bench.parts import PARTS
+from marl_bench.sides.protocol import Json
+from marl_bench.tables import footnote
+from marl_envs.errors import suggest
+from marl_runner.cli.running import run_app
+from marl_runner.errors import RunFailure, UsageError
+
+log = logging.getLogger("marl")
+
+MAX_SEED = 9999
+"""XuanCe's copies get 100 times the seed, which must stay below the seeds of the scored episodes."""
+
+
+def compare(
+    parts: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PART")] = (),
+    /,
+    only: Annotated[tuple[str, ...], tyro.conf.arg(metavar="CASE")] = (),
+    seeds: tuple[int, ...] = (1, 2, 3),
+    out: Path = Path("runs/bench"),
+    core: int | None = None,
+    quick: bool = False,
+    again: bool = False,
+) -> None:
+    """Time marl and other libraries in turn on one core. Finished measurements are not repeated.
+
+    Args:
+        parts: Any of spread-check, spread-work, spread-score, envelope-work, front-score, combat, limits,
+            startup and scaling. By default, all.
+        only: The cases to run within them, by name or by a pattern such as '*-envelope'. By default, all.
+        seeds: Each case is measured once with each.
+        out: The folder for the peers' environments, the raw results and the tables.
+        core: The core that all is pinned to. By default, the last.
+        quick: Only check that it all works: the first seed, for a few seconds, in OUT/quick.
+        again: Measure anew what has been measured before.
+    """
+    chosen = _choose(parts, only, quick)
+    if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed <= MAX_SEED for seed in seeds):
+        raise UsageError(f"--seeds needs different numbers from 0 to {MAX_SEED}, as in --seeds 1 2 3.")
+    bench = Bench(_check_core(core), out.resolve() / "environments")
+    folder, failed = out / "quick" if quick else out, []
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"--out {out} is a file. Name a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, cases in chosen.items():
+        part, records = PARTS[name], dict[str, list[Json]]()
+        for seed in seeds if part.is_seeded and not quick else seeds[:1]:
+            for case, plan in cases.items():
+                file = folder / name / f"{case}-seed{seed}.json"
+                try:
+                    record = measure_once(part, bench, plan, seed, file, again=again)
+                except RunFailure as error:  # The other measurements are still worth having.
+                    log.warning(str(error))
+                    failed.append(f"{name} {file.stem}")
+                else:
+                    records.setdefault(case, []).append(record)
+        if records:
+            title = f"## {part.title}{' (a quick run: not for quoting)' if quick else ''}"
+            page = "\n\n".join([title, part.report(records), footnote(records)]) + "\n"
+            (folder / f"{name}.md").write_text(page)
+            print(page, flush=True)
+    if failed:
+        raise RunFailure(f"These measurements failed: {', '.join(failed)}. The same command retries them.")
+
+
+def _choose(parts: Sequence[str], only: Sequence[str], quick: bool) -> dict[str, dict[str, Json]]:
+    for name in parts:
+        if name not in PARTS:
+            raise UsageError(f"Unknown part {name!r}. {suggest(name, PARTS)}")
+    offered = {name: PARTS[name].cases(quick) for name in parts or PARTS}
+    names = list(dict.fromkeys(case for cases in offered.values() for case in cases))
+    for pattern in only:
+        if not fnmatch.filter(names, pattern):
+            raise UsageError(f"--only {pattern} matches no case. Choose from {', '.join(names)}.")
+    wanted = {case for pattern in only or ["*"] for case in fnmatch.filter(names, pattern)}
+    return {name: {case: cases[case] for case in cases if case in wanted} for name, cases in offered.items()}
+
+
+def _check_core(core: int | None) -> int:
+    if not sys.platform.startswith("linux"):
+        raise UsageError("marl-bench pins processes to a core, which needs Linux. Run it there.")
+    allowed = sorted(os.sched_getaffinity(0))
+    if core is not None and core not in allowed:
+        raise UsageError(f"--core {core} is not open to this process. Choose from {allowed}.")
+    return allowed[-1] if core is None else core
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    return run_app("marl-bench", compare, arguments)

@@ -1,0 +1,34 @@
+"""Run `marl` with this program's arguments, and exit the moment that its first training step is made."""
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+CALLBACKS = "marl_runner.training.callbacks"
+
+
+class _ExitOnStep:
+    """Changes `Callback.on_step` when `marl` imports it, so that all imports keep their order and cost."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != CALLBACKS:
+            return None
+        spec: Any = PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+
+        def execute_and_change(module: ModuleType) -> None:
+            execute(module)
+            module.Callback.on_step = lambda *_: os._exit(0)
+
+        spec.loader.exec_module = execute_and_change
+        return spec
+
+
+if __name__ == "__main__":
+    sys.meta_path.insert(0, _ExitOnStep())
+    from marl_runner.cli import main
+
+    main(sys.argv[1:])
+    sys.exit("The run ended without calling on_step.")

@@ -1,0 +1,184 @@
+"""Train one of our algorithms, through `marl_runner.train`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import statistics
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import marl_buffers
+import marl_runner
+from marl_envs import TeamEnv, make_env
+from marl_envs.interface import join_arrays
+from marl_runner import Callback, UsageError
+from marl_runner.cli.running import collect_garbage_rarely
+
+from .arithmetic import count_operations
+from .protocol import Json, serve
+from .trial import Finished, Trial, repeat
+from .yardsticks import FrontYardstick, agent_returns
+
+if TYPE_CHECKING:
+    from marl_runner import Trainer
+
+NEVER = 10**9
+UNWATCHED = {"eval.every": NEVER, "eval.episodes": 1, "checkpoint.seconds": NEVER}
+"""The peers neither evaluate nor save in their loops, so we do not either."""
+
+
+def measure(job: Json) -> Json:
+    """Besides those of a `Trial`, a job has `algo`, `env`, `seed`, and optionally the following.
+
+    settings: They replace the tuned preset, and apply to the algorithm's defaults.
+    as_it_comes: Keep the run's own evaluations, checkpoints and progress bar.
+    breakdown: Also time acting, the buffer and the collector, and count the arithmetic.
+    learner_seconds: Afterwards, repeat the last update for this long.
+    """
+    collect_garbage_rarely()  # As the `marl` command does, before it imports torch.
+    from marl_runner.settings.schema import FORMAT
+
+    watcher, as_it_comes = _Watcher(job), job.get("as_it_comes", False)
+    with contextlib.suppress(Finished):
+        marl_runner.train(
+            {"format": FORMAT} if "settings" in job else None,  # No preset applies to a saved config.
+            algo=job["algo"],
+            env=job["env"],
+            seed=job["seed"],
+            settings=job.get("settings", {}) | ({} if as_it_comes else UNWATCHED),
+            out="run",
+            callbacks=[watcher],
+            progress=as_it_comes,
+        )
+    return watcher.result()
+
+
+class _Watcher(Callback):
+    def __init__(self, job: Json) -> None:
+        self._job, self._trial = job, Trial(job)
+        self._operations: dict[str, list[int]] = {}
+        self._batch: Json = {}
+
+    def on_start(self, trainer: Trainer) -> None:
+        if trainer.config.collect.workers:
+            raise UsageError("The time of worker processes would not be counted. Set collect.workers=0.")
+        self._trainer, self._update = trainer, trainer.learner.update
+        self._time(trainer, "evaluate", "evaluate")
+        self._time(trainer.learner, "update", "learner")
+        self._time_classes(_descendants(TeamEnv), ("step", "reset"), "simulator")
+        if self._job.get("breakdown"):
+            self._time(trainer, "collect", "collector")
+            self._time(trainer.policy, "act", "acting")
+            buffers = (getattr(marl_buffers, name) for name in marl_buffers.__all__)
+            methods = ("add", "sample", "can_sample", "update_priorities")
+            self._time_classes((kind for kind in buffers if isinstance(kind, type)), methods, "buffer")
+            self._sample_operations(trainer.learner, "update", "learner")
+            self._sample_operations(trainer.policy, "act", "acting")
+        if "target" in self._job:
+            with self._trial.watch.phase("evaluate"):
+                self._trial.score = (_front_scorer if "front" in self._job else _spread_scorer)(
+                    trainer, self._job
+                )
+
+    def on_step(self, trainer: Trainer, step: Any) -> None:
+        self._trial.begin()
+
+    def on_update_start(self, trainer: Trainer, batch: Json) -> None:
+        self._batch = batch
+
+    def on_eval_end(self, trainer: Trainer, row: Json) -> None:
+        if trainer.step:
+            self._trial.watch.switch("other")  # What follows is the run's logging.
+
+    def on_iteration_end(self, trainer: Trainer) -> None:
+        self._trial.tick(trainer.step)
+
+    def on_end(self, trainer: Trainer) -> None:
+        self._trial.watch.switch("closing")
+
+    def result(self) -> Json:
+        trainer = self._trainer
+        result = self._trial.result() | {
+            "settings": trainer.config.to_dict(),
+            "buffer_mb": trainer.replay_bytes / 1e6,
+            "operations": {phase: statistics.mean(counts) for phase, counts in self._operations.items()},
+        }
+        if "learner_seconds" in self._job:
+            update = functools.partial(self._update, self._batch)
+            preferences = getattr(trainer.config.algo, "preferences", 1)
+            result["alone"] = repeat(update, self._job["learner_seconds"])
+            result["work"] = {
+                "parameters": sum(each.numel() for each in trainer.policy.parameters() if each.requires_grad),
+                "rows": math.prod(self._batch["reward"].shape[:-1]) * preferences,
+                "operations": count_operations(update)[0],
+            }
+        return result
+
+    def _time(self, owner: object, method: str, phase: str) -> None:
+        setattr(owner, method, self._trial.watch.timed(getattr(owner, method), phase))
+
+    def _time_classes(self, kinds: Iterable[type], methods: tuple[str, ...], phase: str) -> None:
+        """Time the methods where they are defined, since a trainer does not show all of its parts."""
+        for owner in {base for kind in kinds for base in kind.__mro__}:
+            for method in vars(owner).keys() & methods:
+                self._time(owner, method, phase)
+
+    def _sample_operations(self, owner: object, method: str, phase: str) -> None:
+        """Count the arithmetic of training's 4th, 16th, 64th... call, off the clock, as counting is slow."""
+        function, watch, calls, due = getattr(owner, method), self._trial.watch, 0, 4
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            nonlocal calls, due
+            calls += watch.current in ("other", "collector")
+            if calls < due:
+                return function(*args, **kwargs)
+            due *= 4
+            with watch.phase("probe"):
+                count, result = count_operations(lambda: function(*args, **kwargs))
+            self._operations.setdefault(phase, []).append(count)
+            return result
+
+        if self._job.get("as_it_comes"):
+            setattr(owner, method, call)
+
+
+def _descendants(kind: type) -> list[type]:
+    return [kind, *(each for child in kind.__subclasses__() for each in _descendants(child))]
+
+
+def _player(trainer: Trainer, env: str) -> Callable[..., list[Any]]:
+    """Return greedy play of the trainer's policy, on a batch of observations as `env` gives them."""
+    with make_env(env, own_state=False, one_hot=trainer.config.env.one_hot) as real:
+        layout = real.layout
+    agents, memory = list(layout.agents), None
+
+    def act(observations: list[Any], is_first: bool, **given: np.ndarray) -> list[Any]:
+        nonlocal memory
+        frame = join_arrays([layout.encode(*layout.by_agent(seen, None), agents) for seen in observations])
+        frame["first"] = np.full_like(frame["alive"], is_first)
+        decision = trainer.policy.act(frame | given, None if is_first else memory)
+        memory = decision.memory
+        return [layout.decode(actions, agents) for actions in decision.actions.tolist()]
+
+    return act
+
+
+def _spread_scorer(trainer: Trainer, job: Json) -> Callable[[], float]:
+    from mpe2 import simple_spread_v4
+
+    act = _player(trainer, "pettingzoo:mpe2.simple_spread_v4")
+    envs = [simple_spread_v4.parallel_env() for _ in range(job["episodes"])]
+    return lambda: float(agent_returns(envs, act).mean())
+
+
+def _front_scorer(trainer: Trainer, job: Json) -> Callable[[], float]:
+    act, yardstick = _player(trainer, f"mo:{job['front']['id']}"), FrontYardstick(job["front"])
+    return lambda: yardstick(lambda seen, preferences, is_first: act(seen, is_first, preference=preferences))
+
+
+if __name__ == "__main__":
+    serve(measure, "marl-runner", "mpe2", "mo-gymnasium", "torch", "numpy", "numba")

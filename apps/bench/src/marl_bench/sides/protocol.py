@@ -1,0 +1,30 @@
+"""How a side gets its job and hands back its result."""
+
+import json
+import os
+import platform
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+JOB, RESULT = "job.json", "result.json"
+
+
+def serve(measure: Callable[[Json], Json], *packages: str) -> None:
+    """Do the job in the working folder, and add the versions of `packages` and the use of resources."""
+    result = measure(json.loads(Path(JOB).read_text()))
+    versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
+    about = {"versions": versions, "cores": sorted(os.sched_getaffinity(0)), "peak_mb": _peak_megabytes()}
+    Path(RESULT).write_text(json.dumps(result | about))
+    sys.stdout.flush()
+    os._exit(0)  # Tearing torch down takes time and measures nothing.
+
+
+def _peak_megabytes() -> float:
+    # Not getrusage, whose peak carries over from the parent.
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return int(kibibytes) * 1024 / 1e6

@@ -1,0 +1,103 @@
+"""What the parts conclude from given results."""
+
+import pytest
+
+from marl_bench.parts import PARTS
+
+
+class Scripted:
+    """A bench that hands out the given results, and keeps the jobs."""
+
+    def __init__(self, *results):
+        self.results, self.jobs = iter(results), []
+
+    def run(self, job):
+        self.jobs.append(job)
+        return next(self.results)
+
+
+def record(part, case, *results):
+    plan, bench = PARTS[part].cases(False)[case], Scripted(*results)
+    return {"plan": plan} | PARTS[part].measure(bench, plan, 7), bench.jobs
+
+
+def first_row(part, case, *records):
+    return PARTS[part].report({case: list(records)}).splitlines()[2].strip("| ").split(" | ")
+
+
+def racer(cpu, score):
+    times = {"cpu": cpu, "wall": 1000, "phase_cpu": {"startup": 3}}
+    return times | {"steps": 9, "reached": score >= -17, "curve": [{"score": -30}, {"score": score}]}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "budget", "cells"),
+    [
+        (racer(4, -16), racer(40, -23), 40, ["over 40.0 (at -23.0)", "more than 10x", "10x: met"]),
+        (racer(4, -16), racer(30, -17), 40, ["30.0", "7.50x", "10x: missed"]),
+        (racer(4, -18), racer(4, -23), 4, ["over 4.00 (at -23.0)", "we missed the score", "10x: missed"]),
+    ],
+)
+def test_a_peer_gets_ten_times_our_time(ours, theirs, budget, cells):
+    race, (our_job, their_job) = record("spread-score", "qmix", ours, theirs)
+    assert "settings" not in our_job
+    assert (their_job["seconds"], their_job["seed"], their_job["episodes"]) == (
+        budget,
+        7,
+        our_job["episodes"],
+    )
+    assert first_row("spread-score", "qmix", race)[3:6] == cells
+
+
+def test_one_bound_among_two_seeds_does_not_meet_the_target():
+    races = [
+        record("spread-score", "dcg", racer(4, -16), peer)[0] for peer in (racer(40, -20), racer(8, -17))
+    ]
+    assert first_row("spread-score", "dcg", *races)[4:6] == ["2.00x (more than 10x, 2.00x)", "10x: missed"]
+
+
+def worker(steps, simulator, wall, updates):
+    return {
+        "steps": steps,
+        "cpu": 2,
+        "wall": wall,
+        "phase_cpu": {"startup": 3, "simulator": simulator},
+        "calls": {"learner": updates},
+        "alone": {"calls": 5, "cpu": 1, "wall": 1},
+        "work": {"parameters": 1000, "rows": 256, "operations": 10**6},
+    }
+
+
+@pytest.mark.parametrize(("updates", "verdict"), [(30, "5x: met"), (29, "none: the work is not equal")])
+def test_equal_work_goes_by_cpu_time_and_is_checked(updates, verdict):
+    work, _ = record("spread-work", "qmix", worker(12_000, 0.5, 12, updates), worker(2000, 1.5, 4, 5))
+    # Without the simulators: 12,000 / 1.5 against 2,000 / 0.5.
+    expected = ["qmix", "6,000", "1,000", "6.00", verdict, "1,000, 500, 2.00", "25%, 75%", "2.00"]
+    assert first_row("spread-work", "qmix", work) == expected
+
+
+def test_the_overhead_is_the_collector_the_buffer_and_the_rest():
+    phases = {"simulator": 1, "acting": 2, "learner": 5, "collector": 1, "buffer": 0.6, "other": 0.4}
+    run = {
+        "cpu": 10,
+        "wall": 30,
+        "steps": 5,
+        "settings": {"steps": 5},
+        "calls": {"learner": 100, "acting": 50},
+    }
+    run |= {
+        "phase_cpu": phases | {"startup": 3, "evaluate": 50},
+        "operations": {"learner": 1e9, "acting": 1e9},
+    }
+    limits, _ = record("limits", "dcg", run, {"rates": {"a": 20e9, "b": 50e9}})
+    assert first_row("limits", "dcg", limits)[-2:] == ["20.0%", "under 15%: missed"]
+    # 100 GFLOP in 5 seconds, and 150 in 10.
+    assert "| 20.0 | 15.0 | 50.0 | 40%, 30% |" in PARTS["limits"].report({"dcg": [limits]})
+
+
+def test_a_version_of_spread_that_scores_otherwise_is_marked():
+    # Each has a standard error of 1, so the bound on a gap is 3 * sqrt(2) = 4.24.
+    results = ({"returns": {"random": [mean - 1, mean + 1]}} for mean in (-27, -23, -32))
+    lines = PARTS["spread-check"].report({"play": [record("spread-check", "play", *results)[0]]}).splitlines()
+    assert lines[3].endswith("| +4.00 | yes |")
+    assert lines[4].endswith("| -5.00 | no |")
