@@ -3,12 +3,16 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import marl_runner
-from marl_runner.registry import ALGORITHMS
+from marl_envs import make_env
+from marl_morl import RoundLearner
+from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.settings.layers import flatten
 from marl_runner.sweeps.plan import make_plan
+from test_every_algorithm import Everything, encoders_of, takes_team
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/README.md")]
@@ -59,6 +63,58 @@ def test_the_reference_lists_every_setting_with_its_default():
         assert marl_runner.load_config({key: defaults[key] for key in own} | chosen) == config
         keys |= own
     assert listed.keys() == keys
+
+
+def in_words(fields, needs):
+    state = "true state" if needs.true_state else "state"
+    words = {"common": "common knowledge", "entity": "entities", "state": state}
+    return ", ".join(dict.fromkeys(words.get(kind, kind) for kind in (name.split(".")[0] for name in fields)))
+
+
+def is_decentralised(policy, frame):
+    """Say whether the first agent's actions stay the same when all that only the others see changes."""
+    rng, changed = np.random.default_rng(0), {name: values.copy() for name, values in frame.items()}
+    changed["obs"][:, 1:] = rng.normal(0, 9, changed["obs"][:, 1:].shape)
+    if "entity.features" in frame:
+        hidden = ~frame["entity.visible"][:, 0]
+        changed["entity.features"][hidden] = rng.normal(0, 9, changed["entity.features"][hidden].shape)
+    return policy.act(frame).actions[:, 0].equal(policy.act(changed).actions[:, 0])
+
+
+def trains_in_several_processes(learner):
+    try:
+        learner.share_gradients(lambda gradients: None)
+    except NotImplementedError:
+        return False
+    return not isinstance(learner, RoundLearner)
+
+
+def supported_by(name):
+    algorithm, encoders, word = find_algorithm(name)(), encoders_of(name), {True: "yes", False: "no"}
+    needs, alone, team = algorithm.needs, takes_team(name, 1), takes_team(name, 3)
+    args = {"agents": 3 if team else 1, "objectives": 2 if algorithm.multi_objective else 1, "legal": 4}
+    with make_env(Everything, 32, args=args, extras=needs.fields) as env:
+        policy, frame = algorithm.make_policy(env.spec, seed=0), env.reset(range(32))
+    assert encoders[0] == algorithm.encoder
+    return [
+        ("1" if alone else "2") + " or more" * team,
+        ", ".join(encoders),
+        in_words(needs.fields, needs),
+        in_words(needs.to_act, needs),
+        word[is_decentralised(policy, frame)],
+        "yes" if needs.any_team else "with graph" if "graph" in encoders else "no",
+        "several" if algorithm.multi_objective else "one",
+        "on-policy" if needs.is_on_policy else "replay",
+        word[trains_in_several_processes(algorithm.make_learner(policy))],
+    ]
+
+
+def test_the_table_of_algorithms_says_what_each_supports():
+    table = (ROOT / "docs/choosing.md").read_text().split("| Algorithms |")[1].split("\n\n")[0]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+    listed = [(name, cells) for names, *cells in rows for name in re.findall("`(.*?)`", names)]
+    assert sorted(name for name, _ in listed) == sorted(ALGORITHMS)
+    assert dict(listed) == {name: supported_by(name) for name in ALGORITHMS}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
