@@ -13,7 +13,7 @@ from marl_runner import UsageError, load_config, sweep, train
 from marl_runner.cluster.luggage import pack_env, pack_policy
 from toys import HERE, SMALL, logged, short_run, weights
 
-pytest.importorskip("ray")
+ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray has several nodes on Linux only")
 
 # On a node it refuses to be the caller's file, and it dawdles for as long as the file HOLD exists.
@@ -43,6 +43,7 @@ def task(tmp_path):
 
 @pytest.fixture(scope="module")
 def cluster():
+    assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Ray would leave loopback. See conftest.py."
     with pytest.MonkeyPatch.context() as patch:
         for name, value in LOOPBACK.items():
             patch.setenv(name, value)
