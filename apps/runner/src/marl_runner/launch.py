@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
 
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
@@ -33,10 +34,20 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each update's tensors back to the system, only to fault them in again.
+
+    It keeps freed memory up to twice the largest block that it has freed, counting those below 32 MiB.
+    This one is never touched, so it costs nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 @contextmanager
 def open_trainer(config: Config, env: str | Factory | None, init_from: str | None) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists."""
     check_device(config.device)
+    _keep_freed_memory()
     Peers(config.processes, config.device)  # It chooses this process's GPU, so it comes before the policy.
     if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
         raise UsageError(

@@ -50,9 +50,11 @@ class StepRows:
                 raise ValueError(f"{name!r} is {list(self.steps[name].shape)}, but must be {expected}.")
 
     def check_finite(self) -> None:
-        """Refuse NaN or infinity in a real step. It reads the whole batch, so it is slow."""
+        """Refuse NaN or infinity in a real step."""
         fields = [*self.before.items(), *self.after.items(), ("reward", self.select(self.steps["reward"]))]
-        if bad := sorted({name for name, values in fields if not values.isfinite().all()}):
+        # A sum is much quicker than a test of each number, but it can overflow.
+        suspects = ((name, v) for name, v in fields if v.is_floating_point() and not v.sum().isfinite())
+        if bad := sorted({name for name, values in suspects if not values.isfinite().all()}):
             raise FloatingPointError(f"The batch holds NaN or infinity in {', '.join(bad)}. Fix its source.")
 
     def select(self, values: Tensor) -> Tensor:

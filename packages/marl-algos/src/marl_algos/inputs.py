@@ -69,5 +69,7 @@ class AgentInputs(nn.Module):
         dtype = torch.get_default_dtype()
         vector = frame["obs"].to(dtype)
         images = [front(frame[name]) for name, front in zip(self.image_names, self.fronts, strict=True)]
-        last_action = (frame["last_action"].unsqueeze(-1) == self.action_numbers).to(dtype)
-        return torch.cat([vector if self.norm is None else self.norm(vector), *images, last_action], -1)
+        parts = [vector if self.norm is None else self.norm(vector), *images]
+        if len(self.action_numbers):
+            parts.append((frame["last_action"].unsqueeze(-1) == self.action_numbers).to(dtype))
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]

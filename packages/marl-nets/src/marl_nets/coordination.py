@@ -86,7 +86,8 @@ class CoordinationGraph(nn.Module):
         return max_plus(*self.factors(features, alive), self.edges, mask, rounds=rounds)
 
     def _edge_alive(self, alive: Tensor) -> Tensor:
-        return alive[:, self.edges[:, 0]] & alive[:, self.edges[:, 1]]
+        first, second = self.edges.unbind(1)
+        return alive.index_select(1, first) & alive.index_select(1, second)
 
 
 def _check_size(n_edges: int, n_actions: int, rank: int | None, weights_per_output: int) -> None:

@@ -54,7 +54,9 @@ class Dense(nn.Module):
         weight, bias = self.affine()
         if self.copies == 1:
             return nn.functional.linear(inputs, weight, bias)
-        return torch.einsum("...ci,coi->...co", inputs, weight) + bias
+        by_copy = inputs.reshape(-1, *inputs.shape[-2:]).transpose(0, 1)
+        outputs = torch.baddbmm(bias.unsqueeze(1), by_copy, weight.mT)
+        return outputs.transpose(0, 1).reshape(*inputs.shape[:-1], weight.shape[1])
 
 
 class MLP(nn.Sequential):

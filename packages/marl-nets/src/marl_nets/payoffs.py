@@ -70,7 +70,7 @@ class EdgePayoff(nn.Module):
         own, partner = weight.chunk(2, -1)
         as_own = nn.functional.linear(features, own, bias)
         as_partner = nn.functional.linear(features, partner)
-        hidden = as_own.index_select(1, agents.flatten()) + as_partner.index_select(1, partners.flatten())
+        hidden = as_own.index_select(1, agents.flatten()).add_(as_partner.index_select(1, partners.flatten()))
         return self.head.after_first(hidden).unflatten(1, (2, -1))
 
     def tables(self, features: Tensor, edges: Tensor) -> Tensor:

@@ -17,7 +17,10 @@ def _check_graph(utilities: Tensor, payoffs: Tensor, edges: Tensor) -> None:
     expected = [*batch, len(edges), n_actions, n_actions]
     if list(payoffs.shape) != expected:
         raise ValueError(f"payoffs is {list(payoffs.shape)}, but must be {expected}: one table per edge.")
-    if len(edges) and not torch.compiler.is_exporting() and (edges.min() < 0 or edges.max() >= n_agents):
+    if not len(edges) or torch.compiler.is_exporting():
+        return
+    lowest, highest = map(int, edges.aminmax())
+    if lowest < 0 or highest >= n_agents:
         raise ValueError(f"edges must name agents 0 to {n_agents - 1}, but holds {edges.tolist()}.")
 
 

@@ -40,11 +40,20 @@ def _prepare(
     if next_value.shape != reward.shape:
         raise ValueError(f"next_value {list(next_value.shape)} must match reward {list(reward.shape)}.")
     _check_flags(reward, terminated, truncated, valid)
-    continues = ~(terminated | truncated)
+    continues = valid & ~(terminated | truncated)
     continues[:-1] &= valid[1:]
     continues[-1] = False
     bootstrap = next_value.masked_fill(_align(terminated, reward), 0.0)
     return bootstrap, _align(continues, reward), _align(valid, reward)
+
+
+def _accumulate(terms: Tensor, decay: Tensor, valid: Tensor) -> Tensor:
+    """Return X_t = terms_t + decay_t * X_{t+1}, and 0 on the padding."""
+    sums = terms.masked_fill(~valid, 0.0)  # First, since a decay of 0 would not hide a NaN there.
+    steps, decays = sums.unbind(), decay.unbind()
+    for t in reversed(range(len(steps) - 1)):
+        steps[t].addcmul_(decays[t], steps[t + 1])
+    return sums
 
 
 @torch.no_grad()
@@ -60,10 +69,8 @@ def td_lambda_return(
 ) -> Tensor:
     """Return G_t = r_t + gamma * ((1 - lam) * V_{t+1} + lam * G_{t+1}) as [T, B, ...]."""
     bootstrap, continues, valid = _prepare(reward, next_value, terminated, truncated, valid)
-    returns = reward + gamma * bootstrap
-    for t in reversed(range(len(reward) - 1)):
-        returns[t] += torch.where(continues[t], gamma * lam * (returns[t + 1] - bootstrap[t]), 0.0)
-    return returns.masked_fill(~valid, 0.0)
+    decay = gamma * lam * continues.to(torch.result_type(bootstrap, 1.0))
+    return _accumulate(reward + (gamma - decay) * bootstrap, decay, valid)
 
 
 @torch.no_grad()
@@ -136,7 +143,5 @@ def gae(
     if value.shape != reward.shape:
         raise ValueError(f"value {list(value.shape)} must match reward {list(reward.shape)}.")
     bootstrap, continues, valid = _prepare(reward, next_value, terminated, truncated, valid)
-    advantages = reward + gamma * bootstrap - value
-    for t in reversed(range(len(reward) - 1)):
-        advantages[t] += torch.where(continues[t], gamma * lam * advantages[t + 1], 0.0)
-    return advantages.masked_fill(~valid, 0.0)
+    deltas = reward + gamma * bootstrap - value
+    return _accumulate(deltas, gamma * lam * continues.to(deltas.dtype), valid)

@@ -29,6 +29,8 @@ def measure(job: Json) -> Json:
 
 def steer(observation: Any, landmark: int) -> int:
     """Push along the axis on which the agent would miss its `landmark` most, were it to coast."""
+    if isinstance(observation, dict):  # Ours comes with its action mask.
+        observation = observation["observation"]
     velocity, offset = observation[:2], observation[4 + 2 * landmark : 6 + 2 * landmark]
     x, y = offset - 0.4 * velocity  # A step lasts 0.1 and takes a quarter of the speed.
     if max(abs(x), abs(y)) < 0.1:

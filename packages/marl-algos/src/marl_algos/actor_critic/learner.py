@@ -42,6 +42,7 @@ class ActorCriticLearner(Learner):
         self._weights = settings._reward_weights(policy.device)
         self._generator = generator_for(policy)
         self._log: dict[str, list[float]] = defaultdict(list)
+        self._modules, self._has_memory = list(policy.modules()), has_memory(policy)
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
         if priorities:
@@ -123,7 +124,7 @@ class ActorCriticLearner(Learner):
 
     def _read(self, batch: Arrays) -> Rollout:
         """Return the checked steps of `batch`, whose "reward" is now the one that is learned, [N, 1]."""
-        rollout = Rollout(batch, self.policy)
+        rollout = Rollout(batch, self.policy, in_order=self._has_memory)
         reward = rollout.before["reward"].float() @ self._weights
         if (most := self.settings.reward_clip) is not None:
             reward = reward.clamp(-most, most)
@@ -235,7 +236,7 @@ class ActorCriticLearner(Learner):
             raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_value.") from None
 
     def _update_statistics(self, rollout: Rollout, *kinds: Any) -> None:
-        for module in self.policy.modules():
+        for module in self._modules:
             if isinstance(module, kinds):
                 module.observe(rollout.before)
 

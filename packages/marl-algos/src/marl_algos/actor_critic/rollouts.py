@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marl_algos.actor_critic.actors import Sequences
 from marl_algos.actor_critic.critics import Critic
-from marl_algos.actor_critic.policy import MEMORY, ActorCriticPolicy, has_memory
+from marl_algos.actor_critic.policy import MEMORY, ActorCriticPolicy
 from marl_algos.batches import StepRows
 from marl_algos.inputs import as_tensors, usable_mask
 from marl_algos.interfaces import Arrays
@@ -16,11 +16,13 @@ from marl_algos.interfaces import Arrays
 class Rollout(StepRows):
     """`before` also holds each step's own fields. Only its rows are ever trained on, never the padding.
 
+    `in_order` deals out runs of steps instead of single ones, for a policy that has a memory.
+
     Attributes:
         last_critic_memory: [B, X, M] with which the next rollout begins, once a critic has been evaluated.
     """
 
-    def __init__(self, batch: Arrays, policy: ActorCriticPolicy) -> None:
+    def __init__(self, batch: Arrays, policy: ActorCriticPolicy, *, in_order: bool) -> None:
         needs = policy.algorithm.needs
         offered = (name for name in needs.optional if name in policy.task.extra_shapes)
         super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), policy.device)
@@ -40,7 +42,7 @@ class Rollout(StepRows):
         )
         self.before["row"] = torch.arange(len(stored["action"]), device=policy.device)
         self.last_critic_memory: Tensor | None = None
-        self._in_order = has_memory(policy)
+        self._in_order = in_order
 
     def evaluate(self, critic: Critic, memory: Tensor | None) -> Tensor:
         """Return the outputs [T + 1, B, X, ...] of `critic` in every frame, and note its memories."""
