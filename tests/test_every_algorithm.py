@@ -1,7 +1,7 @@
 """What every algorithm of the registry must do. One that is added there is checked without a new line here.
 
 Each runs with its default encoder. Its other encoders are marked slow, and so is resuming, which
-test_resume.py checks for every algorithm on the built-in tasks.
+test_resume.py also checks for every algorithm.
 """
 
 import copy

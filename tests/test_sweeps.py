@@ -42,6 +42,12 @@ def test_a_file_crosses_its_axes_and_each_pair_gets_its_own_preset(data, tmp_pat
     assert list(plan(path, algos=["dcg"], envs="cue").cases) == ["cue-dcg-hidden=8", "cue-dcg-hidden=8-4"]
 
 
+def test_a_sweep_file_is_not_one_run(tmp_path):
+    (path := tmp_path / "sweep.toml").write_text(FILE)
+    with pytest.raises(UsageError, match="Give it to `marl sweep`"):
+        load_config(path)
+
+
 def test_a_setting_is_varied_only_for_the_algorithms_that_have_it():
     cases = plan(algos=["dcg", "vdn"], envs=["penalty"], vary={"algo.rank": [1, 2]}).cases
     assert list(cases) == ["penalty-dcg-rank=1", "penalty-dcg-rank=2", "penalty-vdn"]
@@ -64,6 +70,9 @@ def test_flags_take_ranges_and_nested_lists():
         ("", "Say what to compare"),
         ("--algo dcg,qmx", "Did you mean 'qmix'"),
         ("--env penalty,penalt", "Did you mean 'penalty'"),
+        ("--algo dcg qmix", "--algo dcg,qmix"),
+        ("--algo vdn,bgn --env penalty", "penalty-bgn: bgn needs belief"),
+        ("--algo vdn,mackrl --env tiger", "tiger-mackrl"),
         ("--env missing.py:make", "There is no file"),
         ("--algo vdn,iql --vary algo.rank=1,2", "algo.rank belongs to"),
         ("--vary algo.gamma=0.5,2", "With algo.gamma=2"),

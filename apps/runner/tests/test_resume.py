@@ -68,10 +68,13 @@ def cases(algo):
             settings = settings | (CLIPPED if algo == "graph-hqmix" else {})
             yield pytest.param(algo, env, settings, id=f"{algo}, {name}")
         return
-    for name, (env, settings) in (VECTOR_CASES if find_algorithm(algo).multi_objective else CASES).items():
+    kinds = VECTOR_CASES if find_algorithm(algo).multi_objective else CASES
+    for index, (name, (env, settings)) in enumerate(kinds.items()):
         if hasattr(find_algorithm(algo), "round_steps"):
             settings = {**settings, "algo.round_steps": 110}
-        yield pytest.param(algo, env, settings, id=f"{algo}, {name}")
+        # The algorithms take turns, so that a quick run has each of them and each kind of case.
+        marks = () if list(ALGORITHMS).index(algo) % len(kinds) == index else pytest.mark.slow
+        yield pytest.param(algo, env, settings, id=f"{algo}, {name}", marks=marks)
 
 
 def interrupt(trainer):
@@ -158,6 +161,16 @@ def test_a_finished_run_is_extended_even_after_a_move(tmp_path, unbroken):
     resume(moved, steps=200, progress=False)
     assert (weights(moved), logged(moved)) == (weights(unbroken), logged(unbroken))
     assert (moved / "config.toml").read_text() == (unbroken.folder / "config.toml").read_text()
+
+
+def test_a_new_run_points_to_an_unfinished_one_of_the_same_name(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    first = short_run(None, steps=8)
+    with pytest.raises(KeyboardInterrupt):
+        short_run(None, callbacks=[At(8, interrupt)])
+    assert "unfinished" not in caplog.text
+    assert short_run(None, steps=8).folder.name == f"{first.folder.name}-3"
+    assert f"continues with `marl resume {first.folder}-2`" in caplog.text
 
 
 def test_extending_drops_a_score_that_was_reached(tmp_path):

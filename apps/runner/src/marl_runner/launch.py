@@ -10,7 +10,7 @@ import torch
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
 from marl_runner.collection.fronts import HYPERVOLUME_OBJECTIVES
 from marl_runner.errors import UsageError
-from marl_runner.policies import check_device, check_fit, check_offered, copy_weights, layout_for, read_policy
+from marl_runner.policies import check_device, check_fit, copy_weights, layout_for, new_policy, read_policy
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import Run, RunFolder
@@ -59,15 +59,7 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
         open_env(config.env, config.collect, factory, needs) as copies,
         open_eval_env(config, factory, needs) as others,
     ):
-        check_offered(
-            config.algo.name, needs.fields, copies.spec, config.env.name, true_state=needs.true_state
-        )
-        try:
-            policy = config.algo.make_policy(copies.spec, seed=stream_seed(config.seed, WEIGHTS))
-        except ValueError as error:
-            raise UsageError(
-                f"The algo settings do not fit {config.env.name}: {error} (Use --set algo.KEY=VALUE.)"
-            ) from None
+        policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
         if init_from is not None:
             source = read_policy(init_from)
             check_fit(source, copies.spec, config.env.name)

@@ -13,6 +13,7 @@ from marl_algos import Policy
 from marl_envs import EnvError, EnvSpec, TeamLayout, make_env
 from marl_runner.collection.fronts import read_preference
 from marl_runner.errors import UsageError
+from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import PathLike, RunFolder
 
 HOW_TO_SUPPLY = {
@@ -143,6 +144,18 @@ def execution_of(policy: Policy) -> dict[str, str]:
     """Return the label that a graph policy's results carry: central play is not comparable with the rest."""
     settings: Any = policy.algorithm
     return {"execution": settings.execution} if settings.needs.any_team else {}
+
+
+def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
+    """Return an untrained policy, or say why the algorithm does not fit the task."""
+    algo, env_name = config.algo, config.env.name
+    check_offered(algo.name, algo.needs.fields, spec, env_name, true_state=algo.needs.true_state)
+    try:
+        return algo.make_policy(spec, seed=seed)
+    except ValueError as error:
+        raise UsageError(
+            f"The algo settings do not fit {env_name}: {error} (Use --set algo.KEY=VALUE.)"
+        ) from None
 
 
 def check_offered(

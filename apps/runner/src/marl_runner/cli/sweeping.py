@@ -10,6 +10,7 @@ import tyro
 import marl_runner
 from marl_runner.cli.flags import Pairs, Project, Steps, read_settings
 from marl_runner.errors import UsageError
+from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.layers import flatten
 from marl_runner.settings.values import parse_text
 
@@ -37,7 +38,7 @@ def sweep(
         config: A preset or a file of settings for every run. A file may hold the axes, in [sweep].
         algo: The algorithms to compare.
         env: The environments to compare them on.
-        seeds: By default 1, 2 and 3.
+        seeds: The seeds themselves, not their number. By default 1, 2 and 3.
         vary: Values to try for a setting, such as algo.lr=1e-3,3e-4.
         env_arg: An argument of every environment.
         set: A setting of every run.
@@ -51,6 +52,8 @@ def sweep(
     """
     if config is None and not (algo or env or seeds or vary or env_arg or set or steps):
         raise UsageError("Say what to compare, as in `marl sweep --algo dcg,vdn --env penalty --seeds 1-5`.")
+    if algo and config in ALGORITHMS:
+        raise UsageError(f"Join the algorithms with commas, as in --algo {','.join([*algo, config])}.")
     out = out or f"runs/{Path(config).stem if config and config.endswith('.toml') else 'sweep'}"
     marl_runner.sweep(
         config,

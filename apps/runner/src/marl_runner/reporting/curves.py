@@ -78,9 +78,9 @@ def align(runs: Sequence[SavedRun], column: str, against: str = "step") -> tuple
 
 
 def line_style(index: int) -> dict[str, Any]:
-    """Return the look of the method with this number. Dashes change when the colours run out."""
+    """Return the look of the method with this number. Dashes let equal curves show through each other."""
     lap, colour = divmod(index, len(COLOURS))
-    return {"color": COLOURS[colour], "linestyle": DASHES[lap % len(DASHES)]}
+    return {"color": COLOURS[colour], "linestyle": DASHES[(colour + lap) % len(DASHES)]}
 
 
 def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:

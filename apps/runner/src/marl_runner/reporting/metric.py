@@ -55,7 +55,7 @@ def choose_metric(name: str | None, runs: Sequence[SavedRun]) -> Metric:
     logged = {column: value for run in runs for column, value in run.rows[-1].items()}
     if isinstance(logged.get(name, logged.get(f"eval/{name}")), list):
         raise UsageError(f"{name} is not one number. Choose an objective, as in --metric return_mean/0.")
-    columns = sorted(c.removeprefix("eval/") for c, value in logged.items() if not isinstance(value, list))
+    columns = sorted({c.removeprefix("eval/") for c, value in logged.items() if not isinstance(value, list)})
     nearest = "".join(f"Did you mean {match}? " for match in difflib.get_close_matches(name, columns, n=1))
     raise UsageError(f"No run has numbers under {name!r}. {nearest}The logs have {', '.join(columns)}.")
 

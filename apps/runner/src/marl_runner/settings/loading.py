@@ -137,6 +137,8 @@ def _check_keys(layer: Layer, kinds: Mapping[str, Any]) -> None:
 
 
 def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> str:
+    if key.partition(".")[0] == "sweep":
+        return "A file with a [sweep] table describes many runs. Give it to `marl sweep`."
     if key.startswith("algo."):
         owners = [name for name in ALGORITHMS if key in _settings(find_algorithm(name), "algo")]
         if owners:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import os
 import re
 import shlex
@@ -17,6 +18,8 @@ from marl_runner.errors import UsageError
 from marl_runner.settings.files import dump_toml, read_toml
 from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import replace_text
+
+log = logging.getLogger("marl")
 
 PathLike = str | os.PathLike[str]
 
@@ -58,9 +61,12 @@ class RunFolder:
         names = itertools.chain([str(stem)], (f"{stem}-{number}" for number in itertools.count(2)))
         _make_folder(stem.parent)
         while True:
+            folder = cls(next(names))
             with contextlib.suppress(FileExistsError):
-                Path(name := next(names)).mkdir()
-                return cls(name)
+                folder.path.mkdir()
+                return folder
+            if folder.has_begun and not folder.is_finished:
+                log.warning(f"This is a new run. An unfinished one continues with {folder.resume_command}.")
 
     @classmethod
     def holding(cls, path: PathLike) -> "RunFolder":
@@ -78,6 +84,13 @@ class RunFolder:
     def has_begun(self) -> bool:
         """The first checkpoint comes before the log, so a run with neither has not yet made a step."""
         return any(self.checkpoints.glob("*.zip")) or self.metrics.exists() or self.policy.exists()
+
+    @property
+    def is_finished(self) -> bool:
+        try:
+            return json.loads(self.summary.read_bytes())["finished"] is True
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
 
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():

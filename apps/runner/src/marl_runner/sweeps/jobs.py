@@ -1,6 +1,5 @@
 """One run of a sweep, and what it takes to bring it to its end."""
 
-import json
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,13 +22,6 @@ class Job:
     folder: RunFolder
     config: Config
     wandb: str | None = None
-
-    @property
-    def is_finished(self) -> bool:
-        try:
-            return json.loads(self.folder.summary.read_bytes())["finished"] is True
-        except (OSError, ValueError, KeyError, TypeError):
-            return False
 
     def check_folder(self) -> None:
         """Refuse a folder that holds anything but this run, so that no results are mixed up."""

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from marl_envs.errors import suggest
 from marl_runner.errors import UsageError
 from marl_runner.presets import list_presets
 from marl_runner.registry import find_algorithm
@@ -101,7 +100,7 @@ def _split(source: Source) -> tuple[Any, dict[str, Any]]:
         return source, {}
     axes = dict(_table(source, "sweep"))
     for name in axes.keys() - AXES:
-        raise UsageError(f"[sweep] has no key {name!r}. {suggest(name, AXES)} Settings go above [sweep].")
+        raise UsageError(f"[sweep] takes {', '.join(AXES)}, but not {name!r}. Settings go above [sweep].")
     return flatten(pair for pair in source.items() if pair[0] != "sweep"), axes
 
 

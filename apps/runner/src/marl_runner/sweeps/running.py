@@ -19,8 +19,9 @@ from marl_envs.adapters.loaders import file_factory, is_file_name
 from marl_envs.registry import is_batched
 from marl_runner.collection.envs import builder
 from marl_runner.errors import Interrupted, RunFailure, UsageError
+from marl_runner.policies import new_policy
 from marl_runner.settings.layers import Source, flatten
-from marl_runner.settings.schema import Config, EnvSettings
+from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import replace_text
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.sweeps.jobs import Job, Worker
@@ -79,8 +80,8 @@ def sweep(
     plan = make_plan(
         config, {"algos": algos, "envs": envs, "seeds": seeds, "vary": vary, "cases": cases}, shared
     )
-    for env in {repr(case.env): case.env for case in plan.cases.values()}.values():
-        _check_env(env)
+    for name, case in plan.cases.items():
+        _check_case(name, case)
     root = RunFolder(out)
     if root.summary.exists() or root.metrics.exists():
         raise UsageError(f"{root.path} is the folder of one run. Choose another --out.")
@@ -96,26 +97,32 @@ def sweep(
     with root.writing():
         for job in every:
             job.check_folder()
-        todo = [job for job in every if not job.is_finished]
+        todo = [job for job in every if not job.folder.is_finished]
         say = _say if progress else lambda _: None
         with _workers(todo, jobs, ray_address) as workers:
+            begun = sum(job.folder.has_begun for job in todo)
             say(
-                f"{len(every)} runs in {root.path}: {len(every) - len(todo)} finished, {len(todo)} to train"
-                + (f", {len(workers)} at a time" if todo else "")
+                f"Runs in {root.path}: {len(every) - len(todo)} finished, {begun} to resume, "
+                f"{len(todo) - begun} to start" + (f", {len(workers)} at a time" if todo else "")
             )
             failures = _finish_all(todo, workers, say)
     if failures:
         raise RunFailure(
-            f"{len(failures)} of {len(every)} runs failed. The same command resumes them.\n"
+            f"{len(failures)} of {len(every)} runs failed. Once mended, the same command resumes them.\n"
             + "\n".join(f"{job.folder.error}: {_gist(error)}" for job, error in failures)
         )
     return {name: [job.folder.read_run() for job in row] for name, row in by_case.items()}
 
 
-def _check_env(env: EnvSettings) -> None:
-    """Refuse a misspelt task now. Other people's environments are first built by their runs."""
+def _check_case(name: str, config: Config) -> None:
+    """Refuse now what every seed would fail on. Other people's environments are first built by their runs."""
+    env, needs = config.env, config.algo.needs
     if is_batched(env.name) or env.name.startswith("combat:") or ":" not in env.name:
-        builder(env, None, ())(1).close()
+        with builder(env, None, needs.fields + needs.optional)(1) as task:
+            try:
+                new_policy(config, task.spec, config.seed)
+            except UsageError as error:
+                raise UsageError(f"{name}: {error}") from None
     elif is_file_name(env.name) and not Path(env.name.rpartition(":")[0]).is_file():
         file_factory(env.name)
 
