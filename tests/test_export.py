@@ -218,7 +218,7 @@ def test_the_manuals_example_plays_without_our_packages(tmp_path, monkeypatch, c
     observations, _ = env.reset(seed=0)
     while env.agents:
         observations, rewards, *_ = env.step(team.act(observations))
-        total += sum(rewards.values())
+        total += sum(rewards.values()) / len(rewards)
     assert float(played.stdout.split()[-1]) == total
 
 
