@@ -41,12 +41,18 @@ def _spread_cases(quick: bool) -> dict[str, Json]:
 
 def _front_cases(quick: bool) -> dict[str, Json]:
     cases: dict[str, Json] = {}
-    for name, task, target in (("treasure", TREASURE, 0.99), ("fruit", FRUIT, 0.95)):
+    for name, task, target, preset in (
+        ("treasure", TREASURE, 0.99, "deep-sea-treasure-quick"),
+        ("fruit", FRUIT, 0.95, "fruit-tree"),
+    ):
         goal = {"target": target, "front": task | ({"divisions": 2} if quick else {})}
         ours = {**OURS, **goal, "env": f"mo:{task['id']}", "seconds": QUICK_LIMIT if quick else OUR_LIMIT}
         for algo, settings in MORL_SETTINGS.items():
             theirs = {**MORL, **goal, **settings, "algo": algo}
-            cases[f"{name}-{algo}"] = {"ours": {**ours, "algo": "envelope"}, "theirs": theirs}
+            cases[f"{name}-{algo}"] = {
+                "ours": {**ours, "algo": "envelope", "preset": preset},
+                "theirs": theirs,
+            }
     return cases
 
 

@@ -34,6 +34,7 @@ UNWATCHED = {"eval.every": NEVER, "eval.episodes": 1, "checkpoint.seconds": NEVE
 def measure(job: Json) -> Json:
     """Besides those of a `Trial`, a job has `algo`, `env`, `seed`, and optionally the following.
 
+    preset: The one to train, in place of that which is tuned for the algorithm and environment.
     settings: They replace the tuned preset, and apply to the algorithm's defaults.
     as_it_comes: Keep the run's own evaluations, checkpoints and progress bar.
     breakdown: Also time acting, the buffer and the collector, and count the arithmetic.
@@ -45,7 +46,7 @@ def measure(job: Json) -> Json:
     watcher, as_it_comes = _Watcher(job), job.get("as_it_comes", False)
     with contextlib.suppress(Finished):
         marl_runner.train(
-            {"format": FORMAT} if "settings" in job else None,  # No preset applies to a saved config.
+            {"format": FORMAT} if "settings" in job else job.get("preset"),  # A saved config takes no preset.
             algo=job["algo"],
             env=job["env"],
             seed=job["seed"],
