@@ -112,6 +112,17 @@ def test_check_env_reports_in_words(marl):
         assert words in out
 
 
+def test_help_waits_for_no_library_that_only_commands_need():
+    script = """
+import atexit, sys
+from marl_runner.cli import main
+atexit.register(lambda: print({"numpy", "rich", "filelock"} & set(sys.modules) or "none", file=sys.stderr))
+main(["--help"])
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stderr.strip() == "none"
+
+
 def test_help_and_list_name_everything_without_importing_torch():
     script = """
 import contextlib, sys

@@ -22,7 +22,6 @@ from marl_runner.cli.flags import (
     read_settings,
     read_weights,
 )
-from marl_runner.collection.envs import builder
 from marl_runner.errors import UsageError
 from marl_runner.settings.loading import load_env_settings
 from marl_runner.settings.values import convert
@@ -178,6 +177,8 @@ def check_env(
         episodes: How many to play.
         json: Print one JSON object.
     """
+    from marl_runner.collection.envs import builder  # It loads numpy, which `marl --help` does without.
+
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
     settings = load_env_settings(read_settings(env_arg, set, {"env": spec}, only=("env.",)))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from marl_envs import pomdp_model, solve_pomdp
+import marl_envs
 from marl_runner.cli.flags import Pairs, read_settings
 from marl_runner.errors import UsageError
 from marl_runner.settings.loading import load_env_settings
@@ -32,11 +32,11 @@ def solve(
         json: Print one JSON object.
     """
     args = load_env_settings(read_settings(env_arg, (), {"env": spec})).args
-    model = pomdp_model(spec, args)
+    model = marl_envs.pomdp_model(spec, args)
     if discount is None and model.discount == 1:
         raise UsageError(f"{spec} has discount 1, but the solver needs one below 1. Try --discount 0.95.")
     started = time.perf_counter()
-    solution = solve_pomdp(
+    solution = marl_envs.solve_pomdp(
         model, mode=args.get("mode", "auto"), discount=discount, max_points=max_points, seed=seed
     )
     result = {

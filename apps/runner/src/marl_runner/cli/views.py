@@ -4,12 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from marl_envs import EnvReport, list_tasks
+from marl_envs import list_tasks
 from marl_envs.plugins import Claims
 from marl_envs.registry import env_plugins
 from marl_runner.errors import UsageError
@@ -18,6 +13,7 @@ from marl_runner.registry import ALGORITHMS, algorithm_plugins
 from marl_runner.settings.schema import EnvSettings
 
 if TYPE_CHECKING:
+    from marl_envs import EnvReport
     from marl_runner.launch import Run
 
 OTHER_ENVIRONMENTS = {
@@ -32,8 +28,13 @@ OTHER_ENVIRONMENTS = {
 SHOWN = ("mean_utility", "mean_regret", "coverage", "hypervolume")
 
 
+def by_objective(value: float | list[float]) -> list[float]:
+    """A score is a list when there are several objectives, and else one number."""
+    return value if isinstance(value, list) else [value]
+
+
 def describe_scores(scores: Mapping[str, Any]) -> str:
-    pairs = zip(np.atleast_1d(scores["return_mean"]), np.atleast_1d(scores["return_se"]), strict=True)
+    pairs = zip(by_objective(scores["return_mean"]), by_objective(scores["return_se"]), strict=True)
     returns = ", ".join(f"{mean:.2f} +/- {error:.2f}" for mean, error in pairs)
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
     played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
@@ -41,8 +42,8 @@ def describe_scores(scores: Mapping[str, Any]) -> str:
     if "execution" in scores:
         text += f", with {scores['execution']} execution"
     if "preference" not in scores:
-        if "discounted_return_se" in scores and np.ndim(mean := scores["discounted_return_mean"]) == 0:
-            text += f"; discounted, {mean:.3f} +/- {scores['discounted_return_se']:.3f}"
+        if isinstance(error := scores.get("discounted_return_se"), float):
+            text += f"; discounted, {scores['discounted_return_mean']:.3f} +/- {error:.3f}"
         return text
     text += (
         f"\nAt preference {_numbers(scores['preference'])}: "
@@ -70,7 +71,7 @@ def describe_inference(found: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def ask_score(returns: np.ndarray) -> float:
+def ask_score(returns: Iterable[float]) -> float:
     """Show an episode's return, and read a number from standard input."""
     while True:
         try:
@@ -130,7 +131,7 @@ def _credit(description: str, package: str | None) -> str:
     return f"{description} (from {package})".strip() if package else description
 
 
-def show_report(settings: EnvSettings, report: EnvReport) -> None:
+def show_report(settings: EnvSettings, report: "EnvReport") -> None:
     spec = report.spec
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in spec.obs_shapes.items())
     returns = ", ".join(f"{value:.2f}" for value in report.return_mean)
@@ -159,6 +160,10 @@ def show_report(settings: EnvSettings, report: EnvReport) -> None:
 
 
 def _show_table(title: str, rows: Iterable[tuple[str, str]]) -> None:
+    from rich.console import Console  # Imported here, as it is a tenth of the time of `marl --help`.
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, show_header=False, padding=(0, 1, 0, 2))
     table.add_column(style="cyan", no_wrap=True)
     table.add_column(overflow="fold")

@@ -10,8 +10,6 @@ from os import PathLike, fspath
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-import numpy as np
-
 from marl_envs.errors import suggest
 from marl_runner.errors import UsageError
 
@@ -65,7 +63,7 @@ def convert(key: str, value: Any, hint: Any) -> Any:
 
 def plain_argument(key: str, value: Any) -> Any:
     """Return an environment's argument as config.toml will hold it, so that a resumed run gets the same."""
-    if isinstance(value, np.generic | np.ndarray):
+    if hasattr(value, "tolist"):  # A number or array of numpy's, which `marl --help` does not import.
         value = value.tolist()
     if value is None:
         return NO_ARGUMENT

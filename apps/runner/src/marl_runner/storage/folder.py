@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from marl_runner.errors import UsageError
 from marl_runner.settings.files import dump_toml, read_toml
 from marl_runner.settings.schema import Config
@@ -115,6 +113,8 @@ class RunFolder:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Be the folder's only writer. The system releases the lock if the process is killed."""
+        import filelock  # Imported here, as it loads asyncio and `marl --help` would wait for that.
+
         _make_folder(self.path)
         lock = filelock.FileLock(self.path / ".lock")
         try:
