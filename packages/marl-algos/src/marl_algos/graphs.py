@@ -98,7 +98,7 @@ class ReadsGraphs(Neural):
             return super()._build_front(task, **changes)
         inputs = UnitInputs(task, normalise=self.normalise_obs)
         own = {"layers": self.graph_layers, "history": self.history, "execution": self.execution}
-        arguments = self._graph_network() | own | changes
+        arguments: dict[str, Any] = self._graph_network() | own | changes
         try:
             return inputs, UnitEncoder(inputs.size, **arguments)
         except ImportError as error:

@@ -17,7 +17,7 @@ OUR_LIMIT, QUICK_LIMIT = 600, 0.5
 """In CPU seconds of training."""
 
 EXPLORATION = {"initial_epsilon": 1.0, "final_epsilon": 0.05, "epsilon_decay_steps": 50_000}
-MORL_SETTINGS = {  # The README says where these come from.
+MORL_SETTINGS: dict[str, Json] = {  # The README says where these come from.
     "envelope": {
         "settings": EXPLORATION | {"batch_size": 64, "max_grad_norm": 0.1, "homotopy_decay_steps": 10_000}
     },

@@ -18,7 +18,7 @@ STEPS = 10**7
 
 def measure(job: Json) -> Json:
     trial, task = Trial(job), job["front"]
-    env = mo_gymnasium.make(task["id"])
+    env: Any = mo_gymnasium.make(task["id"])
     agent = _make_agent(job, env)
     update, step, steps = agent.update, trial.watch.timed(env.step, "simulator"), 0
 

@@ -148,7 +148,8 @@ class _Watcher(Callback):
 
 
 def _descendants(kind: type) -> list[type]:
-    return [kind, *(each for child in kind.__subclasses__() for each in _descendants(child))]
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(each for child in children for each in _descendants(child))]
 
 
 def _player(trainer: Trainer, env: str) -> Callable[..., list[Any]]:
