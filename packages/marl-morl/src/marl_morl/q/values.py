@@ -1,20 +1,27 @@
 """A team value that takes preferences as input. W and J count preferences, and K objectives."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from marl_algos.q.values import Rows, TeamValue
 from marl_morl.q.heads import CoordinationHead, SumHead
+from marl_morl.q.repeats import distinct_pairs
 from marl_nets import MLP
 from marl_ops import graph_value, max_plus
+
+SEARCH_FROM = 2**25
+"""The multiplications in a forward pass, from which a search for repeated rows costs little beside it."""
 
 
 class Conditioner(nn.Module):
     """An MLP of features [N, A, H] joined with each of W preferences [N or 1, W, K], giving [N, W, A, F].
 
-    The first layer is linear in the two, so it runs on N + W rows instead of N * W.
+    The first layer is linear in the two, so it runs on N + W rows instead of N * W. If the rest is
+    large, it runs once for each distinct pair: a small task repeats its states within a batch, and the
+    envelope target often chooses one preference for several.
     """
 
     def __init__(
@@ -34,12 +41,25 @@ class Conditioner(nn.Module):
         self.from_features, *later_layers = layers
         self.from_preference = MLP([n_objectives, widths[0]], init=init)
         self.layers = nn.Sequential(*later_layers)
+        self._row_cost = sum(inputs * outputs for inputs, outputs in pairwise(widths))
 
     def forward(self, features: Tensor, preferences: Tensor) -> Tensor:
         # Centred and of about unit spread, a preference is not drowned by the features at the start.
         spread = preferences * preferences.shape[-1] - 1
         joined = self.from_features(features).unsqueeze(1) + self.from_preference(spread).unsqueeze(2)
-        return self.layers(joined)
+        if not self._should_search(features, preferences):
+            return self.layers(joined)
+        first, group = distinct_pairs(features, preferences)
+        distinct = self.layers(joined.flatten(0, 1).index_select(0, first))
+        return distinct.index_select(0, group).unflatten(0, joined.shape[:2])
+
+    def _should_search(self, features: Tensor, preferences: Tensor) -> bool:
+        # Equal inputs may come from different weights, and then each needs its own gradient.
+        if features.requires_grad or preferences.requires_grad:
+            return False
+        if torch.compiler.is_compiling() or not features.is_cpu or preferences.shape[1] == 1:
+            return False
+        return features.shape[:2].numel() * preferences.shape[1] * self._row_cost >= SEARCH_FROM
 
 
 class PreferenceValue(TeamValue):
