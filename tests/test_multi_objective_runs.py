@@ -160,6 +160,14 @@ def test_dialogue_is_scored_exactly_unless_the_policy_remembers(remembers):
     assert "coverage" not in scores
 
 
+@pytest.mark.parametrize(("max_steps", "is_long"), [(100, False), (100_000, True)])
+def test_a_long_evaluation_is_announced(tmp_path, caplog, max_steps, is_long):
+    settings = TINY | {"front.episodes": 2, "env.max_steps": max_steps}
+    with caplog.at_level("INFO", "marl"):
+        short_run(tmp_path, settings, algo="scalarised", env=TwoGoods, steps=8)
+    assert ("Each evaluation plays 12 episodes of up to" in caplog.text) == is_long
+
+
 def test_an_unknown_front_has_no_regret_and_needs_a_reference(tmp_path):
     run = short_run(tmp_path, TINY, algo="scalarised", env=TwoGoods, steps=8)
     assert not {"mean_regret", "coverage", "hypervolume", "sparsity"} & run.summary["eval"].keys()

@@ -23,6 +23,9 @@ from marl_runner.training.trainer import WEIGHTS, Trainer, stream_seed
 
 log = logging.getLogger("marl")
 
+LONG_EVALUATION = 200_000
+"""Steps, which can take minutes in a third party's environment."""
+
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
@@ -104,6 +107,13 @@ def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
             log.info(f"No hypervolume is computed for more than {HYPERVOLUME_OBJECTIVES} objectives.")
         elif trainer.front.reference is None:
             log.info("For a hypervolume, set front.reference to a point below every return that matters.")
+        episodes = len(trainer.front.preferences) * config.front.episodes
+        # Whoever asked for one episode at each preference has already thought of the cost.
+        if config.front.episodes > 1 and episodes * trainer.spec.max_steps > LONG_EVALUATION:
+            log.info(
+                f"Each evaluation plays {episodes:,} episodes of up to {trainer.spec.max_steps:,} steps. "
+                "If that is slow, lower front.preferences or front.episodes."
+            )
     if (length := getattr(trainer.learner, "round_steps", 0)) > config.steps:
         log.warning(
             f"This run will end before its first round: algo.round_steps={length:,} is more than steps."
