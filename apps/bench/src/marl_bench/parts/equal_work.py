@@ -77,6 +77,8 @@ LIKE_MORL = PLAIN | {
     "algo.max_grad_value": "none",
     "algo.epsilon_start": 0.01,
     "algo.epsilon_end": 0.01,
+    "front.preferences": 2,  # Every run scores its untrained policy, off the clock.
+    "front.episodes": 1,
 }
 UNEQUAL = {
     "dcg": "Both run max-plus for one round, XuanCe in float64. We apply the payoff's first layer once for "
@@ -85,10 +87,10 @@ UNEQUAL = {
     "layer norms, since only XuanCe's have weights. Its critic runs once for each agent, with the agent's "
     "identity, and ours once for the team. Our update includes the values and advantages, which XuanCe "
     "computes while it collects.",
-    "treasure": "Our first layer has a second bias. For its targets the peer runs both networks on "
+    "envelope": "Our first layer has a second bias. For its targets the peer runs both networks on "
     "batch x preferences^2 rows. We run once for each distinct state and preference, and this task has "
     "few states.",
-    "minecart": "As on treasure, but the states are continuous and seldom repeat.",
+    "every-row": "The same, but we also compute the rows that repeat, as if none did.",
 }
 TOLERANCE = 0.02
 """Of parameters, rows and updates per step, beyond which work is not equal."""
@@ -109,14 +111,11 @@ def _spread_cases(quick: bool) -> dict[str, Json]:
 
 def _envelope_cases(quick: bool) -> dict[str, Json]:
     timing = {"algo": "envelope", "warmup": 265, "seconds": 1 if quick else 12, "learner_seconds": 0}
-    # Deep Sea Treasure repeats its states within a batch, which only we make use of. Minecart seldom does.
+    ours = {**OURS, **timing, "env": f"mo:{TREASURE['id']}", "settings": LIKE_MORL}
+    theirs = {**MORL, **timing, "front": TREASURE, "settings": {"learning_starts": 256}}
     return {
-        case: {
-            "ours": {**OURS, **timing, "env": f"mo:{task['id']}", "settings": LIKE_MORL},
-            "theirs": {**MORL, **timing, "front": task, "settings": {"learning_starts": 256}},
-            "targets": {"steps": 2.5},
-        }
-        for case, task in {"treasure": TREASURE, "minecart": {"id": "minecart-v0", "gamma": 0.99}}.items()
+        case: {"ours": ours | change, "theirs": theirs, "targets": {"steps": 2.5}}
+        for case, change in {"envelope": {}, "every-row": {"every_row": True}}.items()
     }
 
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import statistics
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -39,10 +40,15 @@ def measure(job: Json) -> Json:
     as_it_comes: Keep the run's own evaluations, checkpoints and progress bar.
     breakdown: Also time acting, the buffer and the collector, and count the arithmetic.
     learner_seconds: Afterwards, repeat the last update for this long.
+    every_row: Keep a multi-objective network from running once on rows that repeat.
     """
     collect_garbage_rarely()  # As the `marl` command does, before it imports torch.
     from marl_runner.settings.schema import FORMAT
 
+    if job.get("every_row"):
+        from marl_morl.q import values
+
+        values.SEARCH_FROM = sys.maxsize
     watcher, as_it_comes = _Watcher(job), job.get("as_it_comes", False)
     with contextlib.suppress(Finished):
         marl_runner.train(
