@@ -16,8 +16,10 @@ from marl_bench.parts import PARTS
 from marl_bench.sides.protocol import Json
 from marl_bench.tables import footnote
 from marl_envs.errors import suggest
+from marl_runner.cli.experiments import Seeds
 from marl_runner.cli.running import run_app
 from marl_runner.errors import RunFailure, UsageError
+from marl_runner.sweeps.plan import read_seeds
 
 log = logging.getLogger("marl")
 
@@ -29,7 +31,7 @@ def compare(
     parts: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PART")] = (),
     /,
     only: Annotated[tuple[str, ...], tyro.conf.arg(metavar="CASE")] = (),
-    seeds: tuple[int, ...] = (1, 2, 3),
+    seeds: Seeds = ("1-3",),
     out: Path = Path("runs/bench"),
     core: int | None = None,
     quick: bool = False,
@@ -48,8 +50,9 @@ def compare(
         again: Measure anew what has been measured before.
     """
     chosen = _choose(parts, only, quick)
-    if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed <= MAX_SEED for seed in seeds):
-        raise UsageError(f"--seeds needs different numbers from 0 to {MAX_SEED}, as in --seeds 1 2 3.")
+    numbers = read_seeds(seeds)
+    if max(numbers) > MAX_SEED:
+        raise UsageError(f"--seeds needs numbers from 0 to {MAX_SEED}, as in --seeds 1-3.")
     bench = Bench(_check_core(core), out.resolve() / "environments")
     folder, failed = out / "quick" if quick else out, []
     if out.exists() and not out.is_dir():
@@ -57,7 +60,7 @@ def compare(
     folder.mkdir(parents=True, exist_ok=True)
     for name, cases in chosen.items():
         part, records = PARTS[name], dict[str, list[Json]]()
-        for seed in seeds if part.is_seeded and not quick else seeds[:1]:
+        for seed in numbers if part.is_seeded and not quick else numbers[:1]:
             for case, plan in cases.items():
                 file = folder / name / f"{case}-seed{seed}.json"
                 try:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from marl_runner.settings.loading import load_config
     from marl_runner.settings.schema import Config
     from marl_runner.storage.folder import Run
-    from marl_runner.sweeps import sweep
+    from marl_runner.sweeps.running import sweep
     from marl_runner.training.callbacks import Callback
     from marl_runner.training.trainer import Trainer
     from marl_runner.training.weights_and_biases import WandbLogger
@@ -57,7 +57,7 @@ _HOMES = {
     "settings.loading": ("load_config",),
     "settings.schema": ("Config",),
     "storage.folder": ("Run",),
-    "sweeps": ("sweep",),
+    "sweeps.running": ("sweep",),
     "training.callbacks": ("Callback",),
     "training.trainer": ("Trainer",),
     "training.weights_and_biases": ("WandbLogger",),

@@ -9,6 +9,9 @@ import tyro
 
 import marl_runner
 from marl_runner.storage.folder import Run
+from marl_runner.sweeps.plan import read_seeds
+
+Seeds = Annotated[tuple[str, ...], tyro.conf.arg(metavar="1-5|1,2,...")]
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ Runs = Mapping[Case, list[Run]]
 class SweepFlags:
     out: Path
     """The folder for the runs, figures and tables."""
-    seeds: tuple[int, ...] = (1, 2, 3)
+    seeds: Seeds = ("1-3",)
     """Each case has a run for each."""
     jobs: int | None = None
     """Runs to train at a time. By default, one for each core."""
@@ -59,7 +62,7 @@ class SweepFlags:
             return {}
         runs = marl_runner.sweep(
             cases={case.name: case.settings | changes for case in distinct},
-            seeds=self.seeds[:1] if self.quick else self.seeds,
+            seeds=read_seeds(self.seeds)[: 1 if self.quick else None],
             out=self.folder,
             jobs=self.jobs,
             ray_address=self.ray_address,
