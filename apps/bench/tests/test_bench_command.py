@@ -64,7 +64,7 @@ def saved(tmp_path):
 
 def test_a_peer_is_installed_once_and_runs_pinned_and_offline(command, tmp_path, capsys):
     core = min(os.sched_getaffinity(0))
-    assert command(f"fake --seeds 4 5 --only t* --core {core}") == 0
+    assert command(f"fake --seeds 4-5 4 --only t* --core {core}") == 0
     records, output = saved(tmp_path), capsys.readouterr()
     assert records.keys() == {"two-seed4", "two-seed5"}
     run = records["two-seed5"]["run"]
@@ -105,8 +105,9 @@ def test_a_failed_install_names_its_log_and_is_tried_again(command, tmp_path, mo
     [
         ("limit", "limits"),
         ("fake --only three", "Choose from one, two"),
-        ("fake --seeds 1 1", "different numbers"),
-        ("fake --seeds -1", "from 0 to"),
+        ("fake --seeds", "seeds"),
+        ("fake --seeds -1", "no seed or range"),
+        ("fake --seeds 1 10000", "from 0 to"),
         ("fake --core 99999", "Choose from ["),
     ],
 )
@@ -114,3 +115,9 @@ def test_mistakes_are_refused_before_anything_is_written(command, tmp_path, caps
     assert command(words) == 2
     assert advice in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_inside_a_file_is_a_mistake(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert cli.main(["startup", "--out", str(tmp_path / "file" / "inside")]) == 2
+    assert "Check the path" in capsys.readouterr().err

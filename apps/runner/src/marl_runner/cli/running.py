@@ -84,8 +84,9 @@ def _status_of(run: Callable[[], None]) -> int:
         return FAILURE
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        is_wrong_path = isinstance(error, NotADirectoryError | IsADirectoryError | FileExistsError)
         advice = "The disk is full, or over a limit: free some space." if is_full else "Check the path."
-        return _report(f"Error: {error}. {advice}", error, FAILURE)
+        return _report(f"Error: {error}. {advice}", error, MISTAKE if is_wrong_path else FAILURE)
     except Interrupted as stop:
         return _report(str(stop), stop, 128 + stop.signal_number)
     except KeyboardInterrupt as stop:
