@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from matplotlib.image import imread
 
@@ -20,7 +22,9 @@ def test_the_paper_presets_follow_the_original_and_train(preset, algo, tmp_path)
 
 
 def test_the_quick_form_tests_only_graph_policies_on_other_maps(tmp_path):
-    assert cli.main(["transfer", "mixing", "--quick", "--out", str(tmp_path)]) == 0
+    assert cli.main(["transfer", "mixing", "--quick", "--seeds", "4-6", "--out", str(tmp_path)]) == 0
+    summaries = [json.loads(file.read_text()) for file in tmp_path.glob("quick/*-seed4/summary.json")]
+    assert [summary["updates"] > 0 for summary in summaries] == [True] * 7
     rows = (tmp_path / "quick" / "transfer.md").read_text().splitlines()[2:]
     assert [row.count("(") for row in rows] == [6, 6, 1, 0]
     assert imread(tmp_path / "quick" / "mixing.png").std() > 0

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import marl_runner
 from marl_envs import make_env, pomdp_model, solve_pomdp
 from marl_runner.cli.experiments import Case, Runs
-from marl_runner.reporting.curves import draw_curves
+from marl_runner.reporting.curves import draw_curves, spread_label
 
 Panels = Mapping[str, Mapping[str, Case]]
 """By the task's title, then by label. A task's cases all have the same environment."""
@@ -55,7 +55,7 @@ def draw(panels: Panels, runs: Runs, path: Path) -> None:
         bound = lower_bound(next(iter(cases.values())))
         axes.axhline(bound, color="grey", linestyle="--", linewidth=1, label="solver")
         axes.set(title=title, ylim=(-0.05 * bound, None))
-    row[0].set_ylabel(f"greedy discounted return\nmedian and range of {max(map(len, runs.values()))} seeds")
+    row[0].set_ylabel(spread_label("greedy discounted return", max(map(len, runs.values()))))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=100)
 

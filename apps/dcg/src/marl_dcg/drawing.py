@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_dcg.figures import Figure
 from marl_runner.cli.experiments import Runs
-from marl_runner.reporting.curves import draw_curves
+from marl_runner.reporting.curves import draw_curves, spread_label
 
 
 def draw(figure: Figure, runs: Runs, path: Path) -> dict[str, list[float]]:
@@ -24,7 +24,7 @@ def draw(figure: Figure, runs: Runs, path: Path) -> dict[str, list[float]]:
         # An untrained team can be punished far below 0, which would squash the rest.
         axes.set(title=title, ylim=figure.best_return * np.array([-0.15, 1.06]))
     seeds = len(runs[figure.cases[0]])
-    panels[0].set_ylabel("greedy return" + (f"\nmedian and range of {seeds} seeds" if seeds > 1 else ""))
+    panels[0].set_ylabel(spread_label("greedy return", seeds))
     canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     canvas.savefig(path, dpi=100)
     return last

@@ -13,7 +13,7 @@ from marl_runner.cli.running import run_app
 Name = Literal["transfer", "mixing", "actors"]
 
 DEFAULTS = SweepFlags(Path("runs/graph-combat"))
-QUICK = {"steps": 256, "collect.envs": 8, "eval.episodes": 2, "replay.warmup": 0}
+QUICK = {"steps": 512, "collect.envs": 8, "eval.episodes": 2, "replay.warmup": 0}
 
 
 def tabulate(

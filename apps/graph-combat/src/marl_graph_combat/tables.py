@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import marl_runner
 from marl_envs import make_env
 from marl_runner.cli.experiments import Case, Runs
-from marl_runner.reporting.curves import draw_curves
+from marl_runner.reporting.curves import draw_curves, spread_label
 
 GRAPH = (("algo.encoder", "graph"),)
 
@@ -92,6 +92,6 @@ def draw(table: Table, runs: Runs, path: Path) -> None:
     curves = {label.replace("`", ""): runs[case] for label, case in table.rows.items()}
     draw_curves(axes, curves, "eval/win_rate")
     seeds = max(map(len, curves.values()))
-    axes.set(ylim=(-0.03, 1.03), ylabel=f"greedy win rate where it trains\nmedian and range of {seeds} seeds")
+    axes.set(ylim=(-0.03, 1.03), ylabel=spread_label("greedy win rate where it trains", seeds))
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)

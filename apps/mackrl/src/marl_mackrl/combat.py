@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import marl_runner
 from marl_runner import Run
 from marl_runner.cli.experiments import Case, Runs
-from marl_runner.reporting.curves import Band, draw_band, draw_curves, label_steps, read_curve
+from marl_runner.reporting.curves import Band, draw_band, draw_curves, label_steps, read_curve, spread_label
 
 MACKRL = Case("combat:2s3z", "mackrl")
 PANELS = {
@@ -43,7 +43,7 @@ def win_rates(runs: Runs, battles: int, path: Path) -> str:
                 f"| `{title}` | {label} | {seeds[0].summary['steps']:,} | {statistics.median(rates):.3f} "
                 f"| {', '.join(f'{rate:.3f}' for rate in rates)} | {seconds:.0f} |"
             )
-    panels[0].set_ylabel(f"greedy win rate\nmedian and range of {len(seeds)} seeds")
+    panels[0].set_ylabel(spread_label("greedy win rate", len(seeds)))
     figure.savefig(path, dpi=100)
     return "\n".join(rows)
 
@@ -58,7 +58,7 @@ def delegation(seeds: Sequence[Run], path: Path) -> str:
         draw_band(axes, Band.of_range(steps, rates), label, index)
     label_steps(axes)
     axes.set(title="MACKRL on 2s3z", ylim=(0, 1.03))
-    axes.set_ylabel(f"delegation rate\nmedian and range of {len(seeds)} seeds")
+    axes.set_ylabel(spread_label("delegation rate", len(seeds)))
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)
     return "\n".join(

@@ -94,6 +94,11 @@ def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:
     axes.fill_between(band.places, band.low, band.high, color=style["color"], alpha=0.15, linewidth=0)
 
 
+def spread_label(quantity: str, seeds: int) -> str:
+    """Return the label of an axis on which `draw_curves` has drawn this many seeds."""
+    return f"{quantity}\nmedian and range of {seeds} seeds" if seeds > 1 else quantity
+
+
 def label_steps(axes: Axes) -> None:
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
