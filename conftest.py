@@ -1,7 +1,15 @@
 import os
 
+import pytest
+
 # Tests run side by side, and their networks are far too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # The first keeps Ray on loopback, on any system. It is read once, when Ray is imported, as Tianshou does.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Leave a run's figures unrendered. Rendering takes about as long as a short run's training."""
+    monkeypatch.setattr("marl_runner.storage.recorder._save_figure", lambda figure, path: None)

@@ -9,6 +9,8 @@ from marl_envs import EnvError, POMDPEnv, parallel_env, pomdp_model
 from marl_runner import UsageError, evaluate, load_config, load_policy, resume, train
 from toys import short_run
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 # Looking costs nothing but a step, and tells the side for sure. So the optimum is 0.9, and a guess earns 0.
 DOORS = """
 discount: 0.9  states: left right  actions: look open-left open-right  observations: left right

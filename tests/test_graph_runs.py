@@ -16,6 +16,8 @@ from marl_runner.cli import main
 from marl_runner.collection.collector import step_fields
 from toys import short_run
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 COURIERS = f"{Path(__file__).parents[1] / 'docs/examples/entities.py'}:make_env"
 REPLAYED = {"update.every": 32, "replay.batch_size": 64, "algo.lr": 0.01}
 

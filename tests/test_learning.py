@@ -8,6 +8,8 @@ from marl_runner.collection.evaluation import play
 from marl_runner.training.trainer import WEIGHTS, stream_seed
 from toys import BrightSide, OneState, TwoGoods
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture
 def learn(tmp_path):

@@ -9,6 +9,8 @@ from marl_envs import make_env, parallel_env
 from marl_runner import Callback, UsageError, evaluate, load_config, load_policy, train
 from toys import HERE, OneState, short_run
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 EXAMPLE = f"{Path(__file__).parents[1] / 'docs/examples/common_knowledge.py'}:make_env"
 
 

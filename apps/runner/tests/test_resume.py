@@ -13,6 +13,8 @@ from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.storage.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from toys import HERE, SMALL_HUNT, At, Relay, logged, short_run, weights
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 EVERYTHING = {"algo.normalise_obs": True, "algo.normalise_reward": True, "replay.capacity": 160}
 CASES = {
     "built-in": ("predator-prey", {**SMALL_HUNT, **EVERYTHING, "update.every": 12, "algo.lr_end": 0}),
@@ -63,15 +65,17 @@ def cases(algo):
         return
     if algo == "graph-pg":  # Its updates fall where episodes end: see the test of on-policy runs.
         return
-    if algo.startswith("graph-") or hasattr(find_algorithm(algo), "update"):
-        for name, (env, settings) in (GRAPH_CASES if algo.startswith("graph-") else ROLLOUT_CASES).items():
-            settings = settings | (CLIPPED if algo == "graph-hqmix" else {})
-            yield pytest.param(algo, env, settings, id=f"{algo}, {name}")
-        return
-    kinds = VECTOR_CASES if find_algorithm(algo).multi_objective else CASES
+    if algo.startswith("graph-"):
+        kinds = GRAPH_CASES
+    elif hasattr(find_algorithm(algo), "update"):
+        kinds = ROLLOUT_CASES
+    else:
+        kinds = VECTOR_CASES if find_algorithm(algo).multi_objective else CASES
     for index, (name, (env, settings)) in enumerate(kinds.items()):
+        if algo == "graph-hqmix":
+            settings = settings | CLIPPED
         if hasattr(find_algorithm(algo), "round_steps"):
-            settings = {**settings, "algo.round_steps": 110}
+            settings = settings | {"algo.round_steps": 110}
         # The algorithms take turns, so that a quick run has each of them and each kind of case.
         marks = () if list(ALGORITHMS).index(algo) % len(kinds) == index else pytest.mark.slow
         yield pytest.param(algo, env, settings, id=f"{algo}, {name}", marks=marks)
