@@ -59,6 +59,7 @@ def test_ray_workers_collect_what_local_ones_do(cluster, task, tmp_path):
     assert (weights(remote), logged(remote)) == (weights(local), logged(local))
 
 
+@pytest.mark.slow
 def test_a_sweep_that_loses_a_node_equals_an_undisturbed_one(cluster, task, tmp_path, caplog):
     out, hold = tmp_path / "sweep", tmp_path / "hold"
     settings = SMALL | {"steps": 160, "checkpoint.seconds": 1, "algo": "vdn", "env": task}

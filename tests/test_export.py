@@ -90,7 +90,7 @@ def check_export(policy, tmp_path):
     ("name", "settings", "memory"),
     [
         ("mackrl", {"encoder": "lstm", "obs": IMAGE}, ["hidden", "last_action"]),
-        ("graph-ac", {"pooling": "relu", "use_hold": False}, []),
+        pytest.param("graph-ac", {"pooling": "relu", "use_hold": False}, [], marks=pytest.mark.slow),
         ("mo-dcg", {"rounds": 2, "head_hidden": (16,)}, []),
         ("ols", {"hidden": (16,), "last_action": True}, ["last_action"]),
     ],

@@ -63,7 +63,7 @@ def assert_resumes_as(folder, unbroken):
     assert (weights(folder), logged(folder)) == (weights(unbroken), logged(unbroken))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_a_signal_to_the_whole_group_saves_the_run(number, launch, tmp_path, unbroken):
     process = launch(f"os.killpg(0, {int(number)})")
     _, err = process.communicate(timeout=120)
