@@ -8,7 +8,7 @@ from marl_algos import BGN
 from marl_belief import beliefs, cli, scores
 from marl_envs import make_env
 from marl_runner import load_config, train
-from marl_runner.cli.experiments import Case
+from marl_runner.experiments import Case
 
 
 @pytest.mark.parametrize(

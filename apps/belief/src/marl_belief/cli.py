@@ -9,8 +9,7 @@ import tyro
 from marl_belief import beliefs, scores
 from marl_belief.scores import Panels, variants
 from marl_envs import pomdp_model
-from marl_runner.cli.experiments import Case, Flags, SweepFlags
-from marl_runner.cli.running import run_app
+from marl_runner.experiments import Case, Flags, SweepFlags, run_app
 
 Name = Literal["comparison", "tasks", "cloning", "beliefs"]
 

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 import marl_runner
 from marl_envs import make_env, pomdp_model, solve_pomdp
-from marl_runner.cli.experiments import Case, Runs
-from marl_runner.reporting.curves import draw_curves, spread_label
+from marl_runner.experiments import Case, Runs, draw_curves, spread_label
 
 Panels = Mapping[str, Mapping[str, Case]]
 """By the task's title, then by label. A task's cases all have the same environment."""

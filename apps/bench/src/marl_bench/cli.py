@@ -16,9 +16,9 @@ from marl_bench.parts import PARTS
 from marl_bench.sides.protocol import Json
 from marl_bench.tables import footnote
 from marl_envs.errors import suggest
-from marl_runner.cli.experiments import Seeds
 from marl_runner.cli.running import run_app
 from marl_runner.errors import RunFailure, UsageError
+from marl_runner.experiments import Seeds
 from marl_runner.sweeps.plan import read_seeds
 
 log = logging.getLogger("marl")

@@ -9,8 +9,7 @@ import tyro
 
 from marl_dcg.drawing import draw
 from marl_dcg.figures import FIGURES
-from marl_runner.cli.experiments import Flags, SweepFlags
-from marl_runner.cli.running import run_app
+from marl_runner.experiments import Flags, SweepFlags, run_app
 
 Name = Literal["methods", "punishment", "graphs", "ranks", "ghost"]
 

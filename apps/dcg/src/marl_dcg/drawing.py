@@ -6,8 +6,7 @@ import matplotlib.figure
 import numpy as np
 
 from marl_dcg.figures import Figure
-from marl_runner.cli.experiments import Runs
-from marl_runner.reporting.curves import draw_curves, spread_label
+from marl_runner.experiments import Runs, draw_curves, spread_label
 
 
 def draw(figure: Figure, runs: Runs, path: Path) -> dict[str, list[float]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from marl_runner.cli.experiments import Case
+from marl_runner.experiments import Case
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import tyro
 import marl_runner
 from marl_envelope.table import METHODS, TASKS, case_of, format_table
 from marl_runner import Run
-from marl_runner.cli.experiments import Flags, SweepFlags
-from marl_runner.cli.running import run_app
+from marl_runner.experiments import Flags, SweepFlags, run_app
 
 Task = Literal["deep-sea-treasure", "fruit-tree-5", "fruit-tree-6", "fruit-tree-7"]
 Method = Literal["scalarised", "envelope", "per-preference", "ols"]

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from marl_runner.cli.experiments import Case
+from marl_runner.experiments import Case
 
 FRUIT_TREE = "mo:fruit-tree-v0"
 TASKS: dict[str, dict[str, Any]] = {

@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 import tyro
 
 from marl_graph_combat.tables import TABLES, draw, win_rates
-from marl_runner.cli.experiments import Flags, SweepFlags
-from marl_runner.cli.running import run_app
+from marl_runner.experiments import Flags, SweepFlags, run_app
 
 Name = Literal["transfer", "mixing", "actors"]
 

@@ -11,20 +11,19 @@ from matplotlib.figure import Figure
 
 import marl_runner
 from marl_envs import make_env
-from marl_runner.cli.experiments import Case, Runs
-from marl_runner.reporting.curves import draw_curves, spread_label
+from marl_runner.experiments import Case, Runs, draw_curves, spread_label
 
 GRAPH = (("algo.encoder", "graph"),)
 
 
 @dataclass(frozen=True)
-class Table:
+class Comparison:
     rows: Mapping[str, Case]
     maps: tuple[str, ...]
 
 
 TABLES = {
-    "transfer": Table(
+    "transfer": Comparison(
         {
             "Graph MAPPO, trained on `3m`": Case("combat:3m", "mappo", GRAPH),
             "Graph MAPPO, trained on `mix`": Case("combat:mix", "mappo", GRAPH),
@@ -32,7 +31,7 @@ TABLES = {
         },
         ("3m", "2s3z", "smacv2_5_units", "8m", "3s5z", "smacv2_10_units"),
     ),
-    "mixing": Table(
+    "mixing": Comparison(
         {
             "QMIX, no graph": Case("combat:3m", "qmix"),
             "Graph QMIX, flat": Case("combat:3m", "graph-qmix"),
@@ -41,14 +40,14 @@ TABLES = {
         },
         ("3m", "8m"),
     ),
-    "actors": Table(
+    "actors": Comparison(
         {f"`{algo}`": Case("combat:3m", algo) for algo in ("graph-ac", "graph-shared-ac", "graph-pg")},
         ("3m", "8m"),
     ),
 }
 
 
-def win_rates(table: Table, runs: Runs, battles: int) -> str:
+def win_rates(table: Comparison, runs: Runs, battles: int) -> str:
     """Return the median win rate, and each seed's, of every row on every map that it fits."""
     lines = [["Policy", "Execution", "Steps", "Seconds", *(f"`{name}`" for name in table.maps)]]
     lines.append(["---"] * len(lines[0]))
@@ -85,7 +84,7 @@ def scripted_win_rate(name: str, battles: int) -> float:
     return wins / battles
 
 
-def draw(table: Table, runs: Runs, path: Path) -> None:
+def draw(table: Comparison, runs: Runs, path: Path) -> None:
     """Draw each row's win rate during training."""
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()

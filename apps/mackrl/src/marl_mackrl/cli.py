@@ -7,9 +7,7 @@ from typing import Annotated, Literal, get_args
 import tyro
 
 from marl_mackrl import combat, matrix
-from marl_runner.cli.experiments import Flags, SweepFlags
-from marl_runner.cli.running import run_app
-from marl_runner.launch import torch_threads
+from marl_runner.experiments import Flags, SweepFlags, run_app, torch_threads
 
 Name = Literal["knowledge", "noise", "combat", "delegation"]
 

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 
 import marl_runner
 from marl_runner import Run
-from marl_runner.cli.experiments import Case, Runs
-from marl_runner.reporting.curves import Band, draw_band, draw_curves, label_steps, read_curve, spread_label
+from marl_runner.experiments import Case, Runs, draw_curves, read_curve, spread_label
 
 MACKRL = Case("combat:2s3z", "mackrl")
 PANELS = {
@@ -50,18 +49,18 @@ def win_rates(runs: Runs, battles: int, path: Path) -> str:
 
 def delegation(seeds: Sequence[Run], path: Path) -> str:
     """Draw how often MACKRL's pairs delegate while it trains, and return the last rates."""
-    metrics = {"all selected pairs": "delegation_rate", "those with a choice": "chosen_delegation_rate"}
-    curves = {label: read_curve(seeds, f"train/{name}") for label, name in metrics.items()}
+    metrics = {
+        "all selected pairs": "train/delegation_rate",
+        "those with a choice": "train/chosen_delegation_rate",
+    }
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    for index, (label, (steps, rates)) in enumerate(curves.items()):
-        draw_band(axes, Band.of_range(steps, rates), label, index)
-    label_steps(axes)
+    draw_curves(axes, dict.fromkeys(metrics, seeds), metrics)
     axes.set(title="MACKRL on 2s3z", ylim=(0, 1.03))
     axes.set_ylabel(spread_label("delegation rate", len(seeds)))
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)
+    last = {label: read_curve(seeds, metric)[1][:, -1] for label, metric in metrics.items()}
     return "\n".join(
-        f"{label}: {', '.join(f'{rate:.3f}' for rate in rates[:, -1])}"
-        for label, (_, rates) in curves.items()
+        f"{label}: {', '.join(f'{rate:.3f}' for rate in rates)}" for label, rates in last.items()
     )

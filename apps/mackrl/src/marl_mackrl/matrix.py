@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from marl_algos.actor_critic.tables import Method, Tables
 from marl_envs.tasks.ck_matrix import CommonKnowledgeMatrix
-from marl_runner.reporting.curves import COLOURS
+from marl_runner.experiments import COLOURS
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 NOISES = (0.0, 0.025, 0.05, 0.1)

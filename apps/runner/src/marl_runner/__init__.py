@@ -1,7 +1,8 @@
 """Train, resume and evaluate teams. Names load on first use, so that `marl --help` need not import torch."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from marl_runner.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from marl_runner.collection.bridge import TianshouEnv, TianshouPolicy
@@ -64,12 +65,7 @@ _HOMES = {
     "watching": ("watch",),
 }
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_getattr(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -29,6 +29,7 @@ LONG_EVALUATION = 200_000
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Let torch use `count` threads inside the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from marl_runner.cli import commands, exporting, reporting, solving, sweeping, watching
 from marl_runner.cli.running import run_command
 
+__all__ = ["main"]
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "resume": commands.resume,

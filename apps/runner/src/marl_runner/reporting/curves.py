@@ -55,10 +55,16 @@ def read_curve(folders: Sequence[PathLike], metric: str) -> tuple[np.ndarray, np
     return steps[kept], values[:, kept]
 
 
-def draw_curves(axes: Axes, curves: Mapping[str, Sequence[PathLike]], metric: str) -> None:
-    """Draw the median and the range of each label's run folders against steps. The caller adds the legend."""
+def draw_curves(
+    axes: Axes, curves: Mapping[str, Sequence[PathLike]], metric: str | Mapping[str, str]
+) -> None:
+    """Draw the median and the range of each label's run folders against steps. The caller adds the legend.
+
+    `metric` is a column of metrics.jsonl, or one for each label.
+    """
     for index, (label, folders) in enumerate(curves.items()):
-        draw_band(axes, Band.of_range(*read_curve(folders, metric)), label, index)
+        column = metric if isinstance(metric, str) else metric[label]
+        draw_band(axes, Band.of_range(*read_curve(folders, column)), label, index)
     label_steps(axes)
 
 

@@ -22,5 +22,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def replace_text(path: Path, text: str) -> None:
+    """Write `text` to `path`, which keeps its old contents if that fails."""
     with replacing(path) as file:
         file.write(text.encode())

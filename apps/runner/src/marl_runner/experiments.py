@@ -1,0 +1,54 @@
+"""What an experiment or a benchmark needs beyond `marl_runner`: a command, its sweep, and its curves.
+
+Names load on first use, so that importing this module loads neither torch nor matplotlib.
+"""
+
+from typing import TYPE_CHECKING
+
+from marl_runner.lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from marl_runner.cli.cases import Case, Flags, Runs, Seeds, SweepFlags
+    from marl_runner.cli.running import collect_garbage_rarely, run_app
+    from marl_runner.collection.evaluation import play
+    from marl_runner.collection.fronts import returns_at
+    from marl_runner.launch import torch_threads
+    from marl_runner.reporting.curves import COLOURS, draw_curves, read_curve, spread_label
+    from marl_runner.storage.atomic import replace_text
+    from marl_runner.sweeps.plan import read_seeds
+
+__all__ = [
+    "COLOURS",
+    "Case",
+    "Flags",
+    "Runs",
+    "Seeds",
+    "SweepFlags",
+    "collect_garbage_rarely",
+    "draw_curves",
+    "play",
+    "read_curve",
+    "read_seeds",
+    "replace_text",
+    "returns_at",
+    "run_app",
+    "spread_label",
+    "torch_threads",
+]
+
+_HOMES = {
+    "cli.cases": ("Case", "Flags", "Runs", "Seeds", "SweepFlags"),
+    "cli.running": ("collect_garbage_rarely", "run_app"),
+    "collection.evaluation": ("play",),
+    "collection.fronts": ("returns_at",),
+    "launch": ("torch_threads",),
+    "reporting.curves": ("COLOURS", "draw_curves", "read_curve", "spread_label"),
+    "storage.atomic": ("replace_text",),
+    "sweeps.plan": ("read_seeds",),
+}
+
+__getattr__ = lazy_getattr(__name__, _HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
