@@ -16,8 +16,8 @@ import sys
 def report():
     print(*sorted({LIBRARIES!r} & sys.modules.keys()))
 
-import marl_envs, marl_envs.errors, marl_envs.registry
-assert marl_envs.registry.is_batched("tiger") and marl_envs.registry.is_batched("combat:3m")
+import marl_envs.lookup
+assert marl_envs.lookup.is_batched("tiger") and marl_envs.lookup.is_batched("combat:3m")
 report()
 marl_envs.list_tasks()
 for name in ("predator-prey", "spread", "combat:3m", "dialogue"):

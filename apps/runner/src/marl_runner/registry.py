@@ -6,7 +6,7 @@ from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from marl_envs.errors import suggest
-from marl_envs.plugins import Claims, declared, settle
+from marl_envs.lookup import Claims, declared_plugins, resolve_claims
 from marl_runner.errors import UsageError
 
 if TYPE_CHECKING:
@@ -58,8 +58,10 @@ ALGORITHMS = {
 def algorithm_plugins() -> Claims:
     """Return the algorithms that other packages add."""
     ours = {(name, target) for name, (target, _) in ALGORITHMS.items()}  # marl-morl declares its own too.
-    others = [plugin for plugin in declared("marl.algorithms") if (plugin.name, plugin.target) not in ours]
-    return settle(others, "algorithm", ALGORITHMS.__contains__)
+    others = [
+        plugin for plugin in declared_plugins("marl.algorithms") if (plugin.name, plugin.target) not in ours
+    ]
+    return resolve_claims(others, "algorithm", ALGORITHMS.__contains__)
 
 
 def find_algorithm(name: object) -> type["Algorithm"]:

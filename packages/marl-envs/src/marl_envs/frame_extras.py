@@ -21,6 +21,8 @@ COMMON_FIELDS = tuple(f"common.{name}" for name in ("team", "team_mask", "pair",
 ENTITY_FIELDS = tuple(
     f"entity.{name}" for name in ("features", "position", "ally", "enemy", "alive", "visible", "in_range")
 )
+MASK_FIELDS = ("common.team_mask", "common.pair_mask")
+BOOLEAN_FIELDS = (*MASK_FIELDS, "common.known", *ENTITY_FIELDS[2:])
 BATTLE_ARGUMENTS = {"common": "common_knowledge", "entity": "entities"}
 """What switches each family on in combat:MAP and smac:MAP."""
 

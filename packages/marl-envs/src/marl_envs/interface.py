@@ -112,6 +112,7 @@ class KnownFront:
 
 
 def join_arrays(parts: Sequence[Frame]) -> Frame:
+    """Concatenate the frames of several groups of copies, field by field."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -39,7 +39,7 @@ class Claims:
     """Built-in names, which stay as they are, each with a warning."""
 
 
-def declared(group: str) -> list[Plugin]:
+def declared_plugins(group: str) -> list[Plugin]:
     """Return the entry points in `group`."""
     return _declared(group, tuple(sys.path))
 
@@ -53,7 +53,7 @@ def _declared(group: str, search_path: tuple[str, ...]) -> list[Plugin]:
     return plugins
 
 
-def settle(plugins: list[Plugin], kind: str, is_built_in: Callable[[str], bool]) -> Claims:
+def resolve_claims(plugins: list[Plugin], kind: str, is_built_in: Callable[[str], bool]) -> Claims:
     """Give each name to its only claimant, so that what a name means never depends on install order."""
     claims = Claims({}, {}, {})
     for name in sorted({plugin.name for plugin in plugins}):
@@ -73,7 +73,7 @@ def settle(plugins: list[Plugin], kind: str, is_built_in: Callable[[str], bool])
 
 def load_factory(plugin: Plugin) -> Callable[..., Any]:
     """Import the function that builds a plug-in's environment."""
-    with blaming(plugin):
+    with errors_naming(plugin):
         try:
             factory = metadata.EntryPoint(plugin.name, plugin.target, "").load()
         except (Exception, SystemExit) as error:
@@ -129,7 +129,7 @@ def one_copy_of(factory: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def blaming(plugin: Plugin) -> Iterator[None]:
+def errors_naming(plugin: Plugin) -> Iterator[None]:
     """Name the package in the message itself, which is all that comes back from a worker process."""
     try:
         yield

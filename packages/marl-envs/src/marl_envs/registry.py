@@ -46,11 +46,16 @@ def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
 
 def env_plugins() -> plugins.Claims:
     """Return the environments that other packages add. Names with a colon, and file names, are ours."""
-    return plugins.settle(
-        plugins.declared("marl.envs"),
+    return plugins.resolve_claims(
+        plugins.declared_plugins("marl.envs"),
         "environment",
         lambda name: name in TASKS or ":" in name or is_file_name(name),
     )
+
+
+def is_built_in(name: str) -> bool:
+    """Say whether `list_tasks` has this name, without importing any task."""
+    return name in TASKS
 
 
 def is_batched(name: str) -> bool:
@@ -146,7 +151,7 @@ def make_env(
     if (plugin := _find_plugin(source)) is None:
         return adapt(_find_factory(source))
     factory = plugins.load_factory(plugin)
-    with plugins.blaming(plugin):
+    with plugins.errors_naming(plugin):
         if plugins.builds_batches(factory):
             return plugins.make_batch(factory, num_envs, batch_args)
         return adapt(plugins.one_copy_of(factory))

@@ -5,7 +5,6 @@ from typing import Any
 
 from marl_algos import Policy
 from marl_envs import TeamLayout
-from marl_envs.adapters.observations import Part
 from marl_morl import PreferencePolicy
 from marl_runner.exporting.signature import ACTIONS, MEMORY, NEXT, Port, Signature, axes_for
 
@@ -67,10 +66,10 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
         description["agents"] = [
             {
                 "name": name,
-                "observation": [] if any_team else _parts(parts),
+                "observation": [] if any_team else _parts(layout, slot),
                 "actions": {"size": own.size, "shape": own.shape, "counts": own.counts, "starts": own.starts},
             }
-            for name, parts, own in zip(layout.agents, layout.parts, layout.actions, strict=True)
+            for slot, (name, own) in enumerate(zip(layout.agents, layout.actions, strict=True))
         ]
         description["encoding"] = ENCODING
     return description
@@ -84,10 +83,10 @@ def _ports(ports: dict[str, Port]) -> dict[str, dict[str, Any]]:
     return {name: {**port._asdict(), "meaning": meaning(name)} for name, port in ports.items()}
 
 
-def _parts(parts: tuple[Part, ...]) -> list[dict[str, Any]]:
+def _parts(layout: TeamLayout, slot: int) -> list[dict[str, Any]]:
     """Return where each part of one agent's observation goes."""
     described, offset = [], 0
-    for part in parts:
+    for part in layout.parts[slot]:
         entry: dict[str, Any] = {"path": part.path, "kind": part.kind, "shape": part.shape}
         if part.is_image:
             entry["input"] = part.name

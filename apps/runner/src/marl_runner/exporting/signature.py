@@ -8,7 +8,7 @@ import numpy as np
 
 from marl_algos import Policy
 from marl_algos.interfaces import Sizes
-from marl_envs.adapters.extras import FLAGS
+from marl_envs.parts import BOOLEAN_FIELDS
 
 BATCH, AGENTS, ENTITIES, ACTIONS = "batch", "agents", "entities", "actions"
 MEMORY, NEXT = "memory.", "next_"
@@ -61,7 +61,7 @@ def frame_ports(policy: Policy) -> dict[str, Port]:
         if needs.any_team and name.startswith("entity."):
             count = 2 if name in ("entity.visible", "entity.in_range") else 1
             shape[:count] = [ENTITIES] * count
-        ports[name] = Port("bool" if name in FLAGS else "float32", (BATCH, *shape))
+        ports[name] = Port("bool" if name in BOOLEAN_FIELDS else "float32", (BATCH, *shape))
     if policy.algorithm.multi_objective:
         ports["preference"] = Port("float32", (BATCH, task.n_objectives))
     return ports

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from marl_envs.plugins import Claims, Plugin, declared, settle
+from marl_envs.lookup import Claims, Plugin, declared_plugins, resolve_claims
 from marl_runner.errors import UsageError
 from marl_runner.settings.files import read_toml
 
@@ -39,9 +39,9 @@ def preset_plugins() -> Claims:
 @functools.cache
 def _gather(search_path: tuple[str, ...]) -> tuple[dict[str, Preset], Claims]:
     presets = {file.stem: _read(file, None) for file in Path(__file__).parent.glob("*.toml")}
-    entries = {entry: _files_in(entry.target) for entry in declared(GROUP)}
+    entries = {entry: _files_in(entry.target) for entry in declared_plugins(GROUP)}
     offered = [Plugin(file.stem, entry.package, str(file)) for entry in entries for file in entries[entry]]
-    claims = settle(offered, "preset", presets.__contains__)
+    claims = resolve_claims(offered, "preset", presets.__contains__)
     for name, plugin in list(claims.usable.items()):
         try:
             presets[name] = _read(Path(plugin.target), plugin.package)

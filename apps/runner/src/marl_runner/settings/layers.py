@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_envs.errors import suggest
-from marl_envs.registry import TASKS
+from marl_envs.lookup import is_built_in
 from marl_runner.errors import UsageError
 from marl_runner.presets import list_presets, preset_plugins
 from marl_runner.registry import ALGORITHMS, algorithm_plugins, find_algorithm
@@ -133,7 +133,7 @@ def _tuned(chosen: Layer) -> str | None:
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
     wants_graph, candidates = chosen.get("algo.encoder") == "graph", []
     for title, preset in list_presets().items():
-        if preset.package and not algorithm and str(env) in TASKS:
+        if preset.package and not algorithm and is_built_in(str(env)):
             continue  # Installing a package must not change which algorithm a built-in task gets.
         try:
             layer = flatten(preset.settings.items())

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from marl_envs.pictures.board import GROUND, WHITE
-
+GROUND, WHITE = (24, 27, 34), (240, 243, 250)
 SMALLEST_SIDE = 320
 BAR, PADDING, LARGEST_FONT, SMALLEST_FONT = 28, 10, 15, 8
 """In pixels."""

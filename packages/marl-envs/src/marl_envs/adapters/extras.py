@@ -9,11 +9,17 @@ import numpy as np
 
 from marl_envs.adapters.observations import MAX_OBSERVATION_SIZE, check_finite
 from marl_envs.errors import EnvError, suggest
-from marl_envs.frame_extras import BATTLE_ARGUMENTS, ENTITY_FIELDS, Shapes, common_shapes, entity_shapes
+from marl_envs.frame_extras import (
+    BATTLE_ARGUMENTS,
+    BOOLEAN_FIELDS,
+    ENTITY_FIELDS,
+    MASK_FIELDS,
+    Shapes,
+    common_shapes,
+    entity_shapes,
+)
 from marl_envs.interface import Frame
 
-MASKS = ("common.team_mask", "common.pair_mask")
-FLAGS = (*MASKS, "common.known", *ENTITY_FIELDS[2:])
 NOT_FROM_INFO = ("obs", "state", "action_mask", "alive", "first", "agent_reward", "won")
 
 
@@ -45,7 +51,7 @@ def find_shapes(
         standard |= entity_shapes(*features)
     elif orphans := [name for name in ENTITY_FIELDS if name in given]:
         raise EnvError(f"The info has {orphans[0]!r} but no 'entity.features'. Add those too.")
-    defaults = [name for name in (*MASKS, *ENTITY_FIELDS) if name in standard and name not in given]
+    defaults = [name for name in (*MASK_FIELDS, *ENTITY_FIELDS) if name in standard and name not in given]
     shapes = {n: standard.get(n, given.get(n, ())) for n in values if n in given or n in defaults}
     for name, shape in shapes.items():
         if math.prod(shape) > MAX_OBSERVATION_SIZE or shape[-1:] == (0,):
@@ -93,12 +99,12 @@ class ExtrasReader:
             if (value := _find(name, self.infos)) is not None:
                 array = self._checked(name, _numbers(name, value), shape)
             elif self.terminated:  # Nothing is learned from this frame, and many leave its infos empty.
-                array = np.zeros(shape, bool if name in FLAGS else np.float32)
+                array = np.zeros(shape, bool if name in BOOLEAN_FIELDS else np.float32)
             elif name in optional:
                 array = self._default(name, shape, found)
             else:
                 raise EnvError(_missing(name, shape))
-            if name in MASKS:
+            if name in MASK_FIELDS:
                 array = self._within_action_mask(name, array)
             elif name == "common.known":
                 array &= self.alive[self._pairs()].all(1, keepdims=True)
@@ -121,7 +127,7 @@ class ExtrasReader:
                 f"info[{name!r}] has shape {values.shape}, but must have shape {shape} at every step. "
                 f"Give one array for the whole team, which has {len(self.agents)} agents."
             )
-        if name in FLAGS:
+        if name in BOOLEAN_FIELDS:
             flags = np.array(values == 1)
             if (values != flags).any():
                 raise EnvError(f"info[{name!r}] holds {values[values != flags][0]}, but must hold 0 or 1.")
@@ -133,7 +139,7 @@ class ExtrasReader:
         return values.astype(np.float32)
 
     def _default(self, name: str, shape: tuple[int, ...], found: Frame) -> np.ndarray:
-        if name in MASKS:
+        if name in MASK_FIELDS:
             if self.has_masks:
                 raise EnvError(
                     f"The environment gives action masks, so its info needs {name!r} too: flags of shape "
@@ -151,7 +157,7 @@ class ExtrasReader:
                 return alive
             case "entity.visible":
                 return np.outer(alive, alive)
-        return np.zeros(shape, bool if name in FLAGS else np.float32)
+        return np.zeros(shape, bool if name in BOOLEAN_FIELDS else np.float32)
 
     def _within_action_mask(self, name: str, mask: np.ndarray) -> np.ndarray:
         owners = self._owners(name)

@@ -71,6 +71,7 @@ LOADERS: dict[str, Callable[[str], Callable[..., Any]]] = {
 
 
 def is_file_name(name: str) -> bool:
+    """Say whether `name` has the form "PATH.py:FUNCTION", or "PATH.py" with the function left out."""
     return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")
 
 
