@@ -8,7 +8,7 @@ from marl_envs import EnvError, list_tasks, make_env, parallel_env
 from marl_envs.pictures import grids
 from marl_envs.pictures.board import BLUE, GREEN, LIT, MARGIN, ORANGE, RED, VIOLET, YELLOW
 
-UNDRAWN = {"two-step", "penalty", "cue", "ck-matrix", "mo-penalty", "dialogue", "tiger"}
+UNDRAWN = {"two-step", "penalty", "hard-penalty", "cue", "ck-matrix", "mo-penalty", "dialogue", "tiger"}
 
 
 def cells(image, colour, rows):

@@ -27,11 +27,19 @@ def test_two_step_lets_agent_0_alone_pick_the_second_game(choice, stage, payoffs
     assert second.terminated.all() and not second.truncated.any()
 
 
-def test_penalty_pays_its_matrix_and_ends_after_one_step():
-    env = make_env("penalty", 9)
+@pytest.mark.parametrize(
+    ("name", "payoffs"),
+    [
+        ("penalty", [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]]),
+        ("hard-penalty", [[8, -12, -12], [-12, 6, 0], [-12, 0, 6]]),
+    ],
+)
+def test_a_penalty_game_pays_its_matrix_and_ends_after_one_step(name, payoffs):
+    env = make_env(name, 9)
     assert env.reset(range(9))["action_mask"].all()
     outcome = env.step(joint_actions(3))
-    assert outcome.reward.reshape(3, 3).tolist() == [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]]
+    assert outcome.reward.reshape(3, 3).tolist() == payoffs
+    assert env.spec.best_return == 8
     assert outcome.terminated.all()
 
 

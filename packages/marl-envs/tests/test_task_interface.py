@@ -25,6 +25,7 @@ every_task = pytest.mark.parametrize("name", NATIVE)
         ("ghost", 8, 100, 6, 400, 200, 8),
         ("two-step", 2, 3, 2, 3, 3, 8),
         ("penalty", 2, 1, 3, 1, 1, 8),
+        ("hard-penalty", 2, 1, 3, 1, 1, 8),
         ("cue", 2, 5, 4, 9, 5, 1),
     ],
 )

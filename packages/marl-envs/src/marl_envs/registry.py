@@ -24,6 +24,7 @@ TASKS: dict[str, str] = {
     "spread": "tasks.spread:Spread",
     "two-step": "tasks.matrix:two_step",
     "penalty": "tasks.matrix:penalty",
+    "hard-penalty": "tasks.matrix:hard_penalty",
     "cue": "tasks.cue:Cue",
     "ck-matrix": "tasks.ck_matrix:CommonKnowledgeMatrix",
     "mo-penalty": "tasks.matrix:mo_penalty",

@@ -72,6 +72,12 @@ def penalty(num_envs: int = 1) -> MatrixGame:
     return MatrixGame(num_envs, payoffs, [[[END] * 3] * 3], best_return=8)
 
 
+def hard_penalty(num_envs: int = 1) -> MatrixGame:
+    """One step: as penalty, but agreeing on another action pays 6, which tempts a monotone mixer."""
+    payoffs = [[[8, -12, -12], [-12, 6, 0], [-12, 0, 6]]]
+    return MatrixGame(num_envs, payoffs, [[[END] * 3] * 3], best_return=8)
+
+
 def mo_penalty(num_envs: int = 1) -> VectorGame:
     """One step, two objectives: agents that agree earn (8, 0), (0, 8) or (6, 6)."""
     first = [[8, -12, -12], [-12, 0, 0], [-12, 0, 6]]
