@@ -12,4 +12,4 @@ os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED
 @pytest.fixture
 def no_figures(monkeypatch):
     """Leave a run's figures unrendered. Rendering takes about as long as a short run's training."""
-    monkeypatch.setattr("marl_runner.storage.recorder._save_figure", lambda figure, path: None)
+    monkeypatch.setattr("marl_runner.training.recorder._save_figure", lambda figure, path: None)

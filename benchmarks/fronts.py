@@ -11,8 +11,8 @@ import tyro
 import marl_morl
 import marl_runner
 from marl_envs import make_env
-from marl_runner.collection.evaluation import play
-from marl_runner.collection.fronts import returns_at
+from marl_runner.evaluation.fronts import returns_at
+from marl_runner.evaluation.playing import play
 
 Scores = dict[str, float]
 HELD_OUT = range(100)

@@ -10,7 +10,7 @@ import pytest
 
 from loopback_cluster import LOOPBACK, Cluster
 from marl_runner import UsageError, load_config, sweep, train
-from marl_runner.cluster.luggage import pack_env, pack_policy
+from marl_runner.cluster.bundles import pack_env, pack_policy
 from toys import HERE, SMALL, logged, short_run, weights
 
 ray = pytest.importorskip("ray")

@@ -6,8 +6,8 @@ import pytest
 
 from marl_runner import load_config
 from marl_runner.cli import main
-from marl_runner.presets import list_presets
 from marl_runner.registry import ALGORITHMS
+from marl_runner.settings.presets import list_presets
 from toys import HERE, short_run
 
 

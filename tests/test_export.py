@@ -26,8 +26,8 @@ from marl_runner.cli import main
 from marl_runner.exporting import export_policy
 from marl_runner.exporting.frames import random_frames
 from marl_runner.exporting.signature import axes_for, frame_ports
-from marl_runner.policies import read_policy
 from marl_runner.registry import ALGORITHMS, find_algorithm
+from marl_runner.storage.policy_files import read_policy
 from toys import short_run
 
 ROOT = Path(__file__).parents[1]

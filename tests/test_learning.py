@@ -4,8 +4,8 @@ import pytest
 
 from marl_envs import make_env
 from marl_runner import evaluate, load_config, train
-from marl_runner.collection.evaluation import play
-from marl_runner.training.trainer import WEIGHTS, stream_seed
+from marl_runner.evaluation.playing import play
+from marl_runner.training.streams import WEIGHTS, stream_seed
 from toys import BrightSide, OneState, TwoGoods
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -15,7 +15,7 @@ from marl_envs import make_env
 from marl_morl import PreferencePolicy
 from marl_runner import Callback, UsageError, evaluate, infer, load_config, load_policy, resume, train
 from marl_runner.cli import main
-from marl_runner.collection.fronts import FrontScorer
+from marl_runner.evaluation.fronts import FrontScorer
 from toys import HERE, TwoGoods, short_run
 
 TINY_FRONT = {"front.preferences": 6, "front.episodes": 1}

@@ -7,7 +7,7 @@ import pytest
 
 from marl_envs import make_env, parallel_env
 from marl_runner import evaluate, load_config, load_policy, resume
-from marl_runner.collection.evaluation import DURING_TRAINING, evaluation_seeds, play, summarise
+from marl_runner.evaluation.playing import DURING_TRAINING, evaluation_seeds, play, summarise
 from marl_runner.settings.schema import FORMAT
 from toys import logged
 

@@ -8,7 +8,7 @@ from marl_algos import DCG, VDN
 from marl_envs import episode_seed, make_env
 from marl_runner import TeamCollector, TianshouEnv, TianshouPolicy
 from marl_runner.collection.episodes import Episode
-from marl_runner.collection.evaluation import play, summarise
+from marl_runner.evaluation.playing import play, summarise
 from toys import SMALL_HUNT, Relay, TwoGoods
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from marl_envs import make_env, parallel_env
 from marl_runner import UsageError, evaluate, load_policy
-from marl_runner.collection.evaluation import play
+from marl_runner.evaluation.playing import play
 from toys import HERE, SMALL_HUNT, Relay, short_run
 
 MEMORY = {"algo.encoder": "gru", "algo.init": "kaiming", "algo.normalise_obs": True}

@@ -3,9 +3,9 @@ import dataclasses
 import pytest
 
 from marl_runner import UsageError, load_config
-from marl_runner.presets import list_presets
 from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.files import MAX_BYTES, dump_toml
+from marl_runner.settings.presets import list_presets
 from marl_runner.settings.values import live_argument, parse_text
 
 FILE = '# Mine\nsteps = 1000000\n\n[algo]\nname = "qmix"\nlr = 0.0001\ndouble_q = false\nhidden = [32, 16]\n'

@@ -13,8 +13,8 @@ from PIL import Image, ImageSequence
 from marl_envs import EnvCrash, make_env
 from marl_runner import UsageError, evaluate, watch
 from marl_runner.cli import main
-from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play
-from marl_runner.policies import read_policy
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
+from marl_runner.storage.policy_files import read_policy
 from marl_runner.watching.videos import Gif
 from toys import Fork, short_run
 

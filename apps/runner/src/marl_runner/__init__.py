@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from marl_runner.lazy import lazy_getattr
 
 if TYPE_CHECKING:
+    from marl_runner.actor import Actor, load_policy
     from marl_runner.collection.bridge import TianshouEnv, TianshouPolicy
     from marl_runner.collection.collector import TeamCollector
+    from marl_runner.configuring import load_config
     from marl_runner.errors import RunFailure, UsageError
     from marl_runner.exporting import export
-    from marl_runner.policies import Actor, load_policy
     from marl_runner.reporting import report
     from marl_runner.runs import resume, train
     from marl_runner.scoring import evaluate, infer
-    from marl_runner.settings.loading import load_config
     from marl_runner.settings.schema import Config
     from marl_runner.storage.folder import Run
     from marl_runner.sweeps.running import sweep
@@ -47,15 +47,15 @@ __all__ = [
 ]
 
 _HOMES = {
+    "actor": ("Actor", "load_policy"),
     "collection.bridge": ("TianshouEnv", "TianshouPolicy"),
     "collection.collector": ("TeamCollector",),
+    "configuring": ("load_config",),
     "errors": ("RunFailure", "UsageError"),
     "exporting": ("export",),
     "reporting": ("report",),
-    "policies": ("Actor", "load_policy"),
     "runs": ("resume", "train"),
     "scoring": ("evaluate", "infer"),
-    "settings.loading": ("load_config",),
     "settings.schema": ("Config",),
     "storage.folder": ("Run",),
     "sweeps.running": ("sweep",),

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from marl_runner.lazy import lazy_getattr
 
 if TYPE_CHECKING:
+    from marl_runner.allocation import collect_garbage_rarely
     from marl_runner.cli.cases import Case, Flags, Runs, Seeds, SweepFlags
-    from marl_runner.cli.running import collect_garbage_rarely, run_app
-    from marl_runner.collection.evaluation import play
-    from marl_runner.collection.fronts import returns_at
-    from marl_runner.launch import torch_threads
+    from marl_runner.cli.running import run_app
+    from marl_runner.devices import torch_threads
+    from marl_runner.evaluation.fronts import returns_at
+    from marl_runner.evaluation.playing import play
     from marl_runner.reporting.curves import COLOURS, draw_curves, read_curve, spread_label
     from marl_runner.storage.atomic import replace_text
     from marl_runner.sweeps.plan import read_seeds
@@ -37,11 +38,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "allocation": ("collect_garbage_rarely",),
     "cli.cases": ("Case", "Flags", "Runs", "Seeds", "SweepFlags"),
-    "cli.running": ("collect_garbage_rarely", "run_app"),
-    "collection.evaluation": ("play",),
-    "collection.fronts": ("returns_at",),
-    "launch": ("torch_threads",),
+    "cli.running": ("run_app",),
+    "devices": ("torch_threads",),
+    "evaluation.fronts": ("returns_at",),
+    "evaluation.playing": ("play",),
     "reporting.curves": ("COLOURS", "draw_curves", "read_curve", "spread_label"),
     "storage.atomic": ("replace_text",),
     "sweeps.plan": ("read_seeds",),

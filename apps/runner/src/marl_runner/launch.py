@@ -4,22 +4,23 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-import numpy as np
-import torch
-
+from marl_runner.allocation import keep_freed_memory
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
-from marl_runner.collection.fronts import HYPERVOLUME_OBJECTIVES
+from marl_runner.devices import check_device, torch_threads
 from marl_runner.errors import UsageError
-from marl_runner.policies import check_device, check_fit, copy_weights, layout_for, new_policy, read_policy
+from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES
+from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import Run, RunFolder
-from marl_runner.storage.recorder import Recorder, summarise_run
+from marl_runner.storage.policy_files import read_policy
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.peers import Peers
 from marl_runner.training.progress import ProgressBar
+from marl_runner.training.recorder import Recorder, summarise_run
 from marl_runner.training.signals import SaveOnSignal
-from marl_runner.training.trainer import WEIGHTS, Trainer, stream_seed
+from marl_runner.training.streams import WEIGHTS, stream_seed
+from marl_runner.training.trainer import Trainer
 
 log = logging.getLogger("marl")
 
@@ -28,30 +29,10 @@ LONG_EVALUATION = 200_000
 
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Let torch use `count` threads inside the block."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing each update's tensors back to the system, only to fault them in again.
-
-    It keeps freed memory up to twice the largest block that it has freed, counting those below 32 MiB.
-    This one is never touched, so it costs nothing.
-    """
-    np.empty(31 * 2**20, np.uint8)
-
-
-@contextmanager
 def open_trainer(config: Config, env: str | Factory | None, init_from: str | None) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists."""
     check_device(config.device)
-    _keep_freed_memory()
+    keep_freed_memory()
     Peers(config.processes, config.device)  # It chooses this process's GPU, so it comes before the policy.
     if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
         raise UsageError(

@@ -10,14 +10,15 @@ from typing import Any
 from marl_envs import EnvCrash
 from marl_envs.adapters.loaders import is_file_name
 from marl_runner.collection.envs import Factory, is_same_task, name_of
+from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
 from marl_runner.launch import open_trainer, run_in_folder
 from marl_runner.settings.layers import Source, flatten
-from marl_runner.settings.loading import load_config
 from marl_runner.settings.schema import Config
-from marl_runner.storage.checkpoints import load_checkpoint, own_state
+from marl_runner.storage.checkpoints import load_checkpoint
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.training.callbacks import Callback
+from marl_runner.training.data_parallel import own_state
 from marl_runner.training.peers import is_first_process, launched_processes
 from marl_runner.training.trainer import Trainer
 

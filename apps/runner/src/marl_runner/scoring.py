@@ -13,15 +13,16 @@ from marl_algos import Policy
 from marl_envs import TeamEnv
 from marl_morl import PreferencePolicy, fit_preference, infer_preference
 from marl_runner.collection.envs import Factory, builder, open_eval_env
-from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play, summarise
-from marl_runner.collection.fronts import FrontScorer, read_preference
+from marl_runner.configuring import load_config
+from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
-from marl_runner.launch import torch_threads
-from marl_runner.policies import check_fit, execution_of, read_policy
+from marl_runner.evaluation.fronts import FrontScorer, read_preference
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, execution_of, play, summarise
+from marl_runner.fitting import check_fit
 from marl_runner.runs import overrides, replace_env
-from marl_runner.settings.loading import load_config
 from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.storage.policy_files import read_policy
 
 log = logging.getLogger("marl")
 

@@ -2,7 +2,6 @@
 
 import difflib
 import errno
-import gc
 import inspect
 import io
 import logging
@@ -18,6 +17,7 @@ import tyro
 
 from marl_envs import EnvCrash, EnvError
 from marl_envs.errors import suggest
+from marl_runner.allocation import collect_garbage_rarely
 from marl_runner.errors import Interrupted, RunFailure, UsageError
 
 FAILURE, MISTAKE = 1, 2
@@ -92,11 +92,6 @@ def _status_of(run: Callable[[], None]) -> int:
     except KeyboardInterrupt as stop:
         return _report("Stopped.", stop, 128 + signal.SIGINT)
     return 0
-
-
-def collect_garbage_rarely() -> None:
-    """Our libraries make a million lasting objects as they load, and each full pass visits them all."""
-    gc.set_threshold(5000, 20, 100)
 
 
 def _check_names(program: str, commands: Mapping[str, Callable[..., None]], arguments: list[str]) -> None:

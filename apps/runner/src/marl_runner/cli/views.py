@@ -8,13 +8,13 @@ from marl_envs import list_tasks
 from marl_envs.plugins import Claims
 from marl_envs.registry import env_plugins
 from marl_runner.errors import UsageError
-from marl_runner.presets import list_presets, preset_plugins
 from marl_runner.registry import ALGORITHMS, algorithm_plugins
+from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import EnvSettings
 
 if TYPE_CHECKING:
     from marl_envs import EnvReport
-    from marl_runner.launch import Run
+    from marl_runner.storage.folder import Run
 
 OTHER_ENVIRONMENTS = {
     "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",

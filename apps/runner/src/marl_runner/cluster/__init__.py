@@ -1,1 +1,1 @@
-"""Work on a Ray cluster. Only `connection` and `luggage` can be imported without Ray."""
+"""What all work on a Ray cluster needs: the connection, and files that travel to its nodes."""

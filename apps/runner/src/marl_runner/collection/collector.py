@@ -13,7 +13,7 @@ from marl_algos import Decision
 from marl_envs import Outcome, TeamEnv, episode_seed
 from marl_envs.interface import Frame
 from marl_runner.collection.bridge import TianshouPolicy, joint_action_space
-from marl_runner.collection.episodes import Episode, Step, Tally, with_rows
+from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
 
 
 class Sink(Protocol):
@@ -50,7 +50,7 @@ class TeamCollector(BaseCollector):
     """Steps every copy of `env` at once, and resets each as its episode ends.
 
     Call `reset()`, then `collect(n_step=)` or `collect(n_episode=)`; the last batch may pass either count.
-    Episode n of copy c is seeded by (`seed`, c, n). `on_step` is called with each `Step`.
+    Episode n of copy c is seeded by (`seed`, c, n). `on_step` is called with each `PlayedStep`.
     """
 
     policy: TianshouPolicy
@@ -63,7 +63,7 @@ class TeamCollector(BaseCollector):
         buffer: Sink,
         *,
         seed: int = 0,
-        on_step: Callable[[Step], object] | None = None,
+        on_step: Callable[[PlayedStep], object] | None = None,
     ) -> None:
         super().__init__(policy, _AsVectorEnv(env), buffer, raise_on_nan_in_buffer=False)  # type: ignore[arg-type]
         self._team_env, self._seed, self._on_step = env, seed, on_step
@@ -169,7 +169,7 @@ class TeamCollector(BaseCollector):
             ended = playing[outcome.done]
             self._frame = with_rows(self._frame, ended, self._start(ended))
         if self._on_step is not None:
-            self._on_step(Step(frame, actions, outcome))
+            self._on_step(PlayedStep(frame, actions, outcome))
         return episodes, outcome.done
 
     def _start(self, copies: np.ndarray) -> Frame:

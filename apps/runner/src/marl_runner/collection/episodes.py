@@ -10,7 +10,7 @@ from marl_envs.interface import Frame
 
 
 @dataclass(frozen=True)
-class Step:
+class PlayedStep:
     """One step of E copies."""
 
     frame: Frame

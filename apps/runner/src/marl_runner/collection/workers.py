@@ -48,9 +48,9 @@ class WorkerEnv(TeamEnv):
         self._connection = contextlib.ExitStack()
         if ray_address is not None:
             self._connection.enter_context(connected(ray_address))
-            from marl_runner.cluster import envs as on_ray
+            from marl_runner.collection import ray_workers
 
-            build = on_ray.portable(build)
+            build = ray_workers.portable(build)
         self._groups = np.array_split(np.arange(num_envs), max(min(workers, num_envs), 1))
         builders = [functools.partial(build, len(group), first_copy=int(group[0])) for group in self._groups]
         labels = iter(f"Worker {i} (copies {g[0]} to {g[-1]})" for i, g in enumerate(self._groups))
@@ -60,7 +60,7 @@ class WorkerEnv(TeamEnv):
         elif ray_address is not None:
             self._vector = BaseVectorEnv(
                 [functools.partial(_RayGroup, builder) for builder in builders],
-                lambda make_group: on_ray.WatchedRayWorker(make_group, next(labels), timeout),
+                lambda make_group: ray_workers.WatchedRayWorker(make_group, next(labels), timeout),
             )
         else:
             self._vector = BaseVectorEnv(

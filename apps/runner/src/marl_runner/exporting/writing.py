@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from marl_algos import Policy
+from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.exporting.description import describe
-from marl_runner.launch import torch_threads
-from marl_runner.policies import read_policy
 from marl_runner.storage.atomic import replacing
 from marl_runner.storage.folder import PathLike
+from marl_runner.storage.policy_files import read_policy
 
 METADATA_KEY = "marl"
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from marl_runner.errors import UsageError
-from marl_runner.reporting.lettering import literal
+from marl_runner.reporting.figure_labels import literal
 from marl_runner.reporting.reading import SavedRun, read_run
 from marl_runner.storage.folder import PathLike
 

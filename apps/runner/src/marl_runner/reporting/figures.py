@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from marl_runner.reporting.analysis import AGGREGATES, Analysis, Result, front_of
 from marl_runner.reporting.curves import Band, draw_band, label_steps, line_style
-from marl_runner.reporting.lettering import choose_fonts, literal, spell_out
+from marl_runner.reporting.figure_labels import choose_fonts, literal, spell_out
 from marl_runner.reporting.statistics import Estimate
 
 DPI = 200

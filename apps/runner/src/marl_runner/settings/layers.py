@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,11 @@ from typing import Any
 from marl_envs.errors import suggest
 from marl_envs.lookup import is_built_in
 from marl_runner.errors import UsageError
-from marl_runner.presets import list_presets, preset_plugins
 from marl_runner.registry import ALGORITHMS, algorithm_plugins, find_algorithm
 from marl_runner.settings.files import read_toml
+from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert
-from marl_runner.storage.folder import RunFolder
 
 DEFAULT_ALGORITHM = "dcg"
 
@@ -38,8 +37,11 @@ def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
     return layer
 
 
-def combine(source: Source, overrides: Layer) -> tuple[Layer, str | None]:
-    """Return `overrides` on top of `source`, on top of whatever fills its gaps; and the preset among them."""
+def combine(source: Source, overrides: Layer, inherited: Callable[[Path], Layer]) -> tuple[Layer, str | None]:
+    """Return `overrides` on top of `source`, on top of whatever fills its gaps; and the preset among them.
+
+    `inherited` returns the settings that come with the saved weights that `init_from` names.
+    """
     if isinstance(source, str) and source in list_presets():
         return _on_preset(source, [overrides]), source
     layer = flatten(_read(source).items())
@@ -48,7 +50,7 @@ def combine(source: Source, overrides: Layer) -> tuple[Layer, str | None]:
         return _stack([layer, overrides]), None
     layers = [layer, overrides]
     if start := convert("init_from", _stack(layers).get("init_from"), str | None):
-        layers.insert(0, _inherited(Path(start).expanduser()))
+        layers.insert(0, inherited(Path(start).expanduser()))
     if tuned := _tuned(chosen := _stack(layers)):
         return _on_preset(tuned, layers), tuned
     return _stack([{"algo.name": chosen.get("algo.name") or DEFAULT_ALGORITHM}, *layers]), None
@@ -152,16 +154,3 @@ def _tuned(chosen: Layer) -> str | None:
         if algorithm or "algo.weights" not in chosen or not find_algorithm(name).multi_objective:
             return title
     return None
-
-
-def _inherited(start: Path) -> Layer:
-    """Return the environment and the algorithm of the saved weights, less the schedules that scale."""
-    from marl_runner.policies import read_policy  # It imports torch.
-
-    algorithm, run = read_policy(start).algorithm, RunFolder.holding(start)
-    kept = [
-        setting.name for setting in dataclasses.fields(algorithm) if "share_of_run" not in setting.metadata
-    ]
-    algo = {"name": algorithm.name, **{name: getattr(algorithm, name) for name in kept}}
-    saved = read_toml(run.config) if run.config.is_file() else {}
-    return flatten([("algo", algo), ("env", saved.get("env", {}) if "format" in saved else {})])

@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
@@ -12,11 +11,10 @@ from typing import Any, TypeVar, get_type_hints
 
 from marl_envs import list_tasks
 from marl_envs.adapters.loaders import is_file_name
-from marl_envs.registry import env_plugins, task_discount
+from marl_envs.registry import task_discount
 from marl_runner.errors import UsageError
-from marl_runner.presets import preset_plugins
-from marl_runner.registry import ALGORITHMS, algorithm_plugins, find_algorithm
-from marl_runner.settings.layers import DEFAULT_ALGORITHM, Layer, Source, combine, flatten, naming_package_of
+from marl_runner.registry import ALGORITHMS, find_algorithm
+from marl_runner.settings.layers import DEFAULT_ALGORITHM, Layer
 from marl_runner.settings.schema import TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert, plain_argument
 
@@ -26,29 +24,8 @@ IN_STEPS = {"replay.capacity", "checkpoint.snapshots"}
 """These take a percentage of the run, as does any setting whose default is a share of it."""
 
 
-def load_config(source: Source = None, settings: Mapping[str, Any] | None = None) -> Config:
-    """Resolve and check the settings of a run.
-
-    Args:
-        source: A preset's name, the path of a TOML file, a dictionary laid out like one, or a `Config`.
-            What a file or dictionary leaves out comes from the preset tuned for its algorithm and
-            environment, if there is one, and then from the defaults.
-        settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
-    """
-    layer, preset = combine(source, flatten((settings or {}).items()))
-    with naming_package_of(preset):
-        config = _resolve(layer)
-    for name, claims in (
-        (config.algo.name, algorithm_plugins()),
-        (config.env.name, env_plugins()),
-        (preset, preset_plugins()),
-    ):
-        if name in claims.ignored:  # The user may well have meant the plug-in's.
-            warnings.warn(claims.ignored[name], stacklevel=1)
-    return config
-
-
-def _resolve(layer: Layer) -> Config:
+def resolve(layer: Layer) -> Config:
+    """Return the `Config` that `layer` describes, with defaults for what it leaves out."""
     algorithm = find_algorithm(layer.pop("algo.name", DEFAULT_ALGORITHM))
     if algorithm.multi_objective:
         layer = _multi_objective_defaults(layer) | layer

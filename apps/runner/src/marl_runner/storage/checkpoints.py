@@ -1,6 +1,5 @@
 """A trainer's state as one zip file of JSON and .npy arrays. Nothing is pickled, and CRCs reveal damage."""
 
-import io
 import json
 import logging
 import shlex
@@ -16,7 +15,6 @@ from marl_runner.errors import UsageError
 from marl_runner.settings.layers import check_format
 from marl_runner.settings.schema import FORMAT
 from marl_runner.storage.atomic import replacing
-from marl_runner.training.peers import Peers
 
 log = logging.getLogger("marl")
 
@@ -35,7 +33,7 @@ def save_checkpoint(folder: Path, step: int, state: Mapping[str, Any], keep: int
     for leftover in folder.glob("*.partial"):
         leftover.unlink()
     with replacing(folder / f"{step:012}.zip") as file:
-        _write(file, state)
+        write_state(file, state)
     for old in list_checkpoints(folder)[keep:]:
         old.unlink()
 
@@ -45,7 +43,7 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     damaged: dict[Path, Exception] = {}
     for path in list_checkpoints(folder):
         try:
-            state = _read(path)
+            state = read_state(path)
         except (UsageError, MemoryError, PermissionError):
             raise
         except Exception as error:  # Damaged bytes surface as almost any error of zipfile, zlib or numpy.
@@ -64,27 +62,12 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     )
 
 
-def join_states(state: dict[str, Any], peers: Peers) -> dict[str, Any]:
-    """Return rank 0's `state` with those of any other processes in it, each as the bytes of a checkpoint."""
-    own = io.BytesIO()
-    if peers.rank > 0:
-        _write(own, state)
-    others = [np.frombuffer(data, np.uint8) for data in peers.gather(own.getvalue())[1:]]
-    return state | {"peers": others} if others else state
-
-
-def own_state(joined: dict[str, Any], peers: Peers) -> dict[str, Any]:
-    """Undo `join_states`. Only rank 0's argument is read."""
-    data = peers.scatter([b"", *(array.tobytes() for array in joined.get("peers", ()))])
-    return _read(io.BytesIO(data)) if peers.rank > 0 else joined
-
-
-def _write(file: BinaryIO, state: Mapping[str, Any]) -> None:
+def write_state(file: BinaryIO, state: Mapping[str, Any]) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("state.json", json.dumps({"format": FORMAT, "state": _store(state, archive)}))
 
 
-def _read(file: Path | BinaryIO) -> dict[str, Any]:
+def read_state(file: Path | BinaryIO) -> dict[str, Any]:
     with zipfile.ZipFile(file) as archive:
         saved = json.loads(archive.read("state.json"))
         check_format(saved["format"], str(file))

@@ -3,15 +3,17 @@
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-import marl_runner
 from marl_envs import EnvCrash, EnvError
+from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
 from marl_runner.settings.layers import flatten
-from marl_runner.settings.loading import load_config
 from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    from marl_runner.training.callbacks import Callback
 
 FREE_TO_CHANGE = ("checkpoint.", "collect.timeout", "collect.ray_address")
 """Settings that have no part in a run's result."""
@@ -53,13 +55,15 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-def finish_here(
-    folder: RunFolder, wandb: str | None, callbacks: "Sequence[marl_runner.Callback]" = ()
-) -> str | None:
+def finish_here(folder: RunFolder, wandb: str | None, callbacks: Sequence["Callback"] = ()) -> str | None:
     """Train the run whose config.toml is in `folder`, from wherever it is. Return what went wrong."""
     try:
-        loggers = [] if wandb is None else [marl_runner.WandbLogger(wandb)]
-        marl_runner.resume(folder.path, callbacks=[*callbacks, *loggers], progress=False)
+        # These import Tianshou, which only the process that trains should wait for.
+        from marl_runner.runs import resume
+        from marl_runner.training.weights_and_biases import WandbLogger
+
+        loggers = [] if wandb is None else [WandbLogger(wandb)]
+        resume(folder.path, callbacks=[*callbacks, *loggers], progress=False)
     except (UsageError, EnvError, EnvCrash, FloatingPointError, OSError) as error:
         return str(error)
     except (Exception, SystemExit):

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
-from marl_runner.presets import list_presets
 from marl_runner.registry import find_algorithm
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import Layer, Source, flatten
-from marl_runner.settings.loading import load_config
+from marl_runner.settings.presets import list_presets
 from marl_runner.settings.schema import Config
 from marl_runner.settings.values import convert
 

@@ -14,12 +14,11 @@ from typing import Any
 
 import numpy as np
 
-import marl_runner
 from marl_envs.adapters.loaders import file_factory, is_file_name
 from marl_envs.registry import is_batched
 from marl_runner.collection.envs import builder
 from marl_runner.errors import Interrupted, RunFailure, UsageError
-from marl_runner.policies import new_policy
+from marl_runner.fitting import new_policy
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import replace_text
@@ -75,7 +74,9 @@ def sweep(
     if launched_processes() > 1:
         raise UsageError("A sweep starts its own processes. Run it without torchrun.")
     if wandb is not None:
-        marl_runner.WandbLogger(wandb)  # A missing package is refused once, and not by every run.
+        from marl_runner.training.weights_and_biases import WandbLogger  # It imports Tianshou.
+
+        WandbLogger(wandb)  # A missing package is refused once, and not by every run.
     shared = {"checkpoint.keep_replay": keep_replay} | flatten((settings or {}).items())
     plan = make_plan(
         config, {"algos": algos, "envs": envs, "seeds": seeds, "vary": vary, "cases": cases}, shared
@@ -136,7 +137,7 @@ def _workers(todo: Sequence[Job], count: int | None, ray_address: str | None) ->
     from marl_runner.cluster.connection import connected
 
     with connected(ray_address):
-        from marl_runner.cluster.runs import RayWorker, room_for
+        from marl_runner.sweeps.on_ray import RayWorker, room_for
 
         gpus = int(any(job.config.device != "cpu" for job in todo))
         yield [RayWorker(cores, gpus) for _ in range(min(count or room_for(cores, gpus), len(todo)))]

@@ -10,7 +10,7 @@ import threading
 import warnings
 from typing import TextIO
 
-from marl_runner.cli.running import collect_garbage_rarely
+from marl_runner.allocation import collect_garbage_rarely
 from marl_runner.storage.folder import RunFolder
 from marl_runner.sweeps.jobs import finish_here
 

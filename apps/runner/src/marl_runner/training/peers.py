@@ -60,7 +60,7 @@ class Peers:
     def anyone(self, condition: bool) -> bool:
         return self.totals(int(condition))[0] > 0
 
-    def copy_first(self, tensors: list[Tensor]) -> None:
+    def copy_from_rank_zero(self, tensors: list[Tensor]) -> None:
         """Overwrite `tensors` with those of rank 0."""
         for tensor in tensors if self.count > 1 else ():
             with _talking():

@@ -1,19 +1,34 @@
 """When to collect, update and evaluate."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from marl_algos import Learner, Needs
+import numpy as np
+
+from marl_algos import Learner, Needs, Policy
 from marl_morl import RoundLearner
+from marl_runner.settings.schema import Config
 
-if TYPE_CHECKING:
-    from marl_runner.training.trainer import Trainer
+
+class Phases(Protocol):
+    """What a schedule may ask of a `Trainer`."""
+
+    config: Config
+    step: int
+    updates: int
+
+    def collect(self, steps: int | None) -> tuple[float, float]: ...
+    def can_update(self) -> bool: ...
+    def update(self, count: int) -> None: ...
+    def evaluate(self) -> None: ...
+    def returns_at(self, policy: Policy, preferences: np.ndarray) -> np.ndarray: ...
+    def stop(self) -> None: ...
 
 
 class Schedule(Protocol):
     """Drives a trainer's phases. A checkpoint can fall between any two iterations."""
 
-    def iterate(self, trainer: "Trainer") -> None: ...
+    def iterate(self, trainer: Phases) -> None: ...
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
@@ -29,7 +44,7 @@ class ReplaySchedule:
     def __init__(self) -> None:
         self._earned = 0.0
 
-    def iterate(self, trainer: "Trainer") -> None:
+    def iterate(self, trainer: Phases) -> None:
         config, before = trainer.config, trainer.step
         steps, episodes = trainer.collect(config.collect.envs)
         if trainer.step >= config.replay.warmup and trainer.can_update():
@@ -50,7 +65,7 @@ class ReplaySchedule:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._earned = state["earned"]
 
-    def _after_updates(self, trainer: "Trainer", before: int) -> None:
+    def _after_updates(self, trainer: Phases, before: int) -> None:
         """Do what must come before the evaluation. `before` is the step at which the iteration began."""
 
 
@@ -61,13 +76,13 @@ class RoundSchedule(ReplaySchedule):
         super().__init__()
         self._learner = learner
 
-    def iterate(self, trainer: "Trainer") -> None:
+    def iterate(self, trainer: Phases) -> None:
         if not self._learner.converged:
             super().iterate(trainer)
         if self._learner.converged:
             trainer.stop()
 
-    def _after_updates(self, trainer: "Trainer", before: int) -> None:
+    def _after_updates(self, trainer: Phases, before: int) -> None:
         if trainer.updates and passed(self._learner.round_steps, before, trainer.step):
             self._learner.end_round(trainer.returns_at)
 
@@ -75,7 +90,7 @@ class RoundSchedule(ReplaySchedule):
 class RolloutSchedule:
     """Collect a rollout, learn from it, and evaluate if it is time."""
 
-    def iterate(self, trainer: "Trainer") -> None:
+    def iterate(self, trainer: Phases) -> None:
         config, before = trainer.config, trainer.step
         trainer.collect(config.rollout_length and config.rollout_length * config.collect.envs)
         trainer.update(1)

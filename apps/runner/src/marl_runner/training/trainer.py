@@ -12,35 +12,27 @@ import numpy as np
 from marl_algos import Policy
 from marl_envs import InexactRestore, TeamEnv
 from marl_morl import PreferencePolicy, RoundLearner
-from marl_nets import RunningNorm
 from marl_runner.collection.bridge import TianshouPolicy
 from marl_runner.collection.collector import TeamCollector
-from marl_runner.collection.episodes import Step
-from marl_runner.collection.evaluation import (
+from marl_runner.collection.episodes import PlayedStep
+from marl_runner.errors import UsageError
+from marl_runner.evaluation.fronts import FrontScorer, returns_at
+from marl_runner.evaluation.playing import (
     BETWEEN_ROUNDS,
     DURING_TRAINING,
     evaluation_seeds,
     play,
     summarise,
 )
-from marl_runner.collection.fronts import FrontScorer, returns_at
-from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config
-from marl_runner.training.callbacks import Callback
+from marl_runner.training.data_parallel import running_statistics
+from marl_runner.training.means import TrainingMeans
 from marl_runner.training.peers import Peers
 from marl_runner.training.replay import make_replay
 from marl_runner.training.schedule import Schedule, schedule_for
+from marl_runner.training.streams import EXPLORATION, OTHER_RANKS, SAMPLING, stream_seed
 
 log = logging.getLogger("marl")
-
-WEIGHTS, EXPLORATION, SAMPLING, OTHER_RANKS = range(4)
-
-
-def stream_seed(seed: int, stream: int) -> int:
-    """Return the seed of one of a run's random streams. Episodes have longer keys, so none is shared."""
-    return int(
-        np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(1, np.uint64)[0] >> np.uint64(1)
-    )
 
 
 class Trainer:
@@ -65,7 +57,7 @@ class Trainer:
     ) -> None:
         self.config, self.policy, self.spec = config, policy, env.spec
         self.peers = Peers(config.processes, config.device)
-        self.peers.copy_first(list(policy.state_dict().values()))
+        self.peers.copy_from_rank_zero(list(policy.state_dict().values()))
         try:
             self.learner = config.algo.make_learner(policy)
         except ValueError as error:
@@ -91,8 +83,8 @@ class Trainer:
             on_step=self._after_step,
         )
         self._collector.reset()
-        self._since_row: dict[str, tuple[Any, int]] = {}
-        self._callbacks: Sequence[Callback] = ()
+        self._means = TrainingMeans()
+        self._callbacks: Sequence[object] = ()
         self._stopping = False
 
     @property
@@ -131,8 +123,11 @@ class Trainer:
         """End the run after the current iteration."""
         self._stopping = True
 
-    def run(self, callbacks: Sequence[Callback] = ()) -> None:
-        """Iterate the schedule until the run is finished. The untrained and final policies are evaluated."""
+    def run(self, callbacks: Sequence[object] = ()) -> None:
+        """Iterate the schedule until the run is finished. The untrained and final policies are evaluated.
+
+        Each of the `callbacks` has the hooks of `Callback`.
+        """
         self._callbacks = callbacks
         self._call("on_start")
         if not self.rows:
@@ -158,7 +153,7 @@ class Trainer:
             made, ended = self.peers.totals(stats.n_collected_steps, stats.n_collected_episodes)
         self.step, self._episodes = self.step + made, self._episodes + ended
         for episode in stats.episodes:
-            self._note({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
+            self._means.add({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
             self._call("on_episode_end", episode)
         return made / self.peers.count, ended / self.peers.count
 
@@ -172,13 +167,13 @@ class Trainer:
             self.learner.env_steps, by_error = self.step, self.config.replay.priority == "error"
             for _ in range(count):
                 batch = self._replay.sample(self._batch_size, self._rng)
-                self._note(*self._call("on_update_start", batch))
+                self._means.add(*self._call("on_update_start", batch))
                 update = self.learner.update(batch, priorities=by_error)
                 if by_error:
                     self._set_priorities(batch, update.priorities)
                 self.updates += 1
-                self._note(update.metrics, *self._call("on_update_end", batch, update))
-            self.peers.copy_first(self._statistics)
+                self._means.add(update.metrics, *self._call("on_update_end", batch, update))
+            self.peers.copy_from_rank_zero(self._statistics)
         self._call("on_updates_end")
 
     def evaluate(self) -> None:
@@ -191,9 +186,8 @@ class Trainer:
             "updates": self.updates,
             "seconds": round(sum(self.seconds.values()), 3),
             **{f"eval/{name}": value for name, value in scores.items()},
-            **{f"train/{name}": mean for name, mean in self._training_means().items()},
+            **{f"train/{name}": mean for name, mean in self._means.take(self.peers).items()},
         }
-        self._since_row = {}
         self.rows.append(row)
         self._call("on_eval_end", row)
 
@@ -217,7 +211,7 @@ class Trainer:
             "updates": self.updates,
             "rows": self.rows,
             "seconds": self.seconds,
-            "since_row": self._since_row,
+            "since_row": self._means.sums,
             "device": self.config.device,
         }
 
@@ -231,7 +225,7 @@ class Trainer:
         self._schedule.load_state_dict(state["schedule"])
         self._rng.bit_generator.state = state["rng"]
         self.updates, self.rows, self.seconds = state["updates"], state["rows"], state["seconds"]
-        self._since_row = state["since_row"]
+        self._means.sums = state["since_row"]
         if state["device"] != self.config.device:
             log.warning(
                 f"The run continues inexactly: it moves from {state['device']} to {self.config.device}."
@@ -253,24 +247,7 @@ class Trainer:
             raise UsageError(
                 f"{self.config.algo.name} cannot train in several processes: {error} Run it without torchrun."
             ) from None
-        self._statistics = [
-            buffer
-            for norm in self.policy.modules()
-            if isinstance(norm, RunningNorm)
-            for buffer in norm.buffers()
-        ]
-
-    def _training_means(self) -> dict[str, Any]:
-        """Return the means since the last row over all processes, and each one's own for the episodes."""
-        own = {name: (np.asarray(total).tolist(), n) for name, (total, n) in self._since_row.items()}
-        ranks, means = self.peers.exchange(own), {}
-        for name in dict.fromkeys(name for sums in ranks for name in sums):
-            totals, counts = zip(*(sums[name] for sums in ranks if name in sums), strict=True)
-            means[name] = (np.sum(totals, 0) / sum(counts)).tolist()
-        for rank, sums in enumerate(ranks if len(ranks) > 1 else ()):
-            for name in sorted(sums.keys() & {"return_mean", "length_mean"}):
-                means[f"rank{rank}/{name}"] = np.divide(*sums[name]).tolist()
-        return means
+        self._statistics = running_statistics(self.policy)
 
     def _scores(self) -> dict[str, Any]:
         config, policy, env = self.config, self.policy, self._eval_env
@@ -283,7 +260,7 @@ class Trainer:
             policy, evaluation_seeds(config.seed, DURING_TRAINING, config.front.episodes)
         )
 
-    def _after_step(self, step: Step) -> None:
+    def _after_step(self, step: PlayedStep) -> None:
         if self.config.replay.priority == "insertion":
             batch = self._replay.newest()
             self._set_priorities(batch, self.learner.priorities(batch))
@@ -294,14 +271,6 @@ class Trainer:
 
     def _call(self, hook: str, *args: Any) -> list[Any]:
         return [getattr(callback, hook)(self, *args) for callback in self._callbacks]
-
-    def _note(self, *results: Mapping[str, Any] | None) -> None:
-        """Add to the means of the next row."""
-        for metrics in filter(None, results):
-            for name, value in metrics.items():
-                total, count = self._since_row.get(name, (0.0, 0))
-                number = value if isinstance(value, np.ndarray) else np.float64(float(value))
-                self._since_row[name] = (total + number, count + 1)
 
     @contextmanager
     def _timing(self, phase: str) -> Iterator[None]:

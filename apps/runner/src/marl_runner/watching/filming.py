@@ -9,15 +9,15 @@ import numpy as np
 from marl_envs import EnvError, TeamEnv
 from marl_morl import PreferencePolicy
 from marl_runner.collection.envs import Factory
-from marl_runner.collection.episodes import Step
-from marl_runner.collection.evaluation import AFTER_TRAINING, evaluation_seeds, play
-from marl_runner.collection.fronts import read_preference
+from marl_runner.collection.episodes import PlayedStep
 from marl_runner.errors import UsageError
-from marl_runner.policies import read_policy
+from marl_runner.evaluation.fronts import read_preference
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
 from marl_runner.runs import overrides
 from marl_runner.scoring import open_task
 from marl_runner.storage.atomic import replacing
 from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.storage.policy_files import read_policy
 from marl_runner.watching.captions import captioned
 from marl_runner.watching.videos import MIN_FPS, Video, format_of
 
@@ -112,7 +112,7 @@ class _Camera:
         self._return[:] = 0
         self._shoot(is_last=False)
 
-    def on_step(self, step: Step) -> None:
+    def on_step(self, step: PlayedStep) -> None:
         self._step += 1
         self._return += step.outcome.reward[0]
         self._shoot(is_last=bool(step.outcome.done[0]))

@@ -15,7 +15,7 @@ MAX_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
-class Luggage:
+class FileBundle:
     """A setting's value, and the files that it needs by their paths from one folder."""
 
     value: str
@@ -34,7 +34,7 @@ class Luggage:
         return self.value.replace(self.home, str(home), 1)
 
 
-def pack_env(name: str) -> Luggage:
+def pack_env(name: str) -> FileBundle:
     """Pack a .pomdp file, or a Python file with the neighbours that it imports. Other names need nothing."""
     if name.startswith("pomdp:"):
         path = Path(name.removeprefix("pomdp:"))
@@ -44,14 +44,14 @@ def pack_env(name: str) -> Luggage:
         for file in files:  # It grows on the way.
             files += [found for found in dict.fromkeys(_imported(file, path.parent)) if found not in files]
         return _pack(name, path.parent, files)
-    return Luggage(name)
+    return FileBundle(name)
 
 
-def pack_policy(name: str) -> Luggage:
+def pack_policy(name: str) -> FileBundle:
     """Pack a policy file, or that of a run folder."""
     path = Path(name)
     if not path.exists():
-        return Luggage(name)
+        return FileBundle(name)
     return _pack(name, path, [RunFolder(path).policy]) if path.is_dir() else _pack(name, path.parent, [path])
 
 
@@ -65,10 +65,12 @@ def _imported(file: Path, home: Path) -> Iterator[Path]:
                 yield from (*home.glob(f"{top}.py"), *sorted(home.glob(f"{top}/**/*.py")))
 
 
-def _pack(value: str, home: Path, files: list[Path]) -> Luggage:
+def _pack(value: str, home: Path, files: list[Path]) -> FileBundle:
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
         raise UsageError(
             f"{value} needs {size:,} bytes of files, and at most {MAX_BYTES:,} are sent to a cluster. "
             "Install it on the nodes as a plug-in."
         )
-    return Luggage(value, str(home), tuple((f.relative_to(home).as_posix(), f.read_bytes()) for f in files))
+    return FileBundle(
+        value, str(home), tuple((f.relative_to(home).as_posix(), f.read_bytes()) for f in files)
+    )

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-Rows = list[dict[str, Any]]
+LogRows = list[dict[str, Any]]
 
 
-def curve_figure(rows: Rows, title: str, best_score: float | None) -> Figure:
+def curve_figure(rows: LogRows, title: str, best_score: float | None) -> Figure:
     """Draw the returns against the steps, or the utilities if the policy serves many preferences."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
@@ -27,33 +27,33 @@ def curve_figure(rows: Rows, title: str, best_score: float | None) -> Figure:
     return figure
 
 
-def _draw_returns(axes: Axes, rows: Rows) -> None:
+def _draw_returns(axes: Axes, rows: LogRows) -> None:
     """Draw the greedy return with its standard error, and the exploring return, for each objective."""
     steps = [row["step"] for row in rows]
-    means, errors = (_table(rows, f"eval/return_{name}") for name in ("mean", "se"))
+    means, errors = (_column(rows, f"eval/return_{name}") for name in ("mean", "se"))
     trained = [row for row in rows if "train/return_mean" in row]
     for objective, (mean, error) in enumerate(zip(means.T, errors.T, strict=True)):
         colour, suffix = f"C{objective}", f", objective {objective}" if means.shape[1] > 1 else ""
         axes.plot(steps, mean, color=colour, marker=".", label=f"greedy ± standard error{suffix}")
         axes.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)
         if trained:
-            exploring = _table(trained, "train/return_mean")[:, objective]
+            exploring = _column(trained, "train/return_mean")[:, objective]
             trained_steps = [row["step"] for row in trained]
             axes.plot(trained_steps, exploring, ":", color=colour, alpha=0.7, label=f"exploring{suffix}")
     axes.set_ylabel("mean return")
 
 
-def _draw_utilities(axes: Axes, rows: Rows) -> None:
+def _draw_utilities(axes: Axes, rows: LogRows) -> None:
     steps = [row["step"] for row in rows]
     for name, style, label in (
         ("mean_utility", "C0.-", f"mean over {rows[-1]['eval/preferences']:,} preferences"),
         ("utility", "C1-", "real, at the probe preference"),
         ("predicted_utility", "C1:", "predicted there"),
     ):
-        axes.plot(steps, _table(rows, f"eval/{name}"), style, label=label)
+        axes.plot(steps, _column(rows, f"eval/{name}"), style, label=label)
     axes.set_ylabel("greedy utility")
 
 
-def _table(rows: Rows, name: str) -> np.ndarray:
+def _column(rows: LogRows, name: str) -> np.ndarray:
     """Return a column of the log as [rows, K]."""
     return np.array([row[name] for row in rows]).reshape(len(rows), -1)

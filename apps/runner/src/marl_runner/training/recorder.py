@@ -14,16 +14,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from marl_algos import load_policy, save_policy
-from marl_runner.collection.fronts import FrontScorer
-from marl_runner.policies import execution_of
+from marl_runner.evaluation.fronts import FrontScorer
+from marl_runner.evaluation.playing import execution_of
 from marl_runner.settings.schema import FORMAT
 from marl_runner.storage.atomic import replace_text, replacing
-from marl_runner.storage.checkpoints import KEEP, join_states, list_checkpoints, save_checkpoint
-from marl_runner.storage.curve import curve_figure
+from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpoint
+from marl_runner.storage.curve_figure import curve_figure
 from marl_runner.storage.folder import RunFolder
-from marl_runner.storage.front import front_figure
+from marl_runner.storage.front_figure import front_figure
 from marl_runner.storage.logs import append_row, rewrite_logs
 from marl_runner.training.callbacks import Callback
+from marl_runner.training.data_parallel import join_states
 from marl_runner.training.schedule import passed
 from marl_runner.training.trainer import Trainer
 

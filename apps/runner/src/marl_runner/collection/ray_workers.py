@@ -13,7 +13,7 @@ import ray
 from tianshou.env.worker import RayEnvWorker
 
 from marl_envs import EnvCrash, TeamEnv
-from marl_runner.cluster.luggage import Luggage, pack_env
+from marl_runner.cluster.bundles import FileBundle, pack_env
 
 GRACE_SECONDS = 2.0
 
@@ -26,9 +26,9 @@ def portable(build: Any) -> Callable[..., TeamEnv]:
     return functools.partial(_build_on_node, build.func, pack_env(source), **build.keywords)
 
 
-def _build_on_node(make: Callable[..., TeamEnv], luggage: Luggage, *args: Any, **options: Any) -> TeamEnv:
-    root = Path(_scratch().name) if luggage.files else Path()
-    return make(luggage.unpack(root), *args, **options)
+def _build_on_node(make: Callable[..., TeamEnv], bundle: FileBundle, *args: Any, **options: Any) -> TeamEnv:
+    root = Path(_scratch().name) if bundle.files else Path()
+    return make(bundle.unpack(root), *args, **options)
 
 
 @functools.cache

@@ -7,11 +7,11 @@ from typing import Any
 
 import ray
 
-from marl_runner.cluster.luggage import pack_env, pack_policy
-from marl_runner.cluster.node import NodeRuns, run_files
+from marl_runner.cluster.bundles import pack_env, pack_policy
 from marl_runner.settings.layers import flatten
 from marl_runner.storage.atomic import replacing
 from marl_runner.sweeps.jobs import Job
+from marl_runner.sweeps.ray_node import NodeRuns, run_files
 
 log = logging.getLogger("marl")
 
@@ -69,12 +69,12 @@ class RayWorker:
         if self._actor is None:
             self._actor = ray.remote(NodeRuns).options(**self._resources).remote()
         folder, settings = job.folder, flatten(job.config.to_dict().items())
-        luggage = {"env.name": pack_env(settings["env.name"])}
+        bundles = {"env.name": pack_env(settings["env.name"])}
         for key in ("init_from", "algo.expert"):
             if settings.get(key) not in (None, "solver"):
-                luggage[key] = pack_policy(settings[key])
+                bundles[key] = pack_policy(settings[key])
         files = {path.relative_to(folder.path).as_posix(): path.read_bytes() for path in run_files(folder)}
-        begun = self._actor.begin.remote(metadata.version("marl-runner"), settings, luggage, files, job.wandb)
+        begun = self._actor.begin.remote(metadata.version("marl-runner"), settings, bundles, files, job.wandb)
         del files
         self._wait(begun, f"{folder.path.name} is waiting for a node with free {self._resources}.")
         while True:

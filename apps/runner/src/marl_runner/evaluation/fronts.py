@@ -13,9 +13,9 @@ from marl_envs.interface import Frame
 from marl_morl import PreferencePolicy
 from marl_morl.preferences import largest_grid
 from marl_morl.q.ols import PolicySet
-from marl_runner.collection.episodes import Step
-from marl_runner.collection.evaluation import play, summarise
+from marl_runner.collection.episodes import PlayedStep
 from marl_runner.errors import UsageError
+from marl_runner.evaluation.playing import play, summarise
 from marl_runner.settings.schema import Config, FrontSettings
 
 HYPERVOLUME_OBJECTIVES = 8
@@ -103,12 +103,12 @@ class FrontScorer:
         policy: PreferencePolicy,
         preference: np.ndarray,
         seeds: Sequence[int],
-        on_step: Callable[[Step], object] | None = None,
+        on_step: Callable[[PlayedStep], object] | None = None,
     ) -> dict[str, Any]:
         """Return the scores of an episode from each seed, with what the policy expected of them."""
         predictions = []
 
-        def note(step: Step) -> None:
+        def note(step: PlayedStep) -> None:
             if step.frame["first"].all():
                 predictions.append(policy.predict({**step.frame, "preference": preference}).cpu().numpy())
             if on_step is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_algos import Policy
 from marl_envs import TeamEnv, episode_seed
-from marl_runner.collection.episodes import Episode, Step, Tally, with_rows
+from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
 
 # Copy numbers that no run has, so that these episodes are neither trained on nor shared with each other.
 DURING_TRAINING, AFTER_TRAINING, BETWEEN_ROUNDS = range(2**31, 2**31 + 3)
@@ -21,7 +21,7 @@ def play(
     policy: Policy,
     env: TeamEnv,
     seeds: Sequence[int],
-    on_step: Callable[[Step], object] | None = None,
+    on_step: Callable[[PlayedStep], object] | None = None,
     *,
     on_reset: Callable[[], object] | None = None,
     preferences: np.ndarray | None = None,
@@ -48,7 +48,7 @@ def play(
             outcome = env.step(actions, playing)
             episodes.update(zip(start + playing[outcome.done], tally.add(outcome, playing), strict=True))
             if on_step is not None:
-                on_step(Step({name: array[playing] for name, array in frame.items()}, actions, outcome))
+                on_step(PlayedStep({name: array[playing] for name, array in frame.items()}, actions, outcome))
             frame = with_rows(frame, playing, outcome.frame)
             playing = playing[~outcome.done]
     return [episodes[index] for index in range(len(seeds))]
@@ -69,6 +69,12 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     if episodes[0].won is not None:
         scores["win_rate"] = sum(bool(episode.won) for episode in episodes) / len(episodes)
     return scores
+
+
+def execution_of(policy: Policy) -> dict[str, str]:
+    """Return the label that a graph policy's results carry: central play is not comparable with the rest."""
+    settings: Any = policy.algorithm
+    return {"execution": settings.execution} if settings.needs.any_team else {}
 
 
 def _standard_error(returns: np.ndarray) -> Any:

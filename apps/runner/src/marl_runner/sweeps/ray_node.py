@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from marl_runner.cluster.luggage import Luggage
+from marl_runner.cluster.bundles import FileBundle
 from marl_runner.settings.files import dump_toml
 from marl_runner.storage.folder import RunFolder
 from marl_runner.sweeps.jobs import finish_here
@@ -52,7 +52,7 @@ class NodeRuns(Callback):
         self,
         version: str,
         settings: dict[str, Any],
-        luggage: dict[str, Luggage],
+        bundles: dict[str, FileBundle],
         files: dict[str, bytes],
         wandb: str | None,
     ) -> None:
@@ -62,7 +62,7 @@ class NodeRuns(Callback):
         self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
         root, self._env = Path(self._scratch.name), settings["env.name"]
         self._folder = RunFolder(root / "run")
-        moved = {key: packed.unpack(root) for key, packed in luggage.items()}
+        moved = {key: bundle.unpack(root) for key, bundle in bundles.items()}
         for name, data in {**files, "config.toml": dump_toml(settings | moved).encode()}.items():
             (self._folder.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder.path / name).write_bytes(data)

@@ -1,0 +1,91 @@
+"""A saved policy that acts in a user's own loop."""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl_algos import Policy
+from marl_envs import EnvError, TeamLayout, make_env
+from marl_runner.errors import UsageError
+from marl_runner.evaluation.fronts import read_preference
+from marl_runner.fitting import check_fit, layout_for
+from marl_runner.storage.folder import PathLike
+from marl_runner.storage.policy_files import read_policy
+
+
+class Actor:
+    """A trained team that acts greedily on an environment's own observations. See `load_policy`.
+
+    Attributes:
+        policy: The torch policy behind it, which acts on batches of frames.
+        preference: [K] the trade-off that a multi-objective policy was last given; None is its default.
+    """
+
+    def __init__(self, policy: Policy, layout: TeamLayout | None = None) -> None:
+        self.policy = policy
+        self._layout = layout or TeamLayout.from_dict(policy.notes["layout"])
+        self.preference: np.ndarray | None = None
+        self.reset()
+
+    def reset(self, preference: Sequence[float] | np.ndarray | None = None) -> None:
+        """Clear the agents' memories. Call it whenever the environment is reset.
+
+        A multi-objective policy plays for `preference` from now on.
+        """
+        if preference is not None:
+            self.preference = read_preference(self.policy, preference)
+        self._memory: dict[str, torch.Tensor] | None = None
+        self._was_alive = np.zeros((1, len(self._layout.agents)), bool)
+
+    def act(self, observation: Any, info: Any = None, agents: Collection[Hashable] | None = None) -> Any:
+        """Return what the environment's `step` takes.
+
+        Args:
+            observation: As `reset` or `step` returned it.
+            info: Likewise. It is needed only if it holds the action masks.
+            agents: PettingZoo's `env.agents`, if agents can leave early. By default, all that observe.
+        """
+        try:
+            observations, infos = self._layout.by_agent(observation, info)
+            present = list(observations if agents is None else agents)
+            frame = self._layout.encode(observations, infos, present)
+        except EnvError as error:
+            if self.policy.algorithm.needs.any_team:
+                error.add_note(
+                    "To play another team than in training, name its task: load_policy(DIR, env=...)."
+                )
+            elif self._layout.form == "pettingzoo":
+                error.add_note(
+                    "A policy from a built-in task or pomdp:PATH plays marl_envs.parallel_env(NAME), "
+                    "with belief=True if it reads the belief."
+                )
+            raise
+        frame["first"] = frame["alive"] & ~self._was_alive if self._memory else np.ones_like(frame["alive"])
+        if self.preference is not None:
+            frame["preference"] = self.preference
+        decision = self.policy.act(frame, self._memory)
+        self._memory, self._was_alive = decision.memory, frame["alive"]
+        return self._layout.decode(decision.actions[0].tolist(), present)
+
+    __call__ = act
+
+
+def load_policy(
+    path: PathLike, *, best: bool = False, device: str = "cpu", env: str | Callable[[], Any] | None = None
+) -> Actor:
+    """Load a run's last policy, or its `best`, to play in your own PettingZoo or Gymnasium loop.
+
+    `path` is a run folder, or any .safetensors file from one. No environment is built, unless `env` names
+    or builds another one that is to be played, such as a larger team for a graph policy.
+    """
+    policy = read_policy(path, best=best, device=device)
+    if "layout" not in policy.notes:
+        raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
+    if env is None:
+        return Actor(policy)
+    needs = policy.algorithm.needs
+    with make_env(env, extras=needs.to_act, own_state=False, allow_nan=needs.allows_nan) as other:
+        check_fit(policy, other.spec, env if isinstance(env, str) else "that environment")
+        return Actor(policy, layout_for(policy, other.layout))

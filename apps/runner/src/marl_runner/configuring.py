@@ -1,0 +1,51 @@
+"""`load_config`: the settings of a run, which may start from those of saved weights."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from marl_envs.registry import env_plugins
+from marl_runner.registry import algorithm_plugins
+from marl_runner.settings.files import read_toml
+from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
+from marl_runner.settings.loading import resolve
+from marl_runner.settings.presets import preset_plugins
+from marl_runner.settings.schema import Config
+from marl_runner.storage.folder import RunFolder
+
+
+def load_config(source: Source = None, settings: Mapping[str, Any] | None = None) -> Config:
+    """Resolve and check the settings of a run.
+
+    Args:
+        source: A preset's name, the path of a TOML file, a dictionary laid out like one, or a `Config`.
+            What a file or dictionary leaves out comes from the preset tuned for its algorithm and
+            environment, if there is one, and then from the defaults.
+        settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
+    """
+    layer, preset = combine(source, flatten((settings or {}).items()), _inherited)
+    with naming_package_of(preset):
+        config = resolve(layer)
+    for name, claims in (
+        (config.algo.name, algorithm_plugins()),
+        (config.env.name, env_plugins()),
+        (preset, preset_plugins()),
+    ):
+        if name in claims.ignored:  # The user may well have meant the plug-in's.
+            warnings.warn(claims.ignored[name], stacklevel=1)
+    return config
+
+
+def _inherited(start: Path) -> Layer:
+    """Return the environment and the algorithm of the saved weights, less the schedules that scale."""
+    from marl_runner.storage.policy_files import read_policy  # It imports torch.
+
+    algorithm, run = read_policy(start).algorithm, RunFolder.holding(start)
+    kept = [
+        setting.name for setting in dataclasses.fields(algorithm) if "share_of_run" not in setting.metadata
+    ]
+    algo = {"name": algorithm.name, **{name: getattr(algorithm, name) for name in kept}}
+    saved = read_toml(run.config) if run.config.is_file() else {}
+    return flatten([("algo", algo), ("env", saved.get("env", {}) if "format" in saved else {})])

@@ -1,0 +1,1 @@
+"""Greedy play, and the scores that it earns."""

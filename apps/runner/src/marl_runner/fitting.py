@@ -1,0 +1,99 @@
+"""Fitting a policy to a task, with the reason and the remedy when it does not fit."""
+
+import dataclasses
+from collections.abc import Collection
+
+from marl_algos import Policy
+from marl_envs import EnvSpec, TeamLayout
+from marl_runner.errors import UsageError
+from marl_runner.settings.schema import Config
+
+HOW_TO_SUPPLY = {
+    "common": "That is the agents' common knowledge. Return it in info under those names, as "
+    "docs/environments.md shows under 'Supplying common knowledge', or use central-v, which needs none.",
+    "belief": "Return the exact belief in info, as docs/belief.md shows under 'Your own environment', "
+    "or use an algorithm that needs none: ah-ch for one agent, or mappo for a team.",
+    "state": "Return it from state() or in info, with env.own_state left on, or use ah-ch, which needs none.",
+    "expert": "Only a tabular task has a solver. Name a trained ab-cb run with --set algo.expert=DIR.",
+    "entity": "The graph encoder reads entities. Return at least entity.features in info, as "
+    "docs/graph-agents.md shows under 'Your own entities', or use another encoder.",
+}
+
+
+def layout_for(policy: Policy, layout: TeamLayout) -> TeamLayout:
+    """Return `layout` without the extras that `policy` never reads, so that nobody is asked for them."""
+    to_act = policy.algorithm.needs.to_act
+    read = {name: shape for name, shape in layout.extra_shapes.items() if name in to_act}
+    return dataclasses.replace(layout, extra_shapes=read)
+
+
+def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
+    """Return an untrained policy, or say why the algorithm does not fit the task."""
+    algo, env_name = config.algo, config.env.name
+    check_offered(algo.name, algo.needs.fields, spec, env_name, true_state=algo.needs.true_state)
+    try:
+        return algo.make_policy(spec, seed=seed)
+    except ValueError as error:
+        raise UsageError(
+            f"The algo settings do not fit {env_name}: {error} (Use --set algo.KEY=VALUE.)"
+        ) from None
+
+
+def check_offered(
+    algorithm: str, fields: Collection[str], spec: EnvSpec, env_name: str, *, true_state: bool = False
+) -> None:
+    """Refuse an environment that lacks any of the `fields`, and say how to supply them."""
+    offered = (*spec.extras, "state") if spec.has_state or not true_state else spec.extras
+    if missing := [name for name in fields if name not in offered]:
+        advice = HOW_TO_SUPPLY.get(missing[0].partition(".")[0], "Choose another algorithm.")
+        raise UsageError(f"{algorithm} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
+
+
+def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
+    """Refuse an environment on which `policy` cannot act."""
+    to_act = policy.algorithm.needs.to_act
+    check_offered(policy.algorithm.name, to_act, spec, env_name)
+    wanted, any_team = policy.sizes_for(spec), policy.algorithm.needs.any_team
+    # A scalar policy acts the same whatever the rewards are.
+    n_objectives = wanted.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
+    differences = [
+        f"{what} {ours} against {theirs}"
+        for what, ours, theirs in (
+            ("agents", wanted.n_agents, spec.n_agents),
+            ("actions", wanted.n_actions, spec.n_actions),
+            ("objectives", n_objectives, spec.n_objectives),
+            ("observations", dict(wanted.obs_shapes), {} if any_team else dict(spec.obs_shapes)),
+            *((name, wanted.extra_shapes[name], spec.extra_shapes[name]) for name in to_act),
+        )
+        if ours != theirs
+    ]
+    if differences:
+        advice = "Name an environment with the sizes that it was trained on, with --env."
+        if any_team:
+            advice = (
+                "Its team may have any size, but the entities' features and the plain actions must agree."
+            )
+        elif env_name.startswith(("combat:", "smac:")):
+            advice += " Only a policy trained with algo.encoder=graph plays teams of other sizes."
+        raise UsageError(f"The policy does not fit {env_name}: {'; '.join(differences)}. {advice}")
+
+
+def copy_weights(source: Policy, target: Policy) -> None:
+    """Give `target` the weights and running statistics of `source`, which must have the same network."""
+    try:
+        target.load_state_dict(source.state_dict())
+    except RuntimeError:
+        old, new = source.algorithm, target.algorithm
+        changed = [
+            f"algo.{setting.name} was {getattr(old, setting.name)}"
+            for setting in dataclasses.fields(old)
+            if "share_of_run" not in setting.metadata
+            and getattr(new, setting.name, None) != getattr(old, setting.name)
+        ]
+        listed = "; ".join(changed) or "none has changed"
+        advice = f"Keep the state's size, and the settings that shape the network: {listed}."
+        if new.needs.any_team and "state" in new.needs.fields and source.task != target.task:
+            advice = f"{new.name} reads the state, which fits one map. Use graph-qmix, or a graph critic."
+        if old.name != new.name:
+            advice = f"They belong to {old.name}, not {new.name}."
+        raise UsageError(f"The weights of init_from do not fit this run's network. {advice}") from None

@@ -1,0 +1,78 @@
+"""Named settings. A package adds its own by naming a folder of TOML files in the entry point `GROUP`."""
+
+import functools
+import importlib.util
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from marl_envs.lookup import Claims, Plugin, declared_plugins, resolve_claims
+from marl_runner.errors import UsageError
+from marl_runner.settings.files import read_toml
+
+GROUP = "marl.presets"
+OWN_FOLDER = Path(__file__).parents[1] / "presets"
+
+
+@dataclass(frozen=True)
+class Preset:
+    description: str
+    tuned_for: list[str]
+    """The algorithms that get this preset when only they and its environment are named."""
+    settings: dict[str, Any]
+    family: tuple[str, ...] = ()
+    """It also serves the environments whose names begin with one of these, unless they have their own."""
+    package: str | None = None
+    """The one that added it; None for the runner's own."""
+
+
+def list_presets() -> dict[str, Preset]:
+    """Return the presets that can be used."""
+    return _gather(tuple(sys.path))[0]
+
+
+def preset_plugins() -> Claims:
+    """Return the presets that other packages add. A missing folder is refused under its entry's name."""
+    return _gather(tuple(sys.path))[1]
+
+
+@functools.cache
+def _gather(search_path: tuple[str, ...]) -> tuple[dict[str, Preset], Claims]:
+    presets = {file.stem: _read(file, None) for file in OWN_FOLDER.glob("*.toml")}
+    entries = {entry: _files_in(entry.target) for entry in declared_plugins(GROUP)}
+    offered = [Plugin(file.stem, entry.package, str(file)) for entry in entries for file in entries[entry]]
+    claims = resolve_claims(offered, "preset", presets.__contains__)
+    for name, plugin in list(claims.usable.items()):
+        try:
+            presets[name] = _read(Path(plugin.target), plugin.package)
+        except UsageError as error:
+            del claims.usable[name]
+            claims.refused[name] = f"The preset {name!r} of {plugin.package} is broken: {error}"
+    for entry in (entry for entry, files in entries.items() if not files):
+        claims.refused[entry.name] = (
+            f"The presets {entry.name!r} of {entry.package} are missing: {entry.target} is not an installed "
+            "folder of TOML files. Name it as in my_package.presets, and reinstall."
+        )
+    return dict(sorted(presets.items())), claims
+
+
+def _files_in(module: str) -> list[Path]:
+    """Find a package's TOML files without importing it, which might be slow or fail."""
+    top, *rest = module.split(".")
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    roots = (spec.submodule_search_locations or ()) if spec else ()
+    return [file for root in dict.fromkeys(roots) for file in Path(root, *rest).glob("*.toml")]
+
+
+def _read(file: Path, package: str | None) -> Preset:
+    values = read_toml(file)
+    description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
+    family = values.pop("family", [])
+    family = [family] if isinstance(family, str) else family
+    if not isinstance(description, str):
+        raise UsageError(f"description={description!r} must be text in quotes.")
+    for key, names in (("tuned_for", tuned_for), ("family", family)):
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise UsageError(f"{key}={names!r} must be a list of names in quotes.")
+    return Preset(description, tuned_for, values, tuple(family), package)

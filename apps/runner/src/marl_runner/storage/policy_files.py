@@ -1,0 +1,23 @@
+"""Finding and reading the policy that a user names."""
+
+from pathlib import Path
+
+import marl_algos
+from marl_algos import Policy
+from marl_runner.devices import check_device
+from marl_runner.errors import UsageError
+from marl_runner.storage.folder import PathLike, RunFolder
+
+
+def read_policy(path: PathLike, *, best: bool = False, device: str = "cpu") -> Policy:
+    """Return the policy in a file, or the last or `best` policy of a run folder."""
+    check_device(device)
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file = RunFolder(file).best if best else RunFolder(file).policy
+    if not file.is_file() or file.suffix != ".safetensors":
+        raise UsageError(f"There is no policy at {file}. Give the folder that `marl train` wrote.")
+    try:
+        return marl_algos.load_policy(file, device=device)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
