@@ -11,13 +11,14 @@ import numpy as np
 
 from marl_algos import Policy
 from marl_envs import TeamEnv
-from marl_morl import PreferencePolicy, fit_preference, infer_preference
+from marl_morl import fit_preference, infer_preference
 from marl_runner.collection.envs import Factory, builder, open_eval_env
 from marl_runner.configuring import load_config
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
+from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.evaluation.fronts import FrontScorer, read_preference
-from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, execution_of, play, summarise
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
 from marl_runner.fitting import check_fit
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.schema import Config
@@ -59,14 +60,7 @@ def evaluate(
     chosen = None if preference is None else read_preference(policy, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
     with open_task(policy, folder, env, changes) as (config, copies):
-        seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
-        if not isinstance(policy, PreferencePolicy):
-            return summarise(play(policy, copies, seeds)) | execution_of(policy)
-        scorer = FrontScorer(config, copies)
-        if chosen is not None:
-            return scorer.probe(policy, chosen, seeds) | scorer.at(policy, chosen, seeds, judged_by=chosen)
-        front = scorer(policy, evaluation_seeds(config.seed, AFTER_TRAINING, config.front.episodes))
-        return scorer.probe(policy, policy.default_preference, seeds) | front
+        return evaluator_for(policy.algorithm)(config, copies).after_training(policy, chosen)
 
 
 def infer(
@@ -161,11 +155,12 @@ def open_task(
     replace_env(saved, env, keep_args=False)
     config = load_config(saved, changes)
     factory, needs = None if isinstance(env, str) else env, policy.algorithm.needs
+    wanted = evaluator_for(policy.algorithm).copies_wanted(config)
     with (
         torch_threads(config.threads),
         builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)(1)
         if single
-        else open_eval_env(config, factory, needs) as copies,
+        else open_eval_env(config, factory, needs, wanted) as copies,
     ):
         check_fit(policy, copies.spec, config.env.name)
         yield config, copies

@@ -64,14 +64,11 @@ def open_env(
     return _open(build, settings, collect, collect.envs)
 
 
-def open_eval_env(config: Config, factory: Factory | None, needs: "Needs") -> TeamEnv:
-    """Return separate copies to evaluate on. Those of a built-in task cost next to nothing."""
-    episodes, front = config.eval.episodes, config.front
-    if config.algo.multi_objective:
-        episodes = max(episodes, front.preferences * front.episodes)
+def open_eval_env(config: Config, factory: Factory | None, needs: "Needs", wanted: int) -> TeamEnv:
+    """Return up to `wanted` separate copies to evaluate on. Those of a built-in task cost next to nothing."""
     most = 256 if is_batched(config.env.name) else config.collect.envs
     build = builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)
-    return _open(build, config.env, config.collect, min(episodes, most))
+    return _open(build, config.env, config.collect, min(wanted, most))
 
 
 def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSettings, copies: int) -> TeamEnv:

@@ -10,21 +10,37 @@ from matplotlib.ticker import EngFormatter
 LogRows = list[dict[str, Any]]
 
 
-def curve_figure(rows: LogRows, title: str, best_score: float | None) -> Figure:
-    """Draw the returns against the steps, or the utilities if the policy serves many preferences."""
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    has_front = "eval/mean_utility" in rows[0]
-    (_draw_utilities if has_front else _draw_returns)(axes, rows)
+def returns_figure(rows: LogRows, title: str, best_score: float | None) -> Figure:
+    """Draw the returns of a policy with one trade-off against the steps."""
+    figure, axes = _blank()
+    _draw_returns(axes, rows)
     if best_score is not None:
-        colour, label = ("C0", "best possible mean") if has_front else ("grey", "best possible")
-        axes.axhline(best_score, color=colour, linestyle="--", linewidth=1, label=label)
+        axes.axhline(best_score, color="grey", linestyle="--", linewidth=1, label="best possible")
+    _label(axes, title)
+    return figure
+
+
+def utilities_figure(rows: LogRows, title: str, best_score: float | None) -> Figure:
+    """Draw the utilities of a policy that serves many preferences against the steps."""
+    figure, axes = _blank()
+    _draw_utilities(axes, rows)
+    if best_score is not None:
+        axes.axhline(best_score, color="C0", linestyle="--", linewidth=1, label="best possible mean")
+    _label(axes, title)
+    return figure
+
+
+def _blank() -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    return figure, figure.subplots()
+
+
+def _label(axes: Axes, title: str) -> None:
     axes.set_title(title, parse_math=False, wrap=True)
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
-    return figure
 
 
 def _draw_returns(axes: Axes, rows: LogRows) -> None:

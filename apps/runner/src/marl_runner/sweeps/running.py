@@ -18,6 +18,7 @@ from marl_envs.adapters.loaders import file_factory, is_file_name
 from marl_envs.registry import is_batched
 from marl_runner.collection.envs import builder
 from marl_runner.errors import Interrupted, RunFailure, UsageError
+from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import new_policy
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
@@ -201,9 +202,9 @@ def _outcome(job: Job, error: str | None) -> str:
         return f"FAILED: {_gist(error)}"
     job.folder.error.unlink(missing_ok=True)
     summary = job.folder.read_run().summary
-    key, label = ("mean_utility", "utility") if job.config.algo.multi_objective else ("return_mean", "return")
-    scores = ", ".join(f"{value:.2f}" for value in np.atleast_1d(summary["eval"][key]))
-    return f"mean {label} {scores} in {summary['train_seconds']:.0f} s"
+    evaluator = evaluator_for(job.config.algo)
+    scores = ", ".join(f"{value:.2f}" for value in np.atleast_1d(summary["eval"][evaluator.headline]))
+    return f"{evaluator.headline_name} {scores} in {summary['train_seconds']:.0f} s"
 
 
 def _gist(error: str) -> str:

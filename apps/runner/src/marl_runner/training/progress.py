@@ -51,5 +51,5 @@ class ProgressBar(Callback):
 def _score(trainer: Trainer) -> str:
     if trainer.score is None:
         return ""
-    name, best = "mean utility" if trainer.config.algo.multi_objective else "return", trainer.best_score
+    name, best = trainer.evaluator.score_name, trainer.best_score
     return f"{name} {trainer.score:.2f}" + (f" of {round(best, 2):g}" if best else "")

@@ -10,18 +10,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from marl_algos import load_policy, save_policy
-from marl_runner.evaluation.fronts import FrontScorer
 from marl_runner.evaluation.playing import execution_of
 from marl_runner.settings.schema import FORMAT
 from marl_runner.storage.atomic import replace_text, replacing
 from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpoint
-from marl_runner.storage.curve_figure import curve_figure
 from marl_runner.storage.folder import RunFolder
-from marl_runner.storage.front_figure import front_figure
 from marl_runner.storage.logs import append_row, rewrite_logs
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import join_states
@@ -83,9 +79,9 @@ class Recorder(Callback):
             return
         self._save_policy(trainer, folder.policy)
         title = f"{config.algo.name} on {config.env.short_name}, seed {config.seed}"
-        _save_figure(curve_figure(trainer.rows, title, trainer.best_score), folder.curve)
-        if trainer.front is not None:
-            _save_figure(_front_of(trainer.rows[-1], trainer.front, title), folder.front)
+        _save_figure(trainer.evaluator.draw_curve(trainer.rows, title), folder.curve)
+        if (front := trainer.evaluator.draw_front(trainer.rows[-1], title)) is not None:
+            _save_figure(front, folder.front)
         # Last, since a sweep never returns to a run whose summary says that it has finished.
         replace_text(folder.summary, json.dumps(summarise_run(trainer), indent=2) + "\n")
         self._saved_at = time.monotonic()
@@ -103,12 +99,6 @@ class Recorder(Callback):
         notes = {**trainer.policy.notes, "step": trainer.step, "score": trainer.score if is_scored else None}
         save_policy(trainer.policy, path, notes=notes)
         return notes
-
-
-def _front_of(row: dict[str, Any], scorer: FrontScorer, title: str) -> Figure:
-    found = row.get("eval/front", [row["eval/discounted_return_mean"]])  # A scalar policy has one point.
-    true = None if scorer.known is None else scorer.known.returns
-    return front_figure(np.array(found), true, title, scorer.gamma)
 
 
 def _save_figure(figure: Figure, path: Path) -> None:

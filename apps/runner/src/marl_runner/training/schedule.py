@@ -1,5 +1,7 @@
 """When to collect, update and evaluate."""
 
+import logging
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -8,6 +10,8 @@ import numpy as np
 from marl_algos import Learner, Needs, Policy
 from marl_morl import RoundLearner
 from marl_runner.settings.schema import Config
+
+log = logging.getLogger("marl")
 
 
 class Phases(Protocol):
@@ -28,9 +32,25 @@ class Phases(Protocol):
 class Schedule(Protocol):
     """Drives a trainer's phases. A checkpoint can fall between any two iterations."""
 
-    def iterate(self, trainer: Phases) -> None: ...
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+    @abstractmethod
+    def iterate(self, trainer: Phases) -> None:
+        """Collect, update and evaluate, as far as each is due."""
+
+    def announce_start(self, trainer: Phases) -> None:
+        """Warn of settings under which the run cannot do what it is meant to."""
+
+    def announce_end(self, trainer: Phases) -> None:
+        """Log why the run ended as it did, if that is not plain."""
+
+    def check_several_processes(self) -> None:
+        """Raise `NotImplementedError`, with the reason, if several processes cannot follow it together."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what is left over from one iteration to the next."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`."""
 
 
 def passed(interval: int, before: int, now: int) -> bool:
@@ -38,7 +58,7 @@ def passed(interval: int, before: int, now: int) -> bool:
     return now // interval > before // interval
 
 
-class ReplaySchedule:
+class ReplaySchedule(Schedule):
     """Step every copy once, make the updates that this earned, and evaluate if it is time."""
 
     def __init__(self) -> None:
@@ -58,6 +78,17 @@ class ReplaySchedule:
         self._after_updates(trainer, before)
         if passed(config.eval.every, before, trainer.step):
             trainer.evaluate()
+
+    def announce_start(self, trainer: Phases) -> None:
+        if reason := _why_no_update(trainer.config):
+            log.warning(f"This run will end before its first update: {reason}.")
+
+    def announce_end(self, trainer: Phases) -> None:
+        if trainer.updates == 0 and trainer.step > 0 and not _why_no_update(trainer.config):
+            log.warning(
+                "The run ended before its first update, which needs a batch in the replay and then "
+                "update.every more steps. Raise steps."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {"earned": self._earned}
@@ -82,12 +113,30 @@ class RoundSchedule(ReplaySchedule):
         if self._learner.converged:
             trainer.stop()
 
+    def announce_start(self, trainer: Phases) -> None:
+        if (length := self._learner.round_steps) > trainer.config.steps:
+            log.warning(
+                f"This run will end before its first round: algo.round_steps={length:,} is more than steps."
+            )
+        super().announce_start(trainer)
+
+    def announce_end(self, trainer: Phases) -> None:
+        if self._learner.converged:
+            log.info(
+                f"No corner weight promised any more at step {trainer.step:,}, so the run has ended for "
+                "good. If the front is poor, start a new one with a larger algo.round_steps."
+            )
+        super().announce_end(trainer)
+
+    def check_several_processes(self) -> None:
+        raise NotImplementedError("its outer loop chooses each round from one learner's play.")
+
     def _after_updates(self, trainer: Phases, before: int) -> None:
         if trainer.updates and passed(self._learner.round_steps, before, trainer.step):
             self._learner.end_round(trainer.returns_at)
 
 
-class RolloutSchedule:
+class RolloutSchedule(Schedule):
     """Collect a rollout, learn from it, and evaluate if it is time."""
 
     def iterate(self, trainer: Phases) -> None:
@@ -97,14 +146,18 @@ class RolloutSchedule:
         if passed(config.eval.every, before, trainer.step):
             trainer.evaluate()
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Nothing is left over from one iteration to the next."""
-
 
 def schedule_for(learner: Learner, needs: Needs) -> Schedule:
     if needs.is_on_policy:
         return RolloutSchedule()
     return RoundSchedule(learner) if isinstance(learner, RoundLearner) else ReplaySchedule()
+
+
+def _why_no_update(config: Config) -> str | None:
+    waits = {"replay.warmup": config.replay.warmup}
+    if config.algo.needs.data != "episodes":
+        waits |= {"replay.batch_size": config.replay.batch_size, "update.every": config.update.every}
+    for key, steps in waits.items():
+        if steps >= config.steps + config.collect.envs:
+            return f"{key}={steps:,} is more than steps={config.steps:,}"
+    return None

@@ -11,18 +11,15 @@ import numpy as np
 
 from marl_algos import Policy
 from marl_envs import InexactRestore, TeamEnv
-from marl_morl import PreferencePolicy, RoundLearner
 from marl_runner.collection.bridge import TianshouPolicy
 from marl_runner.collection.collector import TeamCollector
 from marl_runner.collection.episodes import PlayedStep
 from marl_runner.errors import UsageError
-from marl_runner.evaluation.fronts import FrontScorer, returns_at
+from marl_runner.evaluation.evaluators import evaluator_for
+from marl_runner.evaluation.fronts import returns_at
 from marl_runner.evaluation.playing import (
     BETWEEN_ROUNDS,
-    DURING_TRAINING,
     evaluation_seeds,
-    play,
-    summarise,
 )
 from marl_runner.settings.schema import Config
 from marl_runner.training.data_parallel import running_statistics
@@ -44,6 +41,7 @@ class Trainer:
         rows: The log, with one row for each evaluation.
         seconds: Time spent in each phase.
         peers: The `rank` of this process and their `count`, under torchrun.
+        schedule, evaluator: What orders the phases, and what scores the policy.
         front: What scores a policy's front, if the task has several objectives.
     """
 
@@ -64,13 +62,14 @@ class Trainer:
             raise UsageError(str(error)) from None
         self._statistics: list[Any] = []
         """The running statistics that every process takes from rank 0."""
-        if self.peers.count > 1:
-            self._share_gradients()
         self.step = self.updates = self._episodes = 0
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
-        self._schedule, self._eval_env = schedule or schedule_for(self.learner, config.algo.needs), eval_env
-        self.front = FrontScorer(config, eval_env) if env.spec.n_objectives > 1 else None
+        self.schedule = schedule or schedule_for(self.learner, config.algo.needs)
+        if self.peers.count > 1:
+            self._share_gradients()
+        self._eval_env, self.evaluator = eval_env, evaluator_for(config.algo)(config, eval_env)
+        self.front = self.evaluator.front
         self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
         seed = stream_seed(config.seed, OTHER_RANKS + self.peers.rank) if self.peers.rank else config.seed
@@ -95,20 +94,12 @@ class Trainer:
     @property
     def score(self) -> float | None:
         """The last evaluation's mean utility, or else its mean return, weighted by any `algo.weights`."""
-        if not self.rows:
-            return None
-        if self.config.algo.multi_objective:
-            return self.rows[-1]["eval/mean_utility"]
-        return float(
-            np.dot(np.atleast_1d(self.rows[-1]["eval/return_mean"]), self.config.algo.weights or [1])
-        )
+        return self.evaluator.score(self.rows[-1]) if self.rows else None
 
     @property
     def best_score(self) -> float | None:
         """The highest possible `score`, if it is known."""
-        if self.front is not None and self.config.algo.multi_objective:
-            return self.front.best_utility
-        return self.spec.best_return
+        return self.evaluator.best_score
 
     @property
     def finished(self) -> bool:
@@ -133,7 +124,7 @@ class Trainer:
         if not self.rows:
             self.evaluate()
         while not self.peers.anyone(self.finished):
-            self._schedule.iterate(self)
+            self.schedule.iterate(self)
             self._call("on_iteration_end")
         self._stopping = self._stopping or not self.finished  # Another process was stopped.
         if self.rows[-1]["step"] != self.step:
@@ -179,7 +170,9 @@ class Trainer:
     def evaluate(self) -> None:
         """Play the evaluation episodes greedily, and add a row to the log."""
         with self._timing("evaluate"):
-            scores = self.peers.exchange(self._scores() if self.peers.rank == 0 else None)[0]
+            on_step = functools.partial(self._call, "on_eval_step")
+            own = self.evaluator.during_training(self.policy, on_step) if self.peers.rank == 0 else None
+            scores = self.peers.exchange(own)[0]
         row = {
             "step": self.step,
             "episodes": self._episodes,
@@ -205,7 +198,7 @@ class Trainer:
             "learner": self.learner.state_dict(),
             "replay": self._replay.state_dict(),
             "collector": self._collector.state_dict(),
-            "schedule": self._schedule.state_dict(),
+            "schedule": self.schedule.state_dict(),
             "rng": self._rng.bit_generator.state,
             "counts": [self.step, self._episodes],
             "updates": self.updates,
@@ -222,7 +215,7 @@ class Trainer:
         if "replay" in state:
             self._replay.load_state_dict(state["replay"])
         self.step, self._episodes = state.get("counts", state["collector"]["counts"])
-        self._schedule.load_state_dict(state["schedule"])
+        self.schedule.load_state_dict(state["schedule"])
         self._rng.bit_generator.state = state["rng"]
         self.updates, self.rows, self.seconds = state["updates"], state["rows"], state["seconds"]
         self._means.sums = state["since_row"]
@@ -240,25 +233,13 @@ class Trainer:
 
     def _share_gradients(self) -> None:
         try:
-            if isinstance(self.learner, RoundLearner):
-                raise NotImplementedError("its outer loop chooses each round from one learner's play.")
+            self.schedule.check_several_processes()
             self.learner.share_gradients(self.peers.add_up)
         except NotImplementedError as error:
             raise UsageError(
                 f"{self.config.algo.name} cannot train in several processes: {error} Run it without torchrun."
             ) from None
         self._statistics = running_statistics(self.policy)
-
-    def _scores(self) -> dict[str, Any]:
-        config, policy, env = self.config, self.policy, self._eval_env
-        seeds = evaluation_seeds(config.seed, DURING_TRAINING, config.eval.episodes)
-        on_step = functools.partial(self._call, "on_eval_step")
-        if self.front is None or not isinstance(policy, PreferencePolicy):
-            return summarise(play(policy, env, seeds, on_step))
-        probe = self.front.probe(policy, policy.default_preference, seeds, on_step)
-        return probe | self.front(
-            policy, evaluation_seeds(config.seed, DURING_TRAINING, config.front.episodes)
-        )
 
     def _after_step(self, step: PlayedStep) -> None:
         if self.config.replay.priority == "insertion":

@@ -1,0 +1,196 @@
+"""How a policy is scored: by its greedy returns, or by its front. `evaluator_for` chooses, once."""
+
+import functools
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from marl_algos import Algorithm, Policy
+from marl_envs import TeamEnv
+from marl_morl import PreferencePolicy
+from marl_runner.collection.episodes import PlayedStep
+from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES, FrontScorer
+from marl_runner.evaluation.playing import (
+    AFTER_TRAINING,
+    DURING_TRAINING,
+    evaluation_seeds,
+    execution_of,
+    play,
+    summarise,
+)
+from marl_runner.settings.schema import Config
+from marl_runner.storage.curve_figure import LogRows, returns_figure, utilities_figure
+from marl_runner.storage.front_figure import front_figure
+
+log = logging.getLogger("marl")
+
+LONG_EVALUATION = 200_000
+"""Steps, which can take minutes in a third party's environment."""
+
+Scores = dict[str, Any]
+OnStep = Callable[[PlayedStep], object]
+
+
+class Evaluator(ABC):
+    """Plays policies greedily on `env`, and says what the results mean.
+
+    A row of the log holds the `Scores` of `during_training`, each as "eval/NAME".
+    """
+
+    score_name: ClassVar[str]
+    """What a progress bar calls the score."""
+    headline: ClassVar[str]
+    """The one of the `Scores` that sums a run up."""
+    headline_name: ClassVar[str]
+    """What a sentence calls the `headline`."""
+
+    def __init__(self, config: Config, env: TeamEnv) -> None:
+        self._config, self._env = config, env
+
+    @staticmethod
+    @abstractmethod
+    def copies_wanted(config: Config) -> int:
+        """Return how many copies of the environment an evaluation can play at once."""
+
+    @property
+    @abstractmethod
+    def best_score(self) -> float | None:
+        """The highest possible `score`, if it is known."""
+
+    @abstractmethod
+    def score(self, row: Mapping[str, Any]) -> float:
+        """Return the number by which a row of the log is ranked. Higher is better."""
+
+    @abstractmethod
+    def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
+        """Score `policy` on the episodes that every evaluation of a run plays."""
+
+    @abstractmethod
+    def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
+        """Score `policy` on episodes that its run never played; at `preference` [K] alone, if given."""
+
+    @abstractmethod
+    def announce_start(self) -> None:
+        """Log what a user should know about the evaluations before a run starts."""
+
+    @abstractmethod
+    def draw_curve(self, rows: LogRows, title: str) -> Figure:
+        """Draw the scores of a run against its steps."""
+
+    @functools.cached_property
+    def front(self) -> FrontScorer | None:
+        """What scores fronts, if the task has several objectives. The task may have to search for its own."""
+        return FrontScorer(self._config, self._env) if self._env.spec.n_objectives > 1 else None
+
+    def draw_front(self, row: Mapping[str, Any], title: str) -> Figure | None:
+        """Draw the returns in `row` beside the true front, if the task has several objectives."""
+        if self.front is None:
+            return None
+        true = None if self.front.known is None else self.front.known.returns
+        return front_figure(np.array(self._points(row)), true, title, self.front.gamma)
+
+    @abstractmethod
+    def _points(self, row: Mapping[str, Any]) -> list[list[float]]:
+        """Return the discounted returns [N, K] that the policy of `row` reaches."""
+
+    def _seeds(self, stream: int, episodes: int) -> list[int]:
+        return evaluation_seeds(self._config.seed, stream, episodes)
+
+
+class ReturnEvaluator(Evaluator):
+    """Scores a policy with one trade-off by its mean return, weighted by any `algo.weights`."""
+
+    score_name, headline, headline_name = "return", "return_mean", "mean return"
+
+    @staticmethod
+    def copies_wanted(config: Config) -> int:
+        return config.eval.episodes
+
+    @property
+    def best_score(self) -> float | None:
+        return self._env.spec.best_return
+
+    def score(self, row: Mapping[str, Any]) -> float:
+        return float(np.dot(np.atleast_1d(row["eval/return_mean"]), self._config.algo.weights or [1]))
+
+    def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
+        seeds = self._seeds(DURING_TRAINING, self._config.eval.episodes)
+        return summarise(play(policy, self._env, seeds, on_step))
+
+    def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
+        seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
+        return summarise(play(policy, self._env, seeds)) | execution_of(policy)
+
+    def announce_start(self) -> None:
+        """Plain episodes need no advice."""
+
+    def draw_curve(self, rows: LogRows, title: str) -> Figure:
+        return returns_figure(rows, title, self.best_score)
+
+    def _points(self, row: Mapping[str, Any]) -> list[list[float]]:
+        return [row["eval/discounted_return_mean"]]
+
+
+class FrontEvaluator(Evaluator):
+    """Scores a `PreferencePolicy` by its mean utility over many preferences, and probes it at one."""
+
+    score_name, headline, headline_name = "mean utility", "mean_utility", "mean utility"
+
+    @functools.cached_property
+    def front(self) -> FrontScorer:
+        return FrontScorer(self._config, self._env)
+
+    @staticmethod
+    def copies_wanted(config: Config) -> int:
+        return max(config.eval.episodes, config.front.preferences * config.front.episodes)
+
+    @property
+    def best_score(self) -> float | None:
+        return self.front.best_utility
+
+    def score(self, row: Mapping[str, Any]) -> float:
+        return row["eval/mean_utility"]
+
+    def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
+        assert isinstance(policy, PreferencePolicy)
+        seeds = self._seeds(DURING_TRAINING, self._config.eval.episodes)
+        probe = self.front.probe(policy, policy.default_preference, seeds, on_step)
+        return probe | self.front(policy, self._seeds(DURING_TRAINING, self._config.front.episodes))
+
+    def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
+        assert isinstance(policy, PreferencePolicy)
+        seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
+        if preference is not None:
+            probe = self.front.probe(policy, preference, seeds)
+            return probe | self.front.at(policy, preference, seeds, judged_by=preference)
+        whole = self.front(policy, self._seeds(AFTER_TRAINING, self._config.front.episodes))
+        return self.front.probe(policy, policy.default_preference, seeds) | whole
+
+    def announce_start(self) -> None:
+        spec, each = self._env.spec, self._config.front.episodes
+        if spec.n_objectives > HYPERVOLUME_OBJECTIVES:
+            log.info(f"No hypervolume is computed for more than {HYPERVOLUME_OBJECTIVES} objectives.")
+        elif self.front.reference is None:
+            log.info("For a hypervolume, set front.reference to a point below every return that matters.")
+        episodes = len(self.front.preferences) * each
+        # Whoever asked for one episode at each preference has already thought of the cost.
+        if each > 1 and episodes * spec.max_steps > LONG_EVALUATION:
+            log.info(
+                f"Each evaluation plays {episodes:,} episodes of up to {spec.max_steps:,} steps. "
+                "If that is slow, lower front.preferences or front.episodes."
+            )
+
+    def draw_curve(self, rows: LogRows, title: str) -> Figure:
+        return utilities_figure(rows, title, self.best_score)
+
+    def _points(self, row: Mapping[str, Any]) -> list[list[float]]:
+        return row["eval/front"]
+
+
+def evaluator_for(algorithm: Algorithm) -> type[Evaluator]:
+    """Return the kind of evaluator that scores the policies of `algorithm`."""
+    return FrontEvaluator if algorithm.multi_objective else ReturnEvaluator
