@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from marl_algos.actor_critic.tables import Method, Tables
-from marl_envs.tasks.ck_matrix import CommonKnowledgeMatrix
+from marl_envs.parts import CommonKnowledgeMatrix
 from marl_runner.experiments import COLOURS
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)

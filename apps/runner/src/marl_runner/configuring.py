@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from marl_envs.registry import env_plugins
+from marl_envs.lookup import env_plugins
 from marl_runner.registry import algorithm_plugins
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of

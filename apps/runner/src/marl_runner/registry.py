@@ -5,8 +5,7 @@ import pkgutil
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from marl_envs.errors import suggest
-from marl_envs.lookup import Claims, declared_plugins, resolve_claims
+from marl_envs.lookup import Claims, declared_plugins, resolve_claims, suggest
 from marl_runner.errors import UsageError
 
 if TYPE_CHECKING:

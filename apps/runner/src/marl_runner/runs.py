@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_envs import EnvCrash
-from marl_envs.adapters.loaders import is_file_name
+from marl_envs.lookup import is_file_name
 from marl_runner.collection.envs import Factory, is_same_task, name_of
 from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError

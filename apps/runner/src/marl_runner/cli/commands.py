@@ -8,8 +8,7 @@ import tyro
 
 import marl_envs
 import marl_runner
-from marl_envs.frame_extras import COMMON_FIELDS, ENTITY_FIELDS
-from marl_envs.registry import is_batched
+from marl_envs.lookup import is_batched
 from marl_runner.cli import views
 from marl_runner.cli.flags import (
     Folder,
@@ -177,7 +176,9 @@ def check_env(
         episodes: How many to play.
         json: Print one JSON object.
     """
-    from marl_runner.collection.envs import builder  # It loads numpy, which `marl --help` does without.
+    # These load numpy, which `marl --help` does without.
+    from marl_envs.parts import COMMON_FIELDS, ENTITY_FIELDS
+    from marl_runner.collection.envs import builder
 
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")

@@ -16,7 +16,7 @@ from importlib import metadata
 import tyro
 
 from marl_envs import EnvCrash, EnvError
-from marl_envs.errors import suggest
+from marl_envs.lookup import suggest
 from marl_runner.allocation import collect_garbage_rarely
 from marl_runner.errors import Interrupted, RunFailure, UsageError
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from marl_envs import list_tasks
-from marl_envs.plugins import Claims
-from marl_envs.registry import env_plugins
+from marl_envs.lookup import Claims, env_plugins
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, algorithm_plugins
 from marl_runner.settings.presets import list_presets, preset_plugins

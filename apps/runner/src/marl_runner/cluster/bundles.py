@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from marl_envs.adapters.loaders import is_file_name
+from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
 from marl_runner.storage.folder import RunFolder
 

@@ -12,7 +12,7 @@ from tianshou.data import Batch
 
 from marl_algos import Decision, Policy, Task
 from marl_envs import TeamEnv, episode_seed
-from marl_envs.interface import Frame
+from marl_envs.parts import Frame
 from marl_runner.errors import UsageError
 
 

@@ -11,7 +11,7 @@ from tianshou.data.collector import BaseCollector
 
 from marl_algos import Decision
 from marl_envs import Outcome, TeamEnv, episode_seed
-from marl_envs.interface import Frame
+from marl_envs.parts import Frame
 from marl_runner.collection.bridge import TianshouPolicy, joint_action_space
 from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
 

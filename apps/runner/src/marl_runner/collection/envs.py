@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from marl_envs import TeamEnv, make_env
-from marl_envs.registry import is_batched
+from marl_envs.lookup import is_batched
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import CollectSettings, Config, EnvSettings
 from marl_runner.settings.values import live_argument

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl_envs import Outcome
-from marl_envs.interface import Frame
+from marl_envs.parts import Frame
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from tianshou.env import BaseVectorEnv, DummyVectorEnv
 from tianshou.env.worker import SubprocEnvWorker
 
 from marl_envs import EnvCrash, EnvError, InexactRestore, KnownFront, Outcome, TeamEnv, TeamLayout
-from marl_envs.interface import Frame, join_arrays
+from marl_envs.parts import Frame, join_arrays
 from marl_runner.cluster.connection import connected
 
 GRACE_SECONDS = 2.0

@@ -9,7 +9,7 @@ import numpy as np
 import marl_morl
 from marl_algos import Policy
 from marl_envs import KnownFront, TeamEnv
-from marl_envs.interface import Frame
+from marl_envs.parts import Frame
 from marl_morl import PreferencePolicy
 from marl_morl.preferences import largest_grid
 from marl_morl.q.ols import PolicySet

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from marl_envs.interface import Frame
+from marl_envs.parts import Frame
 from marl_runner.exporting.signature import Axes, Port
 
 

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from marl_envs.errors import suggest
-from marl_envs.lookup import is_built_in
+from marl_envs.lookup import is_built_in, suggest
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, algorithm_plugins, find_algorithm
 from marl_runner.settings.files import read_toml

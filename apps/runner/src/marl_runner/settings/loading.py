@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 from marl_envs import list_tasks
-from marl_envs.adapters.loaders import is_file_name
-from marl_envs.registry import task_discount
+from marl_envs.lookup import is_file_name, task_discount
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.settings.layers import DEFAULT_ALGORITHM, Layer

@@ -10,7 +10,7 @@ from os import PathLike, fspath
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from marl_envs.errors import suggest
+from marl_envs.lookup import suggest
 from marl_runner.errors import UsageError
 
 NO_ARGUMENT = "None"

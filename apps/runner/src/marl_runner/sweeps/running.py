@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.adapters.loaders import file_factory, is_file_name
-from marl_envs.registry import is_batched
+from marl_envs.lookup import file_factory, is_batched, is_file_name
 from marl_runner.collection.envs import builder
 from marl_runner.errors import Interrupted, RunFailure, UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
