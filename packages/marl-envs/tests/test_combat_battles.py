@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_equal
 from pettingzoo.test import parallel_api_test
 
 from marl_envs import EnvError, list_tasks, make_env, parallel_env
-from marl_envs.pictures import combat as combat_picture
+from marl_envs.tasks.combat import picture as combat_picture
 
 SIZES = {  # allies, observation, state, actions
     "3m": (3, 75, 72, 8),

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_equal
 
 from marl_envs import EnvError, TeamLayout, make_env, parallel_env
 from marl_envs.frame_extras import COMMON_FIELDS, ENTITY_FIELDS
-from marl_envs.tasks.combat import Combat, Options
-from marl_envs.tasks.combat_scenarios import MARINE, STALKER, ZERGLING, Scenario
+from marl_envs.tasks.combat.scenarios import MARINE, STALKER, ZERGLING, Scenario
+from marl_envs.tasks.combat.task import Combat, Options
 
 STOP, ATTACK = 4, 5
 SIGHT, RANGE = np.array([9, 10, 10, 9, 8, 9]), np.array([5, 6, 6, 2, 2, 5])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from marl_envs.tasks.combat_scenarios import SCENARIOS
+from marl_envs.tasks.combat.scenarios import SCENARIOS
 
 HERE = Path(__file__).parent
 check = SimpleNamespace(**runpy.run_path(str(HERE.parents[2] / "benchmarks/combat_compare.py")))

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from marl_envs import make_env
-from marl_envs.tasks import combat_kernels as kernels
-from marl_envs.tasks.combat import Combat, Options
-from marl_envs.tasks.combat_scenarios import HYDRALISK, MARAUDER, MARINE, STALKER, ZEALOT, ZERGLING, Scenario
+from marl_envs.tasks.combat import kernels
+from marl_envs.tasks.combat.scenarios import HYDRALISK, MARAUDER, MARINE, STALKER, ZEALOT, ZERGLING, Scenario
+from marl_envs.tasks.combat.task import Combat, Options
 
 NORTH, EAST, SOUTH, WEST, STOP, ATTACK = range(6)
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from marl_envs import EnvError, check_env, make_env, parallel_env
-from marl_envs.tasks.item_gathering import FRONT
+from marl_envs.tasks.item_gathering.task import FRONT
 
 STAY, UP, DOWN, LEFT, RIGHT = range(5)
 STARTS = ((0, 7), (7, 0))

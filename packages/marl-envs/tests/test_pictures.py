@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from marl_envs import EnvError, list_tasks, make_env, parallel_env
-from marl_envs.pictures import grids
-from marl_envs.pictures.board import BLUE, GREEN, LIT, MARGIN, ORANGE, RED, VIOLET, YELLOW
+from marl_envs.tasks.board import BLUE, GREEN, LIT, MARGIN, ORANGE, RED, VIOLET, YELLOW
+from marl_envs.tasks.crp.picture import CAR_COLOURS
+from marl_envs.tasks.item_gathering.picture import picture as item_picture
 
 UNDRAWN = {"two-step", "penalty", "hard-penalty", "cue", "ck-matrix", "mo-penalty", "dialogue", "tiger"}
 
@@ -53,7 +54,7 @@ def test_the_ghost_task_shows_the_coin_and_what_the_predator_sees():
 
 
 def test_item_gathering_has_a_colour_for_each_agent_and_kind_of_item():
-    image = grids.item_gathering(np.array([[-1, 0, 3], [2, 1, -2]]))
+    image = item_picture(np.array([[-1, 0, 3], [2, 1, -2]]))
     found = [cells(image, colour, 2) for colour in (BLUE, VIOLET, ORANGE, GREEN, YELLOW)]
     assert found == [{(0, 0)}, {(1, 2)}, {(1, 1)}, {(1, 0)}, {(0, 2)}]
 
@@ -69,12 +70,12 @@ def test_item_gathering_draws_its_own_map():
 def test_cars_pass_from_the_queue_through_a_lane_to_the_exit():
     env = make_env("crp", args={"lanes": 2, "depth": 2, "lookahead": 2})
     env.reset([0])
-    colours = [grids.CAR_COLOURS[number] for number in env.arrays["sequence"][0, :5]]
+    colours = [CAR_COLOURS[number] for number in env.arrays["sequence"][0, :5]]
     act(env, 1, 1, 0, 3)  # Cars 0 and 1 enter lane 1, car 2 enters lane 0, and car 0 leaves.
     # Columns: the queue in 0 and 1, the lanes in 3 and 4, and the exit in 6. Fronts are on the right.
     places = [(0, 6), (1, 4), (0, 4), (0, 1), (0, 0)]
     image = env.render()
-    shown = {place: colour for colour in grids.CAR_COLOURS for place in cells(image, colour, 2)}
+    shown = {place: colour for colour in CAR_COLOURS for place in cells(image, colour, 2)}
     assert shown == dict(zip(places, colours, strict=True))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from marl_envs.pomdp import reader_rewards
 from marl_envs.pomdp.reader import PomdpFileError, read_pomdp
+from marl_envs.pomdp.reader import rewards as reader_rewards
 
 EVERY = slice(None)
 

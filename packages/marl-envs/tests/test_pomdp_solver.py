@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from marl_envs import POMDP, EnvError, pomdp_model, solve_pomdp
-from marl_envs.pomdp.bounds import blind_values
-from marl_envs.pomdp.tables import tables_of
+from marl_envs.pomdp.flat import flat_model
+from marl_envs.pomdp.solver.bounds import blind_values
 
 FILES = Path(__file__).parents[3].parent / "shared" / "pomdp"
 TIGER = pomdp_model("tiger")
@@ -63,7 +63,7 @@ def test_the_first_vectors_are_the_values_of_one_action_for_ever():
     # Each later door is worth -45, so the future is 0.95 * -45 / 0.05 = -855 if the episode goes on.
     for episodic, future in ((False, -855), (True, 0)):
         expected = [[-20, -20], [future - 100, future + 10], [future + 10, future - 100]]
-        assert_allclose(blind_values(TIGER, tables_of(TIGER, episodic), 0.95), expected)
+        assert_allclose(blind_values(TIGER, flat_model(TIGER, episodic), 0.95), expected)
 
 
 def test_a_sensor_with_many_equivalent_observations_changes_nothing():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from marl_envs import EnvError, make_env
-from marl_envs.pictures.board import BLUE, GREEN, ORANGE, RED
+from marl_envs.tasks.board import BLUE, GREEN, ORANGE, RED
 
 
 def placed(agents, landmarks, **args):

@@ -7,19 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from marl_envs.adapters.layout import TeamLayout
     from marl_envs.checks import EnvReport, check_env
     from marl_envs.errors import EnvCrash, EnvError, InexactRestore
     from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
+    from marl_envs.layout.team import TeamLayout
     from marl_envs.parallel import parallel_env
-    from marl_envs.pomdp.catalog import pomdp_model
     from marl_envs.pomdp.gym_env import POMDPEnv
     from marl_envs.pomdp.model import POMDP
     from marl_envs.pomdp.reader import read_pomdp
     from marl_envs.pomdp.solver import solve_pomdp
     from marl_envs.registry import list_tasks, make_env
     from marl_envs.seeds import episode_seed
-    from marl_envs.tasks.dialogue_solver import solve_dialogue
+    from marl_envs.tasks.dialogue.solver import solve_dialogue
+    from marl_envs.tasks.tabular.catalog import pomdp_model
 
 __all__ = [
     "POMDP",
@@ -45,19 +45,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "adapters.layout": ("TeamLayout",),
+    "layout.team": ("TeamLayout",),
     "checks": ("EnvReport", "check_env"),
     "errors": ("EnvCrash", "EnvError", "InexactRestore"),
     "interface": ("EnvSpec", "KnownFront", "Outcome", "TeamEnv"),
     "parallel": ("parallel_env",),
-    "pomdp.catalog": ("pomdp_model",),
+    "tasks.tabular.catalog": ("pomdp_model",),
     "pomdp.gym_env": ("POMDPEnv",),
     "pomdp.model": ("POMDP",),
     "pomdp.reader": ("read_pomdp",),
     "pomdp.solver": ("solve_pomdp",),
     "registry": ("list_tasks", "make_env"),
     "seeds": ("episode_seed",),
-    "tasks.dialogue_solver": ("solve_dialogue",),
+    "tasks.dialogue.solver": ("solve_dialogue",),
 }
 
 

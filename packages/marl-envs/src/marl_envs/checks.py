@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv
+from marl_envs.frames import Frame
+from marl_envs.interface import EnvSpec, Outcome, TeamEnv
 from marl_envs.seeds import episode_seed
 
 LARGE_OBSERVATION = 100.0

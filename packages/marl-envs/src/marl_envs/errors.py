@@ -1,7 +1,8 @@
-"""The ways in which an environment can fail."""
+"""The ways in which an environment can fail, and help with saying why."""
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
 
 
 class EnvError(ValueError):
@@ -22,3 +23,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name, known, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(known)}." if known else "There are none."
+
+
+def check_count(name: str, value: int, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
+        raise EnvError(f"{name}={value!r} must be a whole number from {low} to {high:,}.")

@@ -20,11 +20,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from marl_envs.errors import EnvError
+from marl_envs.frames import Frame, join_arrays
 
 if TYPE_CHECKING:
-    from marl_envs.adapters.layout import TeamLayout
-
-Frame = dict[str, np.ndarray]
+    from marl_envs.layout.team import TeamLayout
 
 NO_PICTURE = "The task has no picture. docs/videos.md lists those that have one."
 
@@ -111,11 +110,6 @@ class KnownFront:
             )
 
 
-def join_arrays(parts: Sequence[Frame]) -> Frame:
-    """Concatenate the frames of several groups of copies, field by field."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
 class TeamEnv(ABC):
     """`num_envs` copies of a task. No copy resets by itself, and an episode depends on its seed alone.
 
@@ -172,9 +166,10 @@ class TeamEnv(ABC):
     @property
     def layout(self) -> "TeamLayout":
         """How frames relate to the observations and actions of the task's own, unbatched form."""
-        from marl_envs.parallel import layout_of
+        from marl_envs.layout.vectors import vector_layout  # It imports Gymnasium, which is slow.
 
-        return layout_of(self.spec)
+        spec = self.spec
+        return vector_layout(spec.agents, spec.obs_shapes["obs"], spec.n_actions, dict(spec.extra_shapes))
 
     def known_front(self, gamma: float) -> KnownFront | None:
         """Return the optimal returns under the discount `gamma`, or None if they are not known."""

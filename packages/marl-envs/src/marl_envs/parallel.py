@@ -1,18 +1,18 @@
 """The built-in tasks as PettingZoo parallel environments."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_envs.adapters.layout import TeamLayout
 from marl_envs.errors import EnvError
-from marl_envs.interface import EnvSpec, Frame, Outcome, TeamEnv
+from marl_envs.frames import Frame
+from marl_envs.interface import Outcome, TeamEnv
+from marl_envs.layout.vectors import vector_spaces
 from marl_envs.registry import make_env
 from marl_envs.tasks.base import ArrayTask
-from marl_envs.tasks.combat import Combat
+from marl_envs.tasks.combat.task import Combat
 
 
 def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> ParallelEnv:
@@ -37,23 +37,6 @@ def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> P
     return view
 
 
-def layout_of(spec: EnvSpec) -> TeamLayout:
-    """Return the layout of a batched task's parallel view."""
-    layout = TeamLayout.from_spaces(*_spaces(spec), form="pettingzoo")
-    return dataclasses.replace(layout, extra_shapes=dict(spec.extra_shapes))
-
-
-def _spaces(spec: EnvSpec, bound: float = 1) -> tuple[dict[str, spaces.Space], dict[str, spaces.Space]]:
-    def observation_space() -> spaces.Space:
-        vector = spaces.Box(-bound, bound, spec.obs_shapes["obs"], np.float32)
-        return spaces.Dict(observation=vector, action_mask=spaces.MultiBinary(spec.n_actions))
-
-    return (
-        {agent: observation_space() for agent in spec.agents},
-        {agent: spaces.Discrete(spec.n_actions) for agent in spec.agents},
-    )
-
-
 class ParallelView(ParallelEnv):
     """One copy of a batched task whose agents never join late."""
 
@@ -64,7 +47,9 @@ class ParallelView(ParallelEnv):
         self.possible_agents = list(env.spec.agents)
         self.agents: list[str] = []
         bound = env.obs_bound if isinstance(env, ArrayTask) else 1
-        self.observation_spaces, self.action_spaces = _spaces(env.spec, bound)
+        self.observation_spaces, self.action_spaces = vector_spaces(
+            env.spec.agents, env.spec.obs_shapes["obs"], env.spec.n_actions, bound
+        )
         self.reward_spaces = {
             agent: spaces.Box(-np.inf, np.inf, (env.spec.n_objectives,), np.float32)
             for agent in env.spec.agents

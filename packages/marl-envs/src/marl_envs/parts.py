@@ -4,8 +4,8 @@ Importing it loads numpy. `marl_envs.lookup` has the questions about names and p
 """
 
 from marl_envs.frame_extras import BOOLEAN_FIELDS, COMMON_FIELDS, ENTITY_FIELDS
-from marl_envs.interface import Frame, join_arrays
-from marl_envs.tasks.ck_matrix import CommonKnowledgeMatrix
+from marl_envs.frames import Frame, join_arrays
+from marl_envs.tasks.matrix.common_knowledge import CommonKnowledgeMatrix
 
 __all__ = [
     "BOOLEAN_FIELDS",

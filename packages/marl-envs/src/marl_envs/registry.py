@@ -12,29 +12,29 @@ from marl_envs import plugins
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
 from marl_envs.errors import EnvError, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS
-from marl_envs.pomdp.names import GENERATORS, is_pomdp
-from marl_envs.tasks.combat_scenarios import SCENARIOS
+from marl_envs.tasks.combat.scenarios import SCENARIOS
+from marl_envs.tasks.tabular.names import GENERATORS, is_pomdp
 
 if TYPE_CHECKING:
     from marl_envs.interface import TeamEnv
 
 TASKS: dict[str, str] = {
-    "predator-prey": "tasks.hunt:predator_prey",
-    "ghost": "tasks.hunt:ghost",
-    "spread": "tasks.spread:Spread",
-    "two-step": "tasks.matrix:two_step",
-    "penalty": "tasks.matrix:penalty",
-    "hard-penalty": "tasks.matrix:hard_penalty",
+    "predator-prey": "tasks.hunt.task:predator_prey",
+    "ghost": "tasks.hunt.task:ghost",
+    "spread": "tasks.spread.task:Spread",
+    "two-step": "tasks.matrix.games:two_step",
+    "penalty": "tasks.matrix.games:penalty",
+    "hard-penalty": "tasks.matrix.games:hard_penalty",
     "cue": "tasks.cue:Cue",
-    "ck-matrix": "tasks.ck_matrix:CommonKnowledgeMatrix",
-    "mo-penalty": "tasks.matrix:mo_penalty",
-    "dialogue": "tasks.dialogue:Dialogue",
-    "crp": "tasks.crp:crp",
-    "crp-small": "tasks.crp:crp_small",
-    "item-gathering": "tasks.item_gathering:item_gathering",
-    **dict.fromkeys(GENERATORS, "pomdp.catalog:TASKS"),
-    **{f"combat:{name}": "tasks.combat:TASKS" for name in SCENARIOS},
-    "combat:mix": "tasks.combat_mix:combat_mix",
+    "ck-matrix": "tasks.matrix.common_knowledge:CommonKnowledgeMatrix",
+    "mo-penalty": "tasks.matrix.games:mo_penalty",
+    "dialogue": "tasks.dialogue.task:Dialogue",
+    "crp": "tasks.crp.task:crp",
+    "crp-small": "tasks.crp.task:crp_small",
+    "item-gathering": "tasks.item_gathering.task:item_gathering",
+    **dict.fromkeys(GENERATORS, "tasks.tabular.catalog:TASKS"),
+    **{f"combat:{name}": "tasks.combat.task:TASKS" for name in SCENARIOS},
+    "combat:mix": "tasks.combat.mix:combat_mix",
 }
 """Where each task's builder is in this package, or a dictionary that holds it under the task's name."""
 
@@ -71,7 +71,7 @@ def task_discount(name: str, args: Mapping[str, Any] | None = None) -> float | N
     """Return the discount that is part of a task's definition, or None, without building any copy."""
     if not is_pomdp(name):
         return None
-    from marl_envs.pomdp.catalog import pomdp_model
+    from marl_envs.tasks.tabular.catalog import pomdp_model
 
     return pomdp_model(name, args).discount
 
@@ -121,7 +121,7 @@ def make_env(
     if isinstance(source, str) and source.startswith(("combat:", "smac:")):
         args |= _battle_arguments(extras, two_sided=bool(args.get("two_sided")))
     if isinstance(source, str) and is_pomdp(source):
-        from marl_envs.pomdp import catalog
+        from marl_envs.tasks.tabular import catalog
 
         args |= catalog.switches(extras) | ({} if max_steps is None else {"max_steps": max_steps})
         return catalog.make_pomdp_task(source, num_envs, **args)
@@ -129,7 +129,7 @@ def make_env(
     if isinstance(source, str) and source in TASKS:
         return _make_task(source, num_envs, batch_args)
     if isinstance(source, str) and source.startswith("smac:"):
-        from marl_envs.adapters.smac import SmacEnv
+        from marl_envs.tasks.combat.smac import SmacEnv
 
         return SmacEnv(source.removeprefix("smac:"), args, num_envs, max_steps, first_copy)
     from marl_envs.adapters.batch import AdaptedEnv

@@ -14,20 +14,21 @@ import numpy as np
 
 from marl_envs.adapters import rendering
 from marl_envs.adapters.declared_fronts import declared_front
-from marl_envs.adapters.dialects import Dialect, dialect_of
 from marl_envs.adapters.guard import own_code
 from marl_envs.adapters.info_state import info_state_parts
-from marl_envs.adapters.layout import TeamLayout
-from marl_envs.adapters.observations import Part, infer_space, split_space
+from marl_envs.adapters.readers import EnvReader, reader_for
 from marl_envs.adapters.single import AdaptedCopy, Rules, outcome_of
 from marl_envs.errors import EnvCrash, EnvError, suggest
+from marl_envs.frames import Frame, join_arrays
 from marl_envs.fronts import check_gamma
-from marl_envs.interface import EnvSpec, Frame, KnownFront, Outcome, TeamEnv, join_arrays
+from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
+from marl_envs.layout.observations import Part, infer_space, split_space
+from marl_envs.layout.team import TeamLayout
 
 DEFAULT_MAX_STEPS = 1000
 
 # Keyed by the id of the unwrapped environment. Two copies on one object would corrupt each other silently.
-_in_use: weakref.WeakValueDictionary[int, Dialect] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[int, EnvReader] = weakref.WeakValueDictionary()
 
 
 class AdaptedEnv(TeamEnv):
@@ -55,30 +56,30 @@ class AdaptedEnv(TeamEnv):
         if max_steps is not None and max_steps < 1:
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
         with ExitStack() as opened:
-            dialects = [_open(factory, args, image_layout, one_hot, opened) for _ in range(max(num_envs, 1))]
-            if any(dialect.layout != dialects[0].layout for dialect in dialects):
+            readers = [_open(factory, args, image_layout, one_hot, opened) for _ in range(max(num_envs, 1))]
+            if any(reader.layout != readers[0].layout for reader in readers):
                 raise EnvError(
                     "The function returned environments with different agents or spaces. Make them equal."
                 )
-            limit = max_steps or dialects[0].declared_limit()
+            limit = max_steps or readers[0].declared_limit()
             rules = Rules(
                 team_reward=team_reward, max_steps=limit or DEFAULT_MAX_STEPS, warn_at_limit=not limit
             )
-            dialects[0].layout = dataclasses.replace(dialects[0].layout, allow_nan=allow_nan)
+            readers[0].layout = dataclasses.replace(readers[0].layout, allow_nan=allow_nan)
             state_layout = image_layout if own_state else None
-            rules, spec, self._layout = _probe(dialects[0], rules, first_copy, state_layout, extras)
-            for dialect in dialects:
-                dialect.layout = self._layout
+            rules, spec, self._layout = _probe(readers[0], rules, first_copy, state_layout, extras)
+            for reader in readers:
+                reader.layout = self._layout
             super().__init__(spec, num_envs)
-            self._copies = [AdaptedCopy(dialect, rules, first_copy + i) for i, dialect in enumerate(dialects)]
+            self._copies = [AdaptedCopy(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
             self._opened = opened.pop_all()
         self._fronts: dict[float, KnownFront | None] = {}
         self._open_to_draw = functools.partial(
             _open, rendering.with_render_mode(factory), args, image_layout, one_hot
         )
-        self._is_ready_to_draw = dialects[0].find("render_mode") == rendering.MODE
-        self.renders = rendering.MODE in (rendering.declared(dialects[0], "render_modes") or ())
-        if isinstance(fps := rendering.declared(dialects[0], "render_fps"), Real) and float(fps) > 0:
+        self._is_ready_to_draw = readers[0].find("render_mode") == rendering.MODE
+        self.renders = rendering.MODE in (rendering.declared(readers[0], "render_modes") or ())
+        if isinstance(fps := rendering.declared(readers[0], "render_fps"), Real) and float(fps) > 0:
             self.render_fps = float(fps)
 
     @property
@@ -88,20 +89,20 @@ class AdaptedEnv(TeamEnv):
     def enable_rendering(self) -> None:
         """Build the copies anew with render_mode="rgb_array" if they need it, and draw a trial picture."""
         with rendering.without_display():
-            if rendering.needs_render_mode(self._copies[0].dialect):
+            if rendering.needs_render_mode(self._copies[0].reader):
                 self.close()  # First, as closing one pygame environment shuts pygame down for all.
                 for place, old in enumerate(self._copies):
-                    dialect = self._open_to_draw(self._opened)
-                    dialect.layout = self._layout
-                    self._copies[place] = AdaptedCopy(dialect, old.rules, old.index)
+                    reader = self._open_to_draw(self._opened)
+                    reader.layout = self._layout
+                    self._copies[place] = AdaptedCopy(reader, old.rules, old.index)
             self._copies[0].reset(seed=0)
-        rendering.picture_of(self._copies[0].dialect, self._copies[0].index)
+        rendering.picture_of(self._copies[0].reader, self._copies[0].index)
         self.renders = self._is_ready_to_draw = True
 
     def known_front(self, gamma: float) -> KnownFront | None:
         check_gamma(gamma)
         if gamma not in self._fronts:
-            self._fronts[gamma] = declared_front(self._copies[0].dialect, gamma, self.spec.n_objectives)
+            self._fronts[gamma] = declared_front(self._copies[0].reader, gamma, self.spec.n_objectives)
         front = self._fronts[gamma]
         return None if front is None else dataclasses.replace(front)
 
@@ -130,12 +131,12 @@ class AdaptedEnv(TeamEnv):
             raise EnvError(
                 "An adapted environment draws only after enable_rendering(). Call it, then reset()."
             )
-        return rendering.picture_of(self._copies[copy].dialect, self._copies[copy].index)
+        return rendering.picture_of(self._copies[copy].reader, self._copies[copy].index)
 
 
 def _open(
     factory: Callable[..., Any], args: Mapping[str, Any], image_layout: str, one_hot: bool, opened: ExitStack
-) -> Dialect:
+) -> EnvReader:
     """Build one environment, and leave its closing to `opened`."""
     if not callable(factory):
         raise EnvError(f"Got a {type(factory).__name__}. Pass a function that builds a new one on each call.")
@@ -151,9 +152,9 @@ def _open(
     if callable(getattr(env, "close", None)):
         opened.callback(env.close)
     with own_code("Reading the environment's spaces"):
-        dialect = _in_use[identity] = dialect_of(env, image_layout, one_hot)
+        reader = _in_use[identity] = reader_for(env, image_layout, one_hot)
     opened.callback(_in_use.pop, identity, None)
-    return dialect
+    return reader
 
 
 def _explain_arguments(error: BaseException | None, factory: Callable[..., Any]) -> None:
@@ -169,41 +170,41 @@ def _explain_arguments(error: BaseException | None, factory: Callable[..., Any])
 
 
 def _probe(
-    dialect: Dialect, rules: Rules, index: int, state_layout: str | None, extras: Collection[str]
+    reader: EnvReader, rules: Rules, index: int, state_layout: str | None, extras: Collection[str]
 ) -> tuple[Rules, EnvSpec, TeamLayout]:
     """Complete `rules` and the layout from what the environment really returns, wrappers and all."""
-    trial = AdaptedCopy(dialect, rules, index)
+    trial = AdaptedCopy(reader, rules, index)
     frame = trial.reset(seed=0, find_extras=extras)
     if state_layout is not None:
-        rules = dataclasses.replace(rules, state_parts=_state_parts(dialect, state_layout))
+        rules = dataclasses.replace(rules, state_parts=_state_parts(reader, state_layout))
         if rules.state_parts is None and "state" in extras:
-            parts = info_state_parts(dialect, trial.infos, state_layout)
+            parts = info_state_parts(reader, trial.infos, state_layout)
             rules = dataclasses.replace(rules, state_parts=parts, state_in_info=parts is not None)
         trial.rules = rules
     outcome = outcome_of([trial.step(frame["action_mask"][0].argmax(-1).tolist())])
-    n_objectives, declared = outcome.reward.shape[1], dialect.declared_objectives()
+    n_objectives, declared = outcome.reward.shape[1], reader.declared_objectives()
     if not trial.was_rewarded:
         n_objectives = declared or 1
     if n_objectives > 1 and declared not in (None, n_objectives):
         raise EnvError(f"step() gave rewards of {n_objectives} values, but reward_space has {declared}.")
     spec = EnvSpec(
-        agents=tuple(map(str, dialect.layout.agents)),
-        obs_shapes=dialect.layout.obs_shapes,
-        n_actions=dialect.layout.n_actions,
+        agents=tuple(map(str, reader.layout.agents)),
+        obs_shapes=reader.layout.obs_shapes,
+        n_actions=reader.layout.n_actions,
         state_size=outcome.frame["state"].shape[1],
         max_steps=rules.max_steps,
         n_objectives=n_objectives,
         has_state=rules.state_parts is not None,
         extras=("agent_reward", *trial.layout.extra_shapes),
         extra_shapes=trial.layout.extra_shapes,
-        discount=dialect.declared_discount(),
+        discount=reader.declared_discount(),
     )
     return dataclasses.replace(rules, n_objectives=n_objectives), spec, trial.layout
 
 
-def _state_parts(dialect: Dialect, image_layout: str) -> tuple[Part, ...] | None:
+def _state_parts(reader: EnvReader, image_layout: str) -> tuple[Part, ...] | None:
     """Return how to read `state()`, or None if there is no such method. Its other errors are not hidden."""
-    function = dialect.find("state")
+    function = reader.find("state")
     if not callable(function):
         return None
     with own_code("state()"):
@@ -213,11 +214,11 @@ def _state_parts(dialect: Dialect, image_layout: str) -> tuple[Part, ...] | None
             return None
         except TypeError as error:
             # PettingZoo's wrappers call `state` even where the game uses that name for its own data.
-            inner = getattr(getattr(dialect.env, "unwrapped", None), "state", function)
+            inner = getattr(getattr(reader.env, "unwrapped", None), "state", function)
             if callable(inner) or "not callable" not in str(error):
                 raise
             return None
-    space = dialect.find("state_space")
+    space = reader.find("state_space")
     try:
         return split_space(infer_space(value) if space is None else space, image_layout)
     except EnvError as error:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.adapters.dialects import Dialect
 from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.readers import EnvReader
 from marl_envs.errors import EnvCrash, EnvError
 from marl_envs.fronts import EXACT, reference_below, undominated
 from marl_envs.interface import KnownFront
@@ -24,9 +24,9 @@ SCORING: dict[str, tuple[tuple[float, ...] | None, float | None]] = {
 }
 
 
-def declared_front(dialect: Dialect, gamma: float, n_objectives: int) -> KnownFront | None:
+def declared_front(reader: EnvReader, gamma: float, n_objectives: int) -> KnownFront | None:
     """Return the environment's front. Training needs none, so a faulty one costs only a warning."""
-    function, inner = dialect.find("pareto_front"), getattr(dialect.env, "unwrapped", dialect.env)
+    function, inner = reader.find("pareto_front"), getattr(reader.env, "unwrapped", reader.env)
     if function is None or _is_too_slow(inner):
         return None
     try:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_envs.adapters.dialects import Dialect
-from marl_envs.adapters.observations import Part, infer_space, split_space
+from marl_envs.adapters.readers import EnvReader
 from marl_envs.errors import EnvError
+from marl_envs.layout.observations import Part, infer_space, split_space
 
 
 def state_in(infos: Mapping[Any, Any]) -> Any:
@@ -18,12 +18,12 @@ def state_in(infos: Mapping[Any, Any]) -> Any:
 
 
 def info_state_parts(
-    dialect: Dialect, infos: Mapping[Any, Any], image_layout: str
+    reader: EnvReader, infos: Mapping[Any, Any], image_layout: str
 ) -> tuple[Part, ...] | None:
     """Return how to read the state in an episode's first `infos`, or None if they hold none."""
-    if dialect.layout.form == "pettingzoo" or (value := state_in(infos)) is None:
+    if reader.layout.form == "pettingzoo" or (value := state_in(infos)) is None:
         return None
-    space, count = dialect.find("state_space"), dialect.find("n_states")
+    space, count = reader.find("state_space"), reader.find("n_states")
     if not isinstance(space, spaces.Space):
         is_index = isinstance(value, int | np.integer)
         if is_index and isinstance(count, int | np.integer) and count > 0:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.adapters.dialects import Dialect
 from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.readers import EnvReader
 from marl_envs.errors import EnvCrash, EnvError
 
 MODE = "rgb_array"
@@ -31,17 +31,17 @@ def without_display() -> Iterator[None]:
         os.environ.update(before)
 
 
-def declared(dialect: Dialect, key: str) -> Any:
+def declared(reader: EnvReader, key: str) -> Any:
     """Return an entry of the environment's `metadata`, or None."""
-    metadata = dialect.find("metadata")
+    metadata = reader.find("metadata")
     return metadata.get(key) if isinstance(metadata, Mapping) else None
 
 
-def needs_render_mode(dialect: Dialect) -> bool:
+def needs_render_mode(reader: EnvReader) -> bool:
     """Say whether the environment must be built anew to draw. One that says that it cannot is refused."""
-    if dialect.find("render_mode") == MODE or _old_style_render(dialect):
+    if reader.find("render_mode") == MODE or _old_style_render(reader):
         return False
-    if (modes := declared(dialect, "render_modes")) and MODE not in modes:
+    if (modes := declared(reader, "render_modes")) and MODE not in modes:
         raise EnvError(f"The environment's render modes are {list(modes)}. {HOW_TO_DRAW}")
     return True
 
@@ -65,12 +65,12 @@ def with_render_mode(factory: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
-def picture_of(dialect: Dialect, index: int) -> np.ndarray:
+def picture_of(reader: EnvReader, index: int) -> np.ndarray:
     """Return a copy [H, W, 3] of what the environment draws."""
-    old_style = _old_style_render(dialect)
+    old_style = _old_style_render(reader)
     try:
         with without_display(), own_code(f"render() of environment copy {index}"):
-            image = old_style(mode=MODE) if old_style else _render(dialect.env)
+            image = old_style(mode=MODE) if old_style else _render(reader.env)
     except (EnvCrash, EnvError) as error:
         if old_style is None or not _is_about_opengl(error):
             raise
@@ -94,9 +94,9 @@ def _render(env: Any) -> Any:
         return None
 
 
-def _old_style_render(dialect: Dialect) -> Callable[..., Any] | None:
+def _old_style_render(reader: EnvReader) -> Callable[..., Any] | None:
     """Return the outermost `render` if it takes a mode, looking through wrappers that only hand it on."""
-    layer = dialect.env
+    layer = reader.env
     while callable(render := getattr(layer, "render", None)):
         if "mode" in inspect.signature(render).parameters:
             return render

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_envs.adapters.dialects import Dialect, Reply
 from marl_envs.adapters.guard import own_code
 from marl_envs.adapters.info_state import state_in
-from marl_envs.adapters.layout import about, with_extras
-from marl_envs.adapters.observations import FLOAT32_MAX, Part, check_finite, thumbnail
+from marl_envs.adapters.readers import EnvReader, Reply
 from marl_envs.errors import EnvError, InexactRestore
-from marl_envs.interface import Frame, Outcome, join_arrays
-from marl_envs.tasks.base import flags
+from marl_envs.frames import Frame, flags, join_arrays
+from marl_envs.interface import Outcome
+from marl_envs.layout.observations import FLOAT32_MAX, Part, check_finite, thumbnail
+from marl_envs.layout.team import about, with_extras
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Rules:
     """`state_parts` describe info["state"], and `state()` is not called."""
 
 
-class Step(NamedTuple):
+class CopyStep(NamedTuple):
     """One copy's step. The arithmetic is left to `outcome_of`, which does it for all copies at once."""
 
     frame: Frame
@@ -45,7 +45,7 @@ class Step(NamedTuple):
     truncated: bool
 
 
-def outcome_of(steps: Sequence[Step]) -> Outcome:
+def outcome_of(steps: Sequence[CopyStep]) -> Outcome:
     frames, tables, divisors, terminated, truncated = zip(*steps, strict=True)
     agent_reward = np.concatenate(tables)
     reward = agent_reward.sum(1) / np.array(divisors)[:, None]
@@ -65,9 +65,9 @@ class AdaptedCopy:
     environment without pickling it. It keeps its last frame too, so pass on only copies of that.
     """
 
-    def __init__(self, dialect: Dialect, rules: Rules, index: int) -> None:
-        self.dialect, self.layout, self.rules, self.index = dialect, dialect.layout, rules, index
-        self._state_function = dialect.find("state")
+    def __init__(self, reader: EnvReader, rules: Rules, index: int) -> None:
+        self.reader, self.layout, self.rules, self.index = reader, reader.layout, rules, index
+        self._state_function = reader.find("state")
         self.was_rewarded = False
         self.infos: Mapping[Any, Any] = {}
         """The latest, by agent."""
@@ -80,14 +80,14 @@ class AdaptedCopy:
         """Start an episode. Those of `find_extras` that its infos supply become part of `layout`."""
         self._seed, self._actions = seed, []
         try:
-            result = self.dialect.env.reset(seed=seed)
+            result = self.reader.env.reset(seed=seed)
         except Exception:  # Entering `own_code` on every call would cost more than a small task's step.
             with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
                 raise
         try:
-            observations, infos = self.dialect.read_reset(result)
+            observations, infos = self.reader.read_reset(result)
             self._check_names(observations)
-            self._present = self.dialect.listed_agents()
+            self._present = self.reader.listed_agents()
             if not self._present:
                 raise EnvError("`agents` is empty. An episode must start with at least one agent.")
             if find_extras:
@@ -98,18 +98,18 @@ class AdaptedCopy:
         except EnvError as error:
             raise self._located("reset()", error) from None
 
-    def step(self, actions: list[int]) -> Step:
+    def step(self, actions: list[int]) -> CopyStep:
         if not self._present:
             raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
         joint = self.layout.decode(actions, self._present)
         self._actions.append(actions)
         try:
-            result = self.dialect.env.step(joint)
+            result = self.reader.env.step(joint)
         except Exception:
             with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
                 raise
         try:
-            reply = self.dialect.read_step(result, self._present)
+            reply = self.reader.read_step(result, self._present)
             self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
             agent_reward = self._read_rewards(reply.rewards)
             shown, terminated, truncated = self._follow_agents(reply)
@@ -121,7 +121,7 @@ class AdaptedCopy:
         except EnvError as error:
             raise self._located(f"step() number {len(self._actions)}", error) from None
         divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
-        return Step(frame, agent_reward, divisor, terminated, truncated)
+        return CopyStep(frame, agent_reward, divisor, terminated, truncated)
 
     def state_dict(self) -> dict[str, Any]:
         actions = np.array(self._actions, np.int16).reshape(-1, len(self.layout.agents))
@@ -145,7 +145,7 @@ class AdaptedCopy:
         ended = {agent for agent, flag in reply.terminated.items() if _is_set(flag)}
         cut = {agent for agent, flag in reply.truncated.items() if _is_set(flag)} - ended
         # Gymnasium has no way to bring an agent back.
-        self._present = self.dialect.listed_agents() if self.layout.form == "pettingzoo" else acted
+        self._present = self.reader.listed_agents() if self.layout.form == "pettingzoo" else acted
         if ended or cut:
             self._present = [agent for agent in self._present if agent not in ended and agent not in cut]
         if self._present and len(self._actions) < self.rules.max_steps:

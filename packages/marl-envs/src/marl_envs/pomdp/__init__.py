@@ -1,1 +1,1 @@
-"""Tabular POMDPs: the model, its file format, the built-in tasks, a simulator and a solver."""
+"""Tabular POMDPs: the model, a simulator, the reader of their file format and a solver."""

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.options import Options
 from marl_envs.pomdp.simulator import Simulator
-from marl_envs.pomdp.task import Options
 
 
 class POMDPEnv(gymnasium.Env):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from marl_envs.errors import EnvError
-from marl_envs.pomdp import kernels
+from marl_envs.pomdp import simulator_kernels as kernels
+from marl_envs.pomdp.flat import Beliefs, Episodes, flat_model, start_beliefs
 from marl_envs.pomdp.model import POMDP
-from marl_envs.pomdp.tables import Beliefs, Episodes, start_beliefs, tables_of
 
 
 class Simulator:
@@ -13,7 +13,7 @@ class Simulator:
 
     def __init__(self, model: POMDP, count: int, *, mode: str, max_steps: int, filtered: bool) -> None:
         self.model, self.max_steps, self.filtered = model, max_steps, filtered
-        self.tables = tables_of(model, model.is_episodic(mode))
+        self.flat = flat_model(model, model.is_episodic(mode))
         self.seed, self.running = np.zeros(count, np.uint64), np.zeros(count, bool)
         self.time, self.state = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self.terminated, self._previous = np.zeros(count, bool), np.zeros(count, np.int64)
@@ -38,7 +38,7 @@ class Simulator:
 
     def reset(self, seeds: np.ndarray, copies: np.ndarray) -> np.ndarray:
         """Start episodes from the uint64 `seeds`, and return their observations, where Z means none."""
-        kernels.start(self.tables.moves, self._episodes, copies, seeds)
+        kernels.start(self.flat.moves, self._episodes, copies, seeds)
         states = self.state[copies]
         if self.filtered:
             kernels.copy_beliefs(self._first_beliefs, self._first_belief_of[states], self.beliefs, copies)
@@ -53,7 +53,7 @@ class Simulator:
         n = len(copies)
         results = (np.empty(n, np.int64), np.empty(n), np.empty(n, bool), np.empty(n, bool))
         if (
-            idle := kernels.advance(self.tables, self.max_steps, self._episodes, copies, actions, *results)
+            idle := kernels.advance(self.flat, self.max_steps, self._episodes, copies, actions, *results)
         ) >= 0:
             raise RuntimeError(f"Copy {idle} has no episode running. Reset it first.")
         seen, rewards, terminated, truncated = results
@@ -78,6 +78,6 @@ class Simulator:
         return {"belief": np.concatenate([target, known], 1, dtype=np.float32), "belief.target": target}
 
     def _filter(self, copies: np.ndarray, actions: np.ndarray, seen: np.ndarray, skip: np.ndarray) -> None:
-        n = kernels.filter_beliefs(self.tables, self.beliefs, copies, actions, seen, skip, *self._filter_room)
+        n = kernels.filter_beliefs(self.flat, self.beliefs, copies, actions, seen, skip, *self._filter_room)
         if n >= 0:
             raise EnvError(f"Observation {seen[n]} cannot follow action {actions[n]} at this belief.")

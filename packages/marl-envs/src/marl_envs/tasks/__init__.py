@@ -1,1 +1,1 @@
-"""The built-in tasks."""
+"""The built-in tasks. Each family has a folder, with its rules, its kernels and its picture."""

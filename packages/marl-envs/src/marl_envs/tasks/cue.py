@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from marl_envs.interface import EnvSpec, Frame, Outcome
-from marl_envs.tasks.base import ArrayTask, agent_names, check_count, full_team_frame, untimed_outcome
+from marl_envs.errors import check_count
+from marl_envs.frames import Frame
+from marl_envs.interface import EnvSpec, Outcome
+from marl_envs.tasks.base import ArrayTask, agent_names, full_team_frame, untimed_outcome
 
 
 class Cue(ArrayTask):

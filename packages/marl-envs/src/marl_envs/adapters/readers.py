@@ -1,0 +1,179 @@
+"""PettingZoo's and Gymnasium's interfaces, made to look alike: everything comes keyed by agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel
+
+from marl_envs.errors import EnvError
+from marl_envs.layout.team import MAPPINGS, TeamLayout
+from marl_envs.pomdp.gym_env import POMDPEnv
+
+RESET_RESULTS = ("observation", "info")
+STEP_RESULTS = ("observation", "reward", "terminated", "truncated", "info")
+
+
+class Reply(NamedTuple):
+    """What `step` returned, by agent."""
+
+    observations: Mapping[Any, Any]
+    rewards: Mapping[Any, Any]
+    terminated: Mapping[Any, Any]
+    truncated: Mapping[Any, Any]
+    infos: Mapping[Any, Any]
+
+
+class EnvReader(ABC):
+    """One third-party environment and the way to read its results."""
+
+    def __init__(self, env: Any, layout: TeamLayout) -> None:
+        self.env, self.layout = env, layout
+
+    def read_reset(self, result: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
+        return self.layout.by_agent(*_unpack(result, RESET_RESULTS))
+
+    def read_step(self, result: Any, acted: list[Any]) -> Reply:
+        observations, rewards, terminated, truncated, infos = _unpack(result, STEP_RESULTS)
+        observations, infos = self.layout.by_agent(observations, infos)
+        if self.layout.form == "gym":
+            [agent] = acted
+            return Reply(observations, {agent: rewards}, {agent: terminated}, {agent: truncated}, infos)
+        return Reply(
+            observations,
+            self._key_rewards(rewards, acted),
+            self._key("terminated flags", terminated),
+            self._key("truncated flags", truncated),
+            infos,
+        )
+
+    def find(self, name: str) -> Any:
+        """Return the attribute of the outermost wrapper that has it, or None."""
+        layer, seen = self.env, set()
+        while layer is not None and id(layer) not in seen:
+            seen.add(id(layer))
+            if (value := getattr(layer, name, None)) is not None:
+                return value
+            layer = getattr(layer, "env", getattr(layer, "aec_env", None))
+        return None
+
+    def declared_objectives(self) -> int | None:
+        space = self.find("reward_space")
+        space = space(self.layout.agents[0]) if callable(space) else space
+        return int(np.prod(space.shape)) if isinstance(space, spaces.Box) else None
+
+    def declared_discount(self) -> float | None:
+        inner = getattr(self.env, "unwrapped", None)
+        return inner.model.discount if isinstance(inner, POMDPEnv) else None
+
+    @abstractmethod
+    def listed_agents(self) -> list[Any]:
+        """Return the agents that the environment itself counts as playing."""
+
+    @abstractmethod
+    def declared_limit(self) -> int | None: ...
+
+    @abstractmethod
+    def _key(self, what: str, values: Any) -> Mapping[Any, Any]: ...
+
+    def _key_rewards(self, rewards: Any, acted: list[Any]) -> Mapping[Any, Any]:
+        return self._key("rewards", rewards)
+
+
+class PettingZooReader(EnvReader):
+    def __init__(self, env: Any, image_layout: str, one_hot: bool) -> None:
+        agents = list(getattr(env, "possible_agents", ()))
+        if not agents or len(set(agents)) != len(agents):
+            raise EnvError(f"possible_agents is {agents}. List, once each, every agent that can ever appear.")
+        observation_spaces = {agent: env.observation_space(agent) for agent in agents}
+        action_spaces = {agent: env.action_space(agent) for agent in agents}
+        layout = TeamLayout.from_spaces(
+            observation_spaces, action_spaces, form="pettingzoo", image_layout=image_layout, one_hot=one_hot
+        )
+        super().__init__(env, layout)
+
+    def listed_agents(self) -> list[Any]:
+        if not hasattr(self.env, "agents"):
+            raise EnvError("The environment has no `agents`. Set it in reset() to the agents that must act.")
+        return list(self.env.agents)
+
+    def declared_limit(self) -> int | None:
+        limit = self.find("max_cycles")
+        return limit + 1 if isinstance(limit, int) else None  # Some count from 0, and some from 1.
+
+    def _key(self, what: str, values: Any) -> Mapping[Any, Any]:
+        if not isinstance(values, MAPPINGS):
+            raise EnvError(f"The {what} must be a dictionary by agent, not a {type(values).__name__}.")
+        return values
+
+
+class GymReader(EnvReader):
+    """A lone agent, or a team if observations and actions are Tuple spaces of equal length."""
+
+    def __init__(self, env: gymnasium.Env, image_layout: str, one_hot: bool) -> None:
+        seen, done = env.observation_space, env.action_space
+        if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
+            form, pairs = "gym-team", list(zip(seen.spaces, done.spaces, strict=True))
+        else:
+            form, pairs = "gym", [(seen, done)]
+        observation_spaces = {f"agent_{slot}": pair[0] for slot, pair in enumerate(pairs)}
+        action_spaces = {f"agent_{slot}": pair[1] for slot, pair in enumerate(pairs)}
+        layout = TeamLayout.from_spaces(
+            observation_spaces, action_spaces, form=form, image_layout=image_layout, one_hot=one_hot
+        )
+        super().__init__(env, layout)
+        self._objectives = self.declared_objectives()
+
+    def listed_agents(self) -> list[Any]:
+        return list(self.layout.agents)
+
+    def declared_limit(self) -> int | None:
+        layer = self.env
+        while isinstance(layer, gymnasium.Wrapper):
+            if isinstance(layer, gymnasium.wrappers.TimeLimit):  # It has no spec unless it was registered.
+                return layer._max_episode_steps
+            layer = layer.env
+        if isinstance(layer, POMDPEnv):
+            return layer.max_steps
+        return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+
+    def _key(self, what: str, values: Any) -> Mapping[Any, Any]:
+        shared = np.isscalar(values) or getattr(values, "ndim", None) == 0
+        return dict.fromkeys(self.layout.agents, values) if shared else self.layout.spread(what, values)
+
+    def _key_rewards(self, rewards: Any, acted: list[Any]) -> Mapping[Any, Any]:
+        # A flat list is one reward per agent, unless reward_space says that it is one per objective.
+        shared_vector = (self._objectives or 1) > 1 and np.ndim(rewards) == 1
+        keyed = dict.fromkeys(acted, rewards) if shared_vector else self._key("rewards", rewards)
+        return {agent: keyed[agent] for agent in acted}  # A list cannot leave out those who have gone.
+
+
+def reader_for(env: Any, image_layout: str, one_hot: bool) -> EnvReader:
+    """Recognise `env`, or refuse it with the reason."""
+    if isinstance(env, AECEnv):
+        if not getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise EnvError(
+                f"{env} is turn-based, but training needs simultaneous moves. "
+                "If the game has a parallel_env(), use that."
+            )
+        env = aec_to_parallel(env)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise EnvError(
+            "The function returned a vector environment. Return a single one; it is copied for you."
+        )
+    if isinstance(env, gymnasium.Env):
+        return GymReader(env, image_layout, one_hot)
+    if isinstance(env, ParallelEnv) or hasattr(env, "possible_agents"):
+        return PettingZooReader(env, image_layout, one_hot)
+    raise EnvError(f"Expected a PettingZoo ParallelEnv or a gymnasium.Env, but got {type(env).__name__}.")
+
+
+def _unpack(result: Any, names: tuple[str, ...]) -> tuple:
+    if not isinstance(result, tuple) or len(result) != len(names):
+        found = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
+        raise EnvError(f"Expected ({', '.join(names)}), but found {found}. Is this the old Gym interface?")
+    return result

@@ -1,0 +1,240 @@
+"""The translation between a team's own observations and actions, and padded arrays."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from marl_envs.errors import EnvError
+from marl_envs.frames import Frame
+from marl_envs.layout.actions import ActionSet
+from marl_envs.layout.extras import ExtrasReader, find_shapes
+from marl_envs.layout.observations import Part, check_finite, split_space
+
+T = TypeVar("T")
+MAPPINGS = (dict, Mapping)  # Asking the abstract class takes several times as long.
+
+
+def about(what: str, agent: Hashable, read: Callable[..., T], *args: Any) -> T:
+    """Call `read`, and complete its complaint with the subject."""
+    try:
+        return read(*args)
+    except EnvError as error:
+        raise EnvError(f"The {what} of agent {agent!r} {error}") from None
+
+
+@dataclass(frozen=True)
+class TeamLayout:
+    """Turns a PettingZoo or Gymnasium environment's observations into frames, and actions back.
+
+    Training and a loaded policy use the same layout, so they cannot disagree. It is saved as plain
+    values by `to_dict`, and needs no environment.
+    """
+
+    form: str
+    """"pettingzoo" (dictionaries by agent), "gym" (one agent) or "gym-team" (tuples by agent)."""
+    agents: tuple[Any, ...]
+    parts: tuple[tuple[Part, ...], ...]
+    actions: tuple[ActionSet, ...]
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    """The frame extras that are read from the infos."""
+    optional_extras: tuple[str, ...] = ()
+    """Those that the environment leaves to their defaults."""
+    allow_nan: bool = False
+    """NaN in observations and extras is passed on instead of refused."""
+
+    @classmethod
+    def from_spaces(
+        cls,
+        observation_spaces: Mapping[Any, spaces.Space],
+        action_spaces: Mapping[Any, spaces.Space],
+        *,
+        form: str,
+        image_layout: str = "auto",
+        one_hot: bool = False,
+    ) -> Self:
+        """Build the layout of the agents that key the two mappings, or refuse a space by name."""
+        agents = tuple(action_spaces)
+        actions = [about("action space", a, ActionSet.from_space, action_spaces[a]) for a in agents]
+        parts = [
+            about("observation space", a, split_space, observation_spaces[a], image_layout, one_hot)
+            for a in agents
+        ]
+        return cls(form, agents, tuple(parts), tuple(actions))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the layout as values that JSON can hold."""
+        saved = {name: value for name, value in asdict(self).items() if value}  # Less the unused options.
+        return {**saved, "agents": [_plain(agent) for agent in self.agents]}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Undo `to_dict`."""
+        parts = tuple(tuple(Part(**_tuples(part)) for part in own) for own in saved["parts"])
+        actions = tuple(ActionSet(**_tuples(actions)) for actions in saved["actions"])
+        return cls(
+            saved["form"],
+            tuple(saved["agents"]),
+            parts,
+            actions,
+            _tuples(saved.get("extra_shapes", {})),
+            tuple(saved.get("optional_extras", ())),
+            saved.get("allow_nan", False),
+        )
+
+    @functools.cached_property
+    def n_actions(self) -> int:
+        return max(actions.size for actions in self.actions)
+
+    @functools.cached_property
+    def obs_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each observation field: the largest that any agent needs."""
+        sizes = [sum(math.prod(p.output_shape) for p in own if not p.is_image) for own in self.parts]
+        shapes: dict[str, tuple[int, ...]] = {"obs": (max(1, *sizes),)}
+        for part in (part for own in self.parts for part in own if part.is_image):
+            shapes[part.name] = tuple(map(max, part.output_shape, shapes.get(part.name, part.output_shape)))
+        return shapes
+
+    @functools.cached_property
+    def _nobody(self) -> Frame:
+        """The frame of one copy in which no agent is present."""
+        team = (1, len(self.agents))
+        has_numbers = any(part.kind == "numbers" for own in self.parts for part in own)
+        dtypes = {**dict.fromkeys(self.obs_shapes, np.uint8), "obs": np.float32 if has_numbers else np.int8}
+        frame: Frame = {name: np.zeros(team + shape, dtypes[name]) for name, shape in self.obs_shapes.items()}
+        frame |= {"action_mask": np.zeros((*team, self.n_actions), bool), "alive": np.zeros(team, bool)}
+        frame["action_mask"][..., 0] = True
+        return frame
+
+    @functools.cached_property
+    def _slots(self) -> dict[Hashable, int]:
+        return {agent: slot for slot, agent in enumerate(self.agents)}
+
+    def slot(self, agent: Hashable) -> int:
+        """Return an agent's fixed place in the team."""
+        slot = self._slots.get(agent)
+        if slot is None and (slot := self._slots.get(_plain(agent))) is None:
+            raise EnvError(f"{agent!r} is not a declared agent. possible_agents are {list(self.agents)}.")
+        return slot
+
+    def by_agent(self, observations: Any, infos: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
+        """Return what `reset` or `step` gave as two dictionaries by agent, whatever the form."""
+        infos = {} if infos is None else infos
+        if not isinstance(infos, MAPPINGS):
+            raise EnvError(f"The info must be a dictionary, but is a {type(infos).__name__}.")
+        if self.form == "gym":
+            return {self.agents[0]: observations}, {self.agents[0]: infos}
+        if self.form == "gym-team":
+            masks = self.spread("action masks", infos["action_mask"]) if "action_mask" in infos else {}
+            own = {agent: {**infos, "action_mask": masks.get(agent)} for agent in self.agents}
+            return self.spread("observations", observations), own
+        if not isinstance(observations, MAPPINGS):
+            raise EnvError(
+                f"The observations must be a dictionary by agent, not a {type(observations).__name__}."
+            )
+        return observations, infos
+
+    def spread(self, what: str, values: Any) -> dict[Any, Any]:
+        """Key a sequence with one value per agent by the agents' names."""
+        count = len(values) if isinstance(values, Sequence) or np.ndim(values) > 0 else None
+        if count != len(self.agents):
+            found = f"a {type(values).__name__}" if count is None else count
+            raise EnvError(f"Expected {len(self.agents)} {what}, one per agent, but found {found}.")
+        return dict(zip(self.agents, values, strict=True))
+
+    def encode(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any],
+        present: Collection[Hashable],
+        *,
+        last: bool = False,
+        terminated: bool = False,
+    ) -> Frame:
+        """Return one copy's observations, "action_mask", "alive" and extras, each [1, ...] and a fresh copy.
+
+        Agents that are not `present` get zeros and action 0 alone. Only in an episode's `last` frame
+        may a present agent have no legal action; it then gets action 0 too. Extras come from the info
+        of any present agent. Only in a last frame that is `terminated` may they be missing, and are zeros.
+        """
+        frame = {name: array.copy() for name, array in self._nobody.items()}
+        mask, alive, has_masks = frame["action_mask"], frame["alive"], False
+        for agent in present:
+            slot = self.slot(agent)
+            if agent not in observations:
+                raise EnvError(f"Agent {agent!r} must act, but has no observation.")
+            alive[0, slot] = True
+            about("observation", agent, self._write_observation, frame, slot, observations[agent])
+            given = _find_mask(observations[agent], infos.get(agent))
+            actions, has_masks = self.actions[slot], has_masks or given is not None
+            legal = True if given is None else about("action mask", agent, actions.read_mask, given)
+            if given is None or np.count_nonzero(legal):
+                mask[0, slot, : actions.size] = legal
+            elif not last:
+                raise EnvError(
+                    f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal."
+                )
+        if self.extra_shapes:
+            frame |= ExtrasReader(
+                infos=_own_infos(infos, present),
+                agents=self.agents,
+                alive=alive[0],
+                action_mask=mask[0],
+                has_masks=has_masks,
+                allow_nan=self.allow_nan,
+                last=last or terminated,
+                terminated=terminated,
+            ).read(self.extra_shapes, self.optional_extras)
+        return frame
+
+    def decode(self, actions: Sequence[int], present: Collection[Hashable]) -> Any:
+        """Return the joint action [A] in the form that the environment's `step` takes."""
+        if self.form == "pettingzoo":
+            return {agent: self.actions[slot := self.slot(agent)].decode(actions[slot]) for agent in present}
+        if self.form == "gym":
+            [action] = actions
+            return self.actions[0].decode(action)
+        return tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
+
+    def _write_observation(self, frame: Frame, slot: int, observation: Any) -> None:
+        start = 0
+        for part in self.parts[slot]:
+            values = part.read(observation)
+            if part.is_image:
+                channels, height, width = values.shape
+                frame[part.name][0, slot, :channels, :height, :width] = values
+            else:
+                check_finite(values, self.allow_nan)
+                frame["obs"][0, slot, start : start + len(values)] = values
+                start += len(values)
+
+
+def with_extras(
+    layout: TeamLayout, wanted: Collection[str], infos: Mapping[Any, Any], present: Collection[Hashable]
+) -> TeamLayout:
+    """Return `layout` with those of the `wanted` extras that an episode's first `infos` supply."""
+    shapes, optional = find_shapes(wanted, _own_infos(infos, present), len(layout.agents), layout.n_actions)
+    return replace(layout, extra_shapes=shapes, optional_extras=optional)
+
+
+def _own_infos(infos: Mapping[Any, Any], present: Collection[Hashable]) -> list[Mapping[str, Any]]:
+    return [infos[agent] for agent in present if isinstance(infos.get(agent), Mapping)]
+
+
+def _find_mask(observation: Any, info: Any) -> Any:
+    for source in (observation, info):
+        if isinstance(source, MAPPINGS) and source.get("action_mask") is not None:
+            return source["action_mask"]
+    return None
+
+
+def _plain(agent: Hashable) -> str | int:
+    return int(agent) if isinstance(agent, int | np.integer) else str(agent)
+
+
+def _tuples(saved: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}

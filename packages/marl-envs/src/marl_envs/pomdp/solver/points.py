@@ -1,0 +1,110 @@
+"""The set of beliefs at which the solver backs values up, and the two ways in which it grows."""
+
+import numpy as np
+
+from marl_envs.pomdp import simulator_kernels as kernels
+from marl_envs.pomdp.flat import Beliefs, FlatModel, start_beliefs
+from marl_envs.pomdp.model import POMDP
+from marl_envs.pomdp.simulator import Simulator
+
+SIMULATIONS, TOGETHER, DEPTH, RANDOM_SHARE = 300, 10, 30, 0.2
+
+Point = tuple[np.ndarray, np.ndarray]
+"""A belief's states and their chances."""
+
+
+class PointSet:
+    """Beliefs in the order in which they were found, the first ones of an episode first."""
+
+    def __init__(self, model: POMDP, flat: FlatModel) -> None:
+        self.model, self.flat = model, flat
+        self._points: dict[bytes, Point] = {}
+        first, weights, _ = start_beliefs(model)
+        for row in range(len(weights)):
+            self.add(first.row(row))
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    def add(self, point: Point) -> bool:
+        """Add a belief unless one that is equal to 6 decimals is there, and say whether it was new."""
+        key = _key(point)
+        return key not in self._points and self._points.setdefault(key, point) is point
+
+    def keep_first(self, count: int) -> None:
+        self._points = dict(list(self._points.items())[:count])
+
+    def beliefs(self) -> Beliefs:
+        return _pack(list(self._points.values()), max(len(states) for states, _ in self._points.values()))
+
+    def expand(self, limit: int) -> bool:
+        """Add successors breadth first, up to `limit` points. Say whether that was every reachable belief.
+
+        Simulation alone would miss a goal that only one long sequence of actions reaches.
+        """
+        queue = list(self._points.values())
+        for point in queue:
+            for successor in self._successors(point):
+                if len(self) >= limit and _key(successor) not in self._points:
+                    return False
+                if self.add(successor):
+                    queue.append(successor)
+        return True
+
+    def simulate(
+        self, limit: int, by_state: np.ndarray, actions: np.ndarray, q: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Add the beliefs met in noisy episodes, up to `limit` points.
+
+        Episodes alternate between the policy of the vectors `by_state` [S, V] with their `actions` [V],
+        and the action that is best under `q` [A, S] in the true state.
+        """
+        mode = "episodic" if self.flat.episodic else "continuing"
+        simulator = Simulator(self.model, TOGETHER, mode=mode, max_steps=DEPTH, filtered=True)
+        for _ in range(SIMULATIONS // TOGETHER):
+            paths: list[list[Point]] = [[] for _ in range(TOGETHER)]
+            copies = np.arange(TOGETHER)
+            simulator.reset(rng.integers(2**63, size=TOGETHER, dtype=np.uint64), copies)
+            while len(copies):
+                planned = actions[kernels.best_vectors(simulator.beliefs, copies, by_state)[0]]
+                chosen = np.where(copies % 2, q[:, simulator.state[copies]].argmax(0), planned)
+                noisy = rng.random(len(copies)) < RANDOM_SHARE
+                simulator.step(np.where(noisy, rng.integers(len(q), size=len(copies)), chosen), copies)
+                for copy in copies.tolist():
+                    paths[copy].append(simulator.beliefs.row(copy))
+                copies = np.flatnonzero(simulator.running)
+            for path in paths:  # Whole paths, since a value only flows back along an unbroken one.
+                for point in path:
+                    if len(self) >= limit:
+                        return
+                    self.add(point)
+
+    def _successors(self, point: Point) -> list[Point]:
+        """Return the belief after every action and every observation that may follow it."""
+        size, sights, found = self.model.n_states, self.flat.sights, []
+        belief, reached = _pack([point], len(point[0])), np.empty(size, np.int32)
+        for action in range(self.model.n_actions):
+            mass = np.zeros(size)
+            states = reached[: kernels.predict(self.flat, belief, 0, action, mass, reached)]
+            first = sights.first[action * size + states]
+            counts = sights.first[action * size + states + 1] - first
+            entries = np.repeat(first - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+            states, seen = np.repeat(states, counts), sights.column[entries]
+            joint = mass[states] * sights.chance[entries]
+            for observation in np.unique(seen[joint > 0]):
+                fits = (seen == observation) & (joint > 0)
+                found.append((states[fits], joint[fits] / joint[fits].sum()))
+        return found
+
+
+def _key(point: Point) -> bytes:
+    states, millionths = point[0].astype(np.int64), np.rint(point[1] * 1e6).astype(np.int64)
+    return np.sort((states << 20 | millionths)[millionths > 0]).tobytes()
+
+
+def _pack(points: list[Point], width: int) -> Beliefs:
+    beliefs = Beliefs.empty(len(points), width)
+    for row, (states, chances) in enumerate(points):
+        beliefs.states[row, : len(states)], beliefs.chances[row, : len(states)] = states, chances
+        beliefs.sizes[row] = len(states)
+    return beliefs

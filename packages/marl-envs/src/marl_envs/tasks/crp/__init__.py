@@ -1,0 +1,1 @@
+"""Car resequencing before a paint shop."""

@@ -1,0 +1,1 @@
+"""A slot-filling dialogue, with its exact model and solver."""

@@ -1,0 +1,1 @@
+"""Predator-prey and ghost, the two hunts on a grid."""

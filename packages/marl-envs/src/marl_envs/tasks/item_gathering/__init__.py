@@ -1,0 +1,1 @@
+"""MOMAland's item gathering."""

@@ -1,0 +1,1 @@
+"""Matrix games for two agents."""

@@ -1,0 +1,1 @@
+"""Tabular POMDPs as tasks: the built-in models, and those of `pomdp:PATH`."""
