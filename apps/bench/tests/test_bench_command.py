@@ -108,6 +108,10 @@ def test_a_failed_install_names_its_log_and_is_tried_again(command, tmp_path, mo
         ("fake --seeds", "seeds"),
         ("fake --seeds -1", "no seed or range"),
         ("fake --seeds 1 10000", "from 0 to"),
+        ("fake --run somewhere", "name combat-transfer"),
+        ("combat-transfer", "with --run DIR"),
+        ("combat-transfer --run nowhere", "holds no policy"),
+        ("combat-transfer --run a/run b/run", "each name once"),
         ("fake --core 99999", "Choose from ["),
     ],
 )
@@ -115,6 +119,27 @@ def test_mistakes_are_refused_before_anything_is_written(command, tmp_path, caps
     assert command(words) == 2
     assert advice in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_files_of_pomdp_reading_are_written_read_and_reported(tmp_path, capsys):
+    assert cli.main(["pomdp-reading", "--quick", "--out", str(tmp_path)]) == 0
+    row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("| File"))
+    assert 8 < float(row.split("|")[-2]) < 10  # Ten times the states, with the same few lines of preamble.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("part", "row"),
+    [
+        ("scores", "| penalty-dcg | return |"),
+        ("objectives", "| mo-penalty-mo-dcg | points |"),
+        ("speed", "| Training 8 agents against 80 |"),
+        ("memory", "| 400 |"),
+    ],
+)
+def test_a_part_that_needs_no_peer_runs_quickly(tmp_path, capsys, part, row):
+    assert cli.main([part, "--quick", "--out", str(tmp_path)]) == 0
+    assert row in capsys.readouterr().out
 
 
 def test_a_folder_inside_a_file_is_a_mistake(tmp_path, capsys):

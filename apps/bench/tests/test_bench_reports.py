@@ -101,3 +101,22 @@ def test_a_version_of_spread_that_scores_otherwise_is_marked():
     lines = PARTS["spread-check"].report({"play": [record("spread-check", "play", *results)[0]]}).splitlines()
     assert lines[3].endswith("| +4.00 | yes |")
     assert lines[4].endswith("| -5.00 | no |")
+
+
+def test_a_score_is_the_median_over_the_seeds():
+    runs = [{"scores": {"return": score}, "steps": 8000, "train_seconds": 5} for score in (8, -12, 0)]
+    row = first_row("scores", "penalty-dcg", *(record("scores", "penalty-dcg", run)[0] for run in runs))
+    assert row == ["penalty-dcg", "return", "0", "8, -12, 0", "8,000", "5.00"]
+
+
+def test_a_speed_ratio_is_taken_within_each_round():
+    # The ratios are 2, 10 and 3. That of the median speeds would be 400 / 100 = 4.
+    timed, _ = record("speed", "collectors", {"pairs": [[400, 200], [1000, 100], [300, 100]]})
+    assert first_row("speed", "collectors", timed)[1:] == ["3.00 (2.00 to 10.0)", "400 and 100"]
+
+
+def test_a_step_that_differs_from_smax_misses_the_target_and_is_named():
+    found = {"matched": 9, "near_ties": 0, "wrong": ["frame 4: health"], "distributions": {}}
+    page = PARTS["combat-check"].report({"recorded": [{"ours": {"cases": {"3m {}": found}}}]})
+    assert "| 9 | 0 | 1 | None wrong: missed |" in page
+    assert "3m {}, frame 4: health" in page

@@ -1,16 +1,14 @@
-"""Combat against battles recorded in the real SMAX by benchmarks/combat_record.py."""
+"""Combat against battles recorded in the real SMAX by `marl-bench combat-check`."""
 
-import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from marl_bench.sides import smax_comparison as check
 from marl_envs.tasks.combat.scenarios import SCENARIOS
 
 HERE = Path(__file__).parent
-check = SimpleNamespace(**runpy.run_path(str(HERE.parents[2] / "benchmarks/combat_compare.py")))
 CASES = check.load(HERE / "data/smax.npz")
 
 

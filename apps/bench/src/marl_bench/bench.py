@@ -14,7 +14,7 @@ from pathlib import Path
 
 from marl_bench.peers import KEEP_BYTECODE, OFFLINE, PEERS, install
 from marl_bench.sides.protocol import JOB, RESULT, Json
-from marl_runner.errors import RunFailure
+from marl_runner import RunFailure
 
 SIDES = Path(__file__).parent / "sides"
 QUIET_AND_ALONE = {
@@ -30,13 +30,16 @@ QUIET_AND_ALONE = {
 @dataclass(frozen=True)
 class Bench:
     core: int
-    environments: Path
-    """Where the peers are installed."""
+    out: Path
+    """An absolute path, for what outlasts a process: the peers' environments, and recordings."""
+
+    def python(self, peer: str | None) -> str:
+        """Return the interpreter of the peer's environment, which is installed if need be, or else ours."""
+        return str(install(PEERS[peer], self.out / "environments" / peer)) if peer else sys.executable
 
     def run(self, job: Json) -> Json:
         """Return the result of the job's `side`, in the environment of its `peer` or else in ours."""
-        peer = job.get("peer")
-        python = install(PEERS[peer], self.environments / peer) if peer else sys.executable
+        python = self.python(job.get("peer"))
         with _workplace() as folder:
             (folder / JOB).write_text(json.dumps(job | {"launched": time.monotonic()}))
             process = self._wait_for([python, "-m", f"sides.{job['side']}"], folder, {})

@@ -12,14 +12,12 @@ import tyro
 
 from marl_bench.bench import Bench
 from marl_bench.part import measure_once
-from marl_bench.parts import PARTS
+from marl_bench.parts import COMPARISONS, PARTS
 from marl_bench.sides.protocol import Json
 from marl_bench.tables import footnote
-from marl_envs.errors import suggest
-from marl_runner.cli.running import run_app
-from marl_runner.errors import RunFailure, UsageError
-from marl_runner.experiments import Seeds
-from marl_runner.sweeps.plan import read_seeds
+from marl_envs.lookup import suggest
+from marl_runner import RunFailure, UsageError
+from marl_runner.experiments import Seeds, read_seeds, run_app
 
 log = logging.getLogger("marl")
 
@@ -36,24 +34,27 @@ def compare(
     core: int | None = None,
     quick: bool = False,
     again: bool = False,
+    run: Annotated[tuple[Path, ...], tyro.conf.arg(metavar="DIR")] = (),
 ) -> None:
-    """Time marl and other libraries in turn on one core. Finished measurements are not repeated.
+    """Measure marl, alone or in turn with other libraries. Finished measurements are not repeated.
 
     Args:
         parts: Any of spread-check, spread-work, spread-score, envelope-work, front-score, combat, limits,
-            startup and scaling. By default, all.
+            startup and scaling, which are the default; and scores, objectives, speed, sweep, memory,
+            pomdp-reading, graph-backends, combat-check and combat-transfer.
         only: The cases to run within them, by name or by a pattern such as '*-envelope'. By default, all.
         seeds: Each case is measured once with each.
         out: The folder for the peers' environments, the raw results and the tables.
         core: The core that all is pinned to. By default, the last.
         quick: Only check that it all works: the first seed, for a few seconds, in OUT/quick.
         again: Measure anew what has been measured before.
+        run: The folders of the runs whose policies combat-transfer plays.
     """
-    chosen = _choose(parts, only, quick)
+    chosen = _choose(parts, only, run, quick)
     numbers = read_seeds(seeds)
     if max(numbers) > MAX_SEED:
         raise UsageError(f"--seeds needs numbers from 0 to {MAX_SEED}, as in --seeds 1-3.")
-    bench = Bench(_check_core(core), out.resolve() / "environments")
+    bench = Bench(_check_core(core), out.resolve())
     folder, failed = out / "quick" if quick else out, []
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out {out} is a file. Name a folder.")
@@ -79,17 +80,33 @@ def compare(
         raise RunFailure(f"These measurements failed: {', '.join(failed)}. The same command retries them.")
 
 
-def _choose(parts: Sequence[str], only: Sequence[str], quick: bool) -> dict[str, dict[str, Json]]:
+def _choose(
+    parts: Sequence[str], only: Sequence[str], runs: Sequence[Path], quick: bool
+) -> dict[str, dict[str, Json]]:
     for name in parts:
         if name not in PARTS:
             raise UsageError(f"Unknown part {name!r}. {suggest(name, PARTS)}")
-    offered = {name: PARTS[name].cases(quick) for name in parts or PARTS}
+    offered = {name: _cases(name, runs, quick) for name in parts or COMPARISONS}
+    if runs and not any(PARTS[name].case_of_run for name in offered):
+        raise UsageError("None of these parts reads --run. Leave it out, or name combat-transfer.")
     names = list(dict.fromkeys(case for cases in offered.values() for case in cases))
     for pattern in only:
         if not fnmatch.filter(names, pattern):
             raise UsageError(f"--only {pattern} matches no case. Choose from {', '.join(names)}.")
     wanted = {case for pattern in only or ["*"] for case in fnmatch.filter(names, pattern)}
     return {name: {case: cases[case] for case in cases if case in wanted} for name, cases in offered.items()}
+
+
+def _cases(name: str, runs: Sequence[Path], quick: bool) -> dict[str, Json]:
+    part = PARTS[name]
+    if part.case_of_run is None:
+        return part.cases(quick)
+    if not runs:
+        raise UsageError(f"{name} plays a trained policy. Name its folder with --run DIR.")
+    folders = {run.resolve().name: run.resolve() for run in runs}
+    if len(folders) < len(runs):
+        raise UsageError("Results are kept by the name of the run's folder. Give --run each name once.")
+    return {case: part.case_of_run(folder) for case, folder in folders.items()}
 
 
 def _check_core(core: int | None) -> int:

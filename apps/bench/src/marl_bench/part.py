@@ -9,7 +9,7 @@ from pathlib import Path
 from marl_bench import machine
 from marl_bench.bench import Bench
 from marl_bench.sides.protocol import Json
-from marl_runner.storage.atomic import replace_text
+from marl_runner.experiments import replace_text
 
 log = logging.getLogger("marl")
 
@@ -27,6 +27,13 @@ class Part:
     report: Callable[[Records], str]
     is_seeded: bool = True
     """If not, only the first seed is used."""
+    case_of_run: Callable[[Path], Json] | None = None
+    """Gives the plan for a folder named by --run, if the part measures the user's runs."""
+
+
+def measure_one(bench: Bench, plan: Json, seed: int) -> Json:
+    """Carry out a plan that is a single job."""
+    return {"run": bench.run(plan | {"seed": seed})}
 
 
 def measure_both(bench: Bench, plan: Json, seed: int) -> Json:

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from marl_runner.errors import RunFailure, UsageError
+from marl_runner import RunFailure, UsageError
 
 log = logging.getLogger("marl")
 

@@ -27,6 +27,11 @@ def with_each(values: Sequence[float]) -> str:
     return median(values) + (f" ({', '.join(map(number, values))})" if len(values) > 1 else "")
 
 
+def with_range(values: Sequence[float]) -> str:
+    """Write the median, and the least and the greatest value in brackets."""
+    return f"{median(values)} ({number(min(values))} to {number(max(values))})"
+
+
 def compare(seeds: list[Json], rate: Callable[[Json], float]) -> tuple[str, str, list[float]]:
     """Return each side's median rate, and each seed's own ratio."""
     ours, theirs = ([rate(record[side]) for record in seeds] for side in ("ours", "theirs"))

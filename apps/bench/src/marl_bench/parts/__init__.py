@@ -1,8 +1,24 @@
 """The parts of the benchmark, by name."""
 
-from marl_bench.parts import combat, equal_work, limits, races, scaling, spread_check, startup
+from marl_bench.parts import (
+    combat,
+    combat_check,
+    combat_transfer,
+    equal_work,
+    graph_backends,
+    limits,
+    memory,
+    pomdp_reading,
+    races,
+    scaling,
+    scores,
+    speed,
+    spread_check,
+    startup,
+    sweep,
+)
 
-PARTS = {
+COMPARISONS = {
     "spread-check": spread_check.PART,
     "spread-work": equal_work.SPREAD,
     "spread-score": races.SPREAD,
@@ -12,4 +28,17 @@ PARTS = {
     "limits": limits.PART,
     "startup": startup.PART,
     "scaling": scaling.PART,
+}
+"""The parts that run if none is named."""
+
+PARTS = COMPARISONS | {
+    "scores": scores.RETURNS,
+    "objectives": scores.OBJECTIVES,
+    "speed": speed.PART,
+    "sweep": sweep.PART,
+    "memory": memory.PART,
+    "pomdp-reading": pomdp_reading.PART,
+    "graph-backends": graph_backends.PART,
+    "combat-check": combat_check.PART,
+    "combat-transfer": combat_transfer.PART,
 }

@@ -2,8 +2,7 @@
 
 import math
 
-from marl_bench.bench import Bench
-from marl_bench.part import Part, Records
+from marl_bench.part import Part, Records, measure_one
 from marl_bench.parts.tasks import OURS
 from marl_bench.sides.protocol import Json
 from marl_bench.tables import number, table
@@ -41,10 +40,6 @@ def _job(algo: str, envs: int, *, agents: int, capacity: int, seconds: float) ->
     return {**OURS, **timing, "algo": algo, "env": "spread", "settings": settings}
 
 
-def measure(bench: Bench, plan: Json, seed: int) -> Json:
-    return {"run": bench.run(plan | {"seed": seed})}
-
-
 def report(records: Records) -> str:
     header = ["Algorithm", "Copies", "Agents", "Steps a CPU second", "A wall second", *PHASES]
     rows = (_row(record["plan"], record["run"]) for (record,) in records.values())
@@ -67,5 +62,5 @@ def _row(plan: Json, run: Json) -> list[object]:
 
 
 PART = Part(
-    title="Growth with copies and agents", cases=_cases, measure=measure, report=report, is_seeded=False
+    title="Growth with copies and agents", cases=_cases, measure=measure_one, report=report, is_seeded=False
 )

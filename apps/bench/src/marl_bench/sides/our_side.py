@@ -15,9 +15,9 @@ import numpy as np
 import marl_buffers
 import marl_runner
 from marl_envs import TeamEnv, make_env
-from marl_envs.interface import join_arrays
+from marl_envs.parts import join_arrays
 from marl_runner import Callback, UsageError
-from marl_runner.cli.running import collect_garbage_rarely
+from marl_runner.experiments import collect_garbage_rarely
 
 from .arithmetic import count_operations
 from .protocol import Json, serve
@@ -43,8 +43,6 @@ def measure(job: Json) -> Json:
     every_row: Keep a multi-objective network from running once on rows that repeat.
     """
     collect_garbage_rarely()  # As the `marl` command does, before it imports torch.
-    from marl_runner.settings.schema import FORMAT
-
     if job.get("every_row"):
         from marl_morl.q import values
 
@@ -52,7 +50,7 @@ def measure(job: Json) -> Json:
     watcher, as_it_comes = _Watcher(job), job.get("as_it_comes", False)
     with contextlib.suppress(Finished):
         marl_runner.train(
-            {"format": FORMAT} if "settings" in job else job.get("preset"),  # A saved config takes no preset.
+            {"format": 1} if "settings" in job else job.get("preset"),  # A saved config takes no preset.
             algo=job["algo"],
             env=job["env"],
             seed=job["seed"],

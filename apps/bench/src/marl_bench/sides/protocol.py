@@ -18,13 +18,14 @@ def serve(measure: Callable[[Json], Json], *packages: str) -> None:
     """Do the job in the working folder, and add the versions of `packages` and the use of resources."""
     result = measure(json.loads(Path(JOB).read_text()))
     versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
-    about = {"versions": versions, "cores": sorted(os.sched_getaffinity(0)), "peak_mb": _peak_megabytes()}
+    about = {"versions": versions, "cores": sorted(os.sched_getaffinity(0)), "peak_mb": megabytes("VmHWM")}
     Path(RESULT).write_text(json.dumps(result | about))
     sys.stdout.flush()
     os._exit(0)  # Tearing torch down takes time and measures nothing.
 
 
-def _peak_megabytes() -> float:
+def megabytes(field: str) -> float:
+    """Return this process's resident memory: "VmRSS" for the present, and "VmHWM" for the peak."""
     # Not getrusage, whose peak carries over from the parent.
-    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    kibibytes = Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]
     return int(kibibytes) * 1024 / 1e6

@@ -1,14 +1,13 @@
-"""How the processor time and the peak memory of reading a .pomdp file grow with its size."""
+"""Write .pomdp files, and measure the processor time and the peak memory of reading them."""
 
 import random
-import tempfile
 import time
 import tracemalloc
 from pathlib import Path
 
-import tyro
+from marl_envs import read_pomdp
 
-from marl_envs.pomdp.reader import read_pomdp
+from .protocol import Json, serve
 
 ACTIONS, OBSERVATIONS = 4, 8
 
@@ -44,22 +43,20 @@ def peak_bytes(path: Path) -> int:
     return peak
 
 
-def main(states: int = 1000, repeats: int = 3, seed: int = 0) -> None:
-    """Read a file of `states` states and one of ten times as many, and keep the best of `repeats` times."""
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, "small.pomdp"), Path(folder, "large.pomdp")]
-        write(paths[0], states, seed)
-        write(paths[1], 10 * states, seed)
-        times = [[seconds(path) for path in paths] for _ in range(repeats)]  # In turns, to share the noise.
-        rows = {
-            "File (MB)": [path.stat().st_size / 1e6 for path in paths],
-            "Processor time (s)": [min(column) for column in zip(*times, strict=True)],
-            "Peak memory (MB)": [peak_bytes(path) / 1e6 for path in paths],
-        }
-    print(f"{'States':<20}{states:>10,}{10 * states:>10,}{'Ratio':>10}")
-    for name, (small, large) in rows.items():
-        print(f"{name:<20}{small:>10.2f}{large:>10.2f}{large / small:>10.1f}")
+def measure(job: Json) -> Json:
+    """Read a file of each number of `states`, and keep the best of `repeats` times."""
+    paths = [Path(f"{states}.pomdp") for states in job["states"]]
+    for path, states in zip(paths, job["states"], strict=True):
+        write(path, states, job["seed"])
+    times = [
+        [seconds(path) for path in paths] for _ in range(job["repeats"])
+    ]  # In turns, to share the noise.
+    return {
+        "file_mb": [path.stat().st_size / 1e6 for path in paths],
+        "seconds": [min(column) for column in zip(*times, strict=True)],
+        "allocated_mb": [peak_bytes(path) / 1e6 for path in paths],
+    }
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    serve(measure, "marl-envs", "numpy", "scipy")

@@ -5,7 +5,6 @@ part as soon as rounding flipped a range test.
 """
 
 import json
-import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marl_envs import make_env
+
+from .protocol import Json, serve
 
 Arrays = dict[str, np.ndarray]
 
@@ -134,22 +135,13 @@ def _gap(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float, float]:
     return float(ours.mean()), float(theirs.mean()), float((ours.mean() - theirs.mean()) / max(error, 1e-9))
 
 
-def main(path: Path) -> int:
-    tallies = []
-    for case, arrays in load(path).items():
-        tallies.append(tally := compare(case, arrays))
-        print(f"{case}: {tally.matched} matched, {tally.near_ties} near ties, {len(tally.wrong)} wrong")
-        print(*(f"  {line}\n" for line in tally.wrong[:10]), sep="", end="")
-        if len(arrays["all.won"]) >= 100:
-            for name, (ours, theirs, gap) in whole_battles(case, arrays).items():
-                print(f"  {name}: ours {ours:.3f}, SMAX {theirs:.3f} ({gap:+.1f} standard errors)")
-    wrong = sum(len(tally.wrong) for tally in tallies)
-    matched, near_ties = sum(t.matched for t in tallies), sum(t.near_ties for t in tallies)
-    print(f"In all: {matched} matched, {near_ties} near ties, {wrong} wrong")
-    return int(wrong > 0)
+def measure(job: Json) -> Json:
+    cases = {
+        case: compare(case, arrays)._asdict() | {"distributions": whole_battles(case, arrays)}
+        for case, arrays in load(Path(job["recording"])).items()
+    }
+    return {"cases": cases}
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("Name a file that combat_record.py wrote: python benchmarks/combat_compare.py FILE.npz")
-    sys.exit(main(Path(sys.argv[1])))
+    serve(measure, "marl-envs", "numpy", "numba")

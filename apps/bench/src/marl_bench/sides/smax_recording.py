@@ -1,12 +1,10 @@
-"""Record battles in the real SMAX, for `combat_compare.py`. Run it where jaxmarl==0.2.0 is installed.
+"""Record battles in the real SMAX, for `smax_comparison`.
 
 A case is a map and its options. Each of its arrays has a row per frame, battle after battle. "jitter",
 "reward" and "done" belong to the step that led to the frame, and "time" is 0 where a battle starts.
 """
 
-import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 import jax  # type: ignore[import-not-found]
@@ -15,18 +13,11 @@ import numpy as np
 from jaxmarl.environments import smax  # type: ignore[import-not-found]
 from jaxmarl.environments.smax import heuristic_enemy  # type: ignore[import-not-found]
 
+from .protocol import Json, serve
+
 Arrays = dict[str, np.ndarray]
 
-BATTLES = 600
 DIRECTIONS = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
-CASES: list[tuple[str, dict[str, Any]]] = [
-    ("3m", {}),
-    ("2s3z", {}),
-    ("5m_vs_6m", {}),
-    ("smacv2_5_units", {}),
-    ("3m", {"enemy_shoots": False, "see_enemy_actions": False, "walls_cause_death": False}),
-    ("3m", {"attack_mode": "random", "use_self_play_reward": True, "won_battle_bonus": 3.0}),
-]
 SCRIPTED, LEGAL, UNMASKED = range(3)
 """How the allies play: by the enemy's script, at random within the mask, or at random."""
 
@@ -143,24 +134,17 @@ def _packed(case: str, battles: list[Arrays], everything: list[Arrays]) -> Array
     return {f"{case}/{key}": array for key, array in (frames | statistics(everything)).items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="The .npz file for every step of every case.")
-    parser.add_argument("--sample", type=Path, help="A second, small file, such as the tests' fixture.")
-    arguments = parser.parse_args()
+def measure(job: Json) -> Json:
+    """Write every step of the `maps` to `recording`, and a few battles to `sample`, as the tests' fixture."""
     everything, small = line_ups(), line_ups()
-    played = {}
-    for name, options in CASES:
-        case = f"{name} {json.dumps(options)}"
-        battles = played[case] = record(name, options, BATTLES)
+    for name, options in job["maps"]:
+        case, battles = f"{name} {json.dumps(options)}", record(name, options, job["battles"])
         everything |= _packed(case, battles, battles)
-        print(case, sum(len(battle["time"]) - 1 for battle in battles), "steps", flush=True)
-    np.savez_compressed(arguments.out, **everything)
-    if arguments.sample:
-        for case, battles in played.items():
-            small |= _packed(case, sample(battles), battles)
-        np.savez_compressed(arguments.sample, **small)
+        small |= _packed(case, sample(battles), battles)
+    np.savez_compressed(job["recording"], **everything)
+    np.savez_compressed(job["sample"], **small)
+    return {}
 
 
 if __name__ == "__main__":
-    main()
+    serve(measure, "jaxmarl", "jax", "jaxlib")

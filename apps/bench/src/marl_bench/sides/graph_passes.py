@@ -1,26 +1,22 @@
 """The time and memory of a relational layer's forward and backward pass, dense against DGL, on one thread.
 
-Run it on Linux with marl-nets[dgl]. Each back end gets its own kind of graph, built beforehand.
+It needs marl-nets[dgl]. Each back end gets its own kind of graph, built beforehand.
 """
 
 import multiprocessing
 import resource
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import tyro
 
 from marl_nets import RelationalAttention, RelationalLayer, Units, from_dgl, to_dgl
-from marl_nets.relational.optional import load_dgl
+
+from .protocol import Json, serve
 
 WIDTH, RELATIONS = 32, 4
 LAYERS = {"attention": RelationalAttention, "relational": RelationalLayer}
-BATTLES = [(3, 3, 256), (5, 5, 256), (10, 11, 64), (27, 30, 32)]  # Allies, enemies and graphs.
-SPARSE_NODES = [50, 100, 200, 500, 1000, 2000]
-BATCH_NODES = 2000
 
 
 def battles(allies: int, enemies: int, count: int) -> Any:
@@ -33,7 +29,9 @@ def battles(allies: int, enemies: int, count: int) -> Any:
 
 def sparse(nodes: int, degree: int, count: int) -> Any:
     """Return a DGL batch of random graphs with `degree` edges into each node, none of them parallel."""
-    dgl, graphs = load_dgl(), []
+    import dgl
+
+    graphs = []
     for _ in range(count):
         receivers = torch.arange(nodes).repeat_interleave(degree)
         senders = (receivers + torch.randperm(nodes)[:degree].repeat(nodes)) % nodes
@@ -60,18 +58,10 @@ def milliseconds(run: Callable[[], None]) -> float:
     return 1000 * (time.process_time() - started)
 
 
-def compare(name: str, graph: Any, rounds: int) -> None:
-    cells = [name, f"{graph.num_edges():,}"]
-    for kind in LAYERS:
-        sides = [one_pass(kind, graph, backend) for backend in ("dense", "dgl")]
-        times = [[milliseconds(run) for run in sides] for _ in range(1 + rounds)][1:]  # One to warm up.
-        dense, dgl = (statistics.median(side) for side in zip(*times, strict=True))
-        ratios = [a / b for a, b in times]
-        cells += [
-            f"{dense:.0f} / {dgl:.0f}",
-            f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})",
-        ]
-    print("|", " | ".join(cells), "|", flush=True)
+def alternate(kind: str, graph: Any, rounds: int) -> list[list[float]]:
+    """Return the milliseconds of the dense pass and of DGL's, for each round after one that warms up."""
+    sides = [one_pass(kind, graph, backend) for backend in ("dense", "dgl")]
+    return [[milliseconds(run) for run in sides] for _ in range(1 + rounds)][1:]
 
 
 def megabytes(kind: str, backend: str, nodes: int, degree: int) -> float:
@@ -83,29 +73,26 @@ def megabytes(kind: str, backend: str, nodes: int, degree: int) -> float:
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / 1e6
 
 
-def main(rounds: int = 5, degree: int = 8, seed: int = 0) -> None:
-    """Time `rounds` alternating passes per row; sparse graphs have `degree` edges into each node."""
-    torch.set_num_threads(1)
-    torch.manual_seed(seed)
-    load_dgl()
+def measure(job: Json) -> Json:
+    """A job lists the arguments of `megabytes` in `memory`, and those of `battles` and `sparse` by name."""
+    torch.manual_seed(job["seed"])
+    battles(1, 1, 1)  # marl-nets then imports DGL, quietly, or says how to install it.
     # Memory comes first, while this process has no freed blocks that its children could reuse unseen.
-    print("| Back end | Nodes | Edges | Attention, MB | Relational, MB |\n|---|---|---|---|---|", flush=True)
-    cases = [("dense", nodes, degree) for nodes in (500, 1000, 2000)]
-    cases += [("dgl", nodes, degree) for nodes in (1000, 2000, 4000, 8000)]
-    cases += [("dgl", 2000, edges) for edges in (128, 256, 512)]
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        for backend, nodes, edges in cases:
-            peaks = [f"{pool.apply(megabytes, (kind, backend, nodes, edges)):.0f}" for kind in LAYERS]
-            print(f"| {backend} | {nodes:,} | {nodes * edges:,} | {' | '.join(peaks)} |", flush=True)
+        memory = [{kind: pool.apply(megabytes, (kind, *case)) for kind in LAYERS} for case in job["memory"]]
 
-    print("\n| Batch | Edges | Attention, dense / DGL ms | Ratio | Relational, dense / DGL ms | Ratio |")
-    print("|---|---|---|---|---|---|")
-    for allies, enemies, count in BATTLES:
-        compare(f"{count} battles, {allies} against {enemies}", battles(allies, enemies, count), rounds)
-    for nodes in SPARSE_NODES:
-        count = BATCH_NODES // nodes
-        compare(f"{count} x {nodes:,} nodes", sparse(nodes, degree, count), rounds)
+    def timed(graph: Any) -> Json:
+        return {
+            "edges": graph.num_edges(),
+            **{kind: alternate(kind, graph, job["rounds"]) for kind in LAYERS},
+        }
+
+    return {
+        "memory": memory,
+        "battles": [timed(battles(*case)) for case in job["battles"]],
+        "sparse": [timed(sparse(*case)) for case in job["sparse"]],
+    }
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    serve(measure, "marl-nets", "dgl", "torch")

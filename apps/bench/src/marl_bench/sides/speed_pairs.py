@@ -1,9 +1,7 @@
-"""Speed ratios. Both sides of each are timed in turn in this process, on one thread."""
+"""Pairs of steps a second. The two sides of each are timed in turn in this process."""
 
-import statistics
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,19 +12,21 @@ from tianshou.env import DummyVectorEnv
 
 import marl_runner
 from marl_algos import VDN, Decision, Policy
-from marl_algos.interfaces import Arrays
 from marl_buffers import TransitionReplay
 from marl_envs import make_env
 from marl_runner import TeamCollector, TianshouEnv, TianshouPolicy, Trainer
 
-ROUNDS = 5
+from .protocol import Json, serve
+
+Pairs = list[tuple[float, float]]
+
 STAY = 4
 
 
 class StandStill(Policy):
     """A trivial policy, so that only collection is timed."""
 
-    def act(self, frame: Arrays, memory: Any = None, **options: Any) -> Decision:
+    def act(self, frame: Mapping[str, Any], memory: Any = None, **options: Any) -> Decision:
         return Decision(torch.full(frame["alive"].shape, STAY), {}, {})
 
 
@@ -36,7 +36,7 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def collectors(copies: int = 64, steps: int = 64 * 200) -> None:
+def collectors(rounds: int, steps: int, copies: int = 64) -> Pairs:
     """Both store the observations, state, masks and flags of every step."""
     env = make_env("predator-prey", copies)
     policy = TianshouPolicy(StandStill(VDN(), env.spec))
@@ -56,10 +56,10 @@ def collectors(copies: int = 64, steps: int = 64 * 200) -> None:
 
     for collector in (ours, stock):
         collector.collect(n_step=steps, reset_before_collect=True)
-    report("Our collector against the stock one", [(speed(ours), speed(stock)) for _ in range(ROUNDS)])
+    return [(speed(ours), speed(stock)) for _ in range(rounds)]
 
 
-def training_against_bare(steps: int = 10_000) -> None:
+def training_against_bare(rounds: int, steps: int) -> Pairs:
     """Train the tuned preset past its warm-up, then time it, evaluations and checkpoints included."""
     env, rng = simple_spread_v4.parallel_env(), np.random.default_rng(0)
 
@@ -71,7 +71,7 @@ def training_against_bare(steps: int = 10_000) -> None:
 
     class Alternate(marl_runner.Callback):
         def __init__(self) -> None:
-            self.pairs: list[tuple[float, float]] = []
+            self.pairs: Pairs = []
             self.mark: tuple[int, float] | None = None
 
         def on_iteration_end(self, trainer: Trainer) -> None:
@@ -81,15 +81,14 @@ def training_against_bare(steps: int = 10_000) -> None:
                 self.mark = None
             if self.mark is None and trainer.updates:
                 self.mark = trainer.step, time.perf_counter()
-            if len(self.pairs) == ROUNDS:
+            if len(self.pairs) == rounds:
                 trainer.stop()
 
-    with tempfile.TemporaryDirectory() as folder:
-        marl_runner.train("mpe2-spread", out=folder, callbacks=[timer := Alternate()], progress=False)
-    report("Training on simple_spread against the bare environment", timer.pairs)
+    marl_runner.train("mpe2-spread", out="run", callbacks=[timer := Alternate()], progress=False)
+    return timer.pairs
 
 
-def team_sizes(steps: int = 1600) -> None:
+def team_sizes(rounds: int, steps: int) -> Pairs:
     """DCG on a line graph, with about the same density of animals."""
 
     def trainer_for(agents: int, size: int) -> Trainer:
@@ -105,22 +104,16 @@ def team_sizes(steps: int = 1600) -> None:
         return steps / (seconds(lambda: trainer.collect(steps)) + seconds(lambda: trainer.update(updates)))
 
     small, large = trainer_for(8, 10), trainer_for(80, 32)
-    pairs = [(speed(small), speed(large)) for _ in range(ROUNDS + 1)]
-    report("Training 8 agents against 80", pairs[1:])
+    pairs = [(speed(small), speed(large)) for _ in range(rounds + 1)]
+    return pairs[1:]  # The first round warms up.
 
 
-def report(what: str, pairs: list[tuple[float, float]]) -> None:
-    ratios = [first / second for first, second in pairs]
-    first, second = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"{what}: {statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f}); "
-        f"{first:,.0f} and {second:,.0f} steps a second",
-        flush=True,
-    )
+RATIOS = {each.__name__: each for each in (collectors, training_against_bare, team_sizes)}
+
+
+def measure(job: Json) -> Json:
+    return {"pairs": RATIOS[job["ratio"]](job["rounds"], job["steps"])}
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    collectors()
-    team_sizes()
-    training_against_bare()
+    serve(measure, "marl-runner", "tianshou", "mpe2", "torch")

@@ -1,0 +1,38 @@
+"""Play SMAX for a policy in another process, trading observations and actions as lines of JSON."""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def play(name: str, battles: int) -> None:
+    """Play the map with the actions on standard input, and end with which battles were won."""
+    pipe, sys.stdout = sys.stdout, sys.stderr  # JaxMARL prints as it loads.
+    import jax  # type: ignore[import-not-found]
+    from jaxmarl.environments import smax  # type: ignore[import-not-found]
+
+    env = smax.HeuristicEnemySMAX(scenario=smax.map_name_to_scenario(name))
+    step, masks = jax.jit(jax.vmap(env.step_env)), jax.jit(jax.vmap(env.get_avail_actions))
+    keys = iter(jax.random.split(jax.random.PRNGKey(0), (200, battles)))
+    obs, state = jax.vmap(env.reset)(next(keys))
+    n_allies, (over, won) = len(env.agents), np.zeros((2, battles), bool)
+
+    def stacked(by_agent: Any) -> list:
+        return np.stack([by_agent[agent] for agent in env.agents], 1).tolist()
+
+    while not over.all():
+        alive = np.asarray(state.state.unit_alive)[:, :n_allies].tolist()
+        frame = {"obs": stacked(obs), "action_mask": stacked(masks(state)), "alive": alive}
+        print(json.dumps(frame), file=pipe, flush=True)
+        actions = dict(zip(env.agents, np.array(json.loads(input())).T, strict=True))
+        obs, state, _, done, _ = step(next(keys), state, actions)
+        standing = np.asarray(state.state.unit_alive)
+        won |= ~over & standing[:, :n_allies].any(1) & ~standing[:, n_allies:].any(1)
+        over |= np.asarray(done["__all__"])
+    print(json.dumps({"won": won.tolist()}), file=pipe, flush=True)
+
+
+if __name__ == "__main__":
+    play(sys.argv[1], int(sys.argv[2]))
