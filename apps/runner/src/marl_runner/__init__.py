@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from marl_runner.runs import resume, train
     from marl_runner.scoring import evaluate, infer
     from marl_runner.settings.schema import Config
+    from marl_runner.stock_trainer.algorithm import TianshouAlgorithm
     from marl_runner.storage.folder import Run
     from marl_runner.sweeps.running import sweep
     from marl_runner.training.callbacks import Callback
@@ -29,6 +30,7 @@ __all__ = [
     "Run",
     "RunFailure",
     "TeamCollector",
+    "TianshouAlgorithm",
     "TianshouEnv",
     "TianshouPolicy",
     "Trainer",
@@ -57,6 +59,7 @@ _HOMES = {
     "runs": ("resume", "train"),
     "scoring": ("evaluate", "infer"),
     "settings.schema": ("Config",),
+    "stock_trainer.algorithm": ("TianshouAlgorithm",),
     "storage.folder": ("Run",),
     "sweeps.running": ("sweep",),
     "training.callbacks": ("Callback",),

@@ -59,14 +59,18 @@ class TianshouPolicy(BasePolicy):
 class TianshouEnv(gymnasium.Env):
     """A `TeamEnv` of one copy as a Gymnasium environment, whose observation is a frame.
 
-    Its episodes are those of copy number `copy` in a `TeamCollector` with the same `seed`.
+    Its episodes are those of copy number `copy` in a `TeamCollector` with the same `seed`. A step's info
+    holds the values that the task declares for it, such as "agent_reward".
+
+    Attributes:
+        team_spec: The `EnvSpec` of the task.
     """
 
     def __init__(self, env: TeamEnv, *, seed: int = 0, copy: int = 0) -> None:
         if env.num_envs != 1:
             raise UsageError(f"The environment has {env.num_envs} copies. Build it with num_envs=1.")
         self._env, self._seed, self._copy, self._episode = env, seed, copy, 0
-        self.action_space = joint_action_space(env.spec)
+        self.team_spec, self.action_space = env.spec, joint_action_space(env.spec)
         example = _only_copy(env.reset([0]))
         self.observation_space = spaces.Dict({name: _space_of(array) for name, array in example.items()})
 
@@ -81,7 +85,8 @@ class TianshouEnv(gymnasium.Env):
     def step(self, action: np.ndarray) -> tuple[Frame, Any, bool, bool, dict]:
         outcome = self._env.step(np.asarray(action)[None])
         reward = outcome.reward[0] if self._env.spec.n_objectives > 1 else outcome.reward.item()
-        return _only_copy(outcome.frame), reward, bool(outcome.terminated[0]), bool(outcome.truncated[0]), {}
+        endings = bool(outcome.terminated[0]), bool(outcome.truncated[0])
+        return _only_copy(outcome.frame), reward, *endings, _only_copy(outcome.extras)
 
     def close(self) -> None:
         self._env.close()

@@ -9,7 +9,7 @@ import torch
 from tianshou.data import CollectStats
 from tianshou.data.collector import BaseCollector
 
-from marl_algos import Decision
+from marl_algos import Decision, Policy
 from marl_envs import Outcome, TeamEnv, episode_seed
 from marl_envs.parts import Frame
 from marl_runner.collection.bridge import TianshouPolicy, joint_action_space
@@ -32,6 +32,13 @@ class TeamStats(CollectStats):
     def refresh_return_stats(self) -> None:
         if self.returns.ndim == 1:
             super().refresh_return_stats()
+
+
+def frame_fields(policy: Policy) -> tuple[str, ...]:
+    """Return the names that the learner of `policy` wants kept, of those that a frame may have."""
+    needs = policy.algorithm.needs
+    observations = () if needs.any_team else policy.task.obs_shapes
+    return (*observations, "action_mask", "alive", "first", *needs.fields, *needs.optional)
 
 
 def step_fields(decision: Decision, outcome: Outcome) -> Frame:

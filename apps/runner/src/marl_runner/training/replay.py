@@ -12,12 +12,11 @@ from marl_algos import Policy
 from marl_buffers import EpisodeReplay, HistoryReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay
 from marl_buffers.storage import Replay
 from marl_envs import Outcome, TeamEnv
-from marl_runner.collection.collector import step_fields
+from marl_runner.collection.collector import frame_fields, step_fields
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config, ReplaySettings
 
 SHARE_OF_MEMORY = 0.8
-FRAME_FIELDS = ("action_mask", "alive", "first")
 
 
 def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | PrioritisedReplay, int]:
@@ -92,12 +91,7 @@ def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[di
     if wanted := set(extras) - frame.keys():
         played = env.step(decision.actions.cpu().numpy())
         step |= {name: played.extras[name] for name in sorted(wanted)}
-    kept = (
-        *(() if policy.algorithm.needs.any_team else spec.obs_shapes),
-        *FRAME_FIELDS,
-        *extras,
-        *policy.algorithm.needs.optional,
-    )
+    kept = frame_fields(policy)
     return {name: array for name, array in frame.items() if name in kept}, step
 
 

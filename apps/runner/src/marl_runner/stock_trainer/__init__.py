@@ -1,0 +1,1 @@
+"""Our methods under Tianshou's own collector, buffer and trainer."""
