@@ -1,7 +1,6 @@
 """When to collect, update and evaluate."""
 
 import logging
-from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -29,12 +28,12 @@ class Phases(Protocol):
     def stop(self) -> None: ...
 
 
-class Schedule(Protocol):
+class Schedule:
     """Drives a trainer's phases. A checkpoint can fall between any two iterations."""
 
-    @abstractmethod
     def iterate(self, trainer: Phases) -> None:
         """Collect, update and evaluate, as far as each is due."""
+        raise NotImplementedError
 
     def announce_start(self, trainer: Phases) -> None:
         """Warn of settings under which the run cannot do what it is meant to."""
