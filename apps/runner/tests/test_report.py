@@ -269,7 +269,7 @@ def test_runs_of_earlier_releases_are_read(tmp_path, report):
     for folder, score, status in column(page, "runs", "folder", "score", "status"):
         scores = json.loads((Path(folder) / "summary.json").read_text())["eval"]
         assert (score, status) == (scores.get("mean_utility", scores["return_mean"]), "finished")
-    assert len(column(page, "runs", "seed")) == len(list(SAVED.glob("*/config.toml")))
+    assert len(column(page, "runs", "seed")) == len(list(SAVED.rglob("config.toml")))
     assert "graph-ac (decentralised)" in text_of(page)
 
 
