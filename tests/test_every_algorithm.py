@@ -10,7 +10,6 @@ import functools
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
@@ -102,7 +101,7 @@ class Everything(ParallelEnv):
 
 def encoders_of(name):
     kind = find_algorithm(name)
-    named = get_args(get_type_hints(kind)["encoder"])
+    named = dict.fromkeys([kind().encoder, "mlp", "gru", "lstm", "graph"])
     return [encoder for encoder in named if is_accepted(kind, encoder=encoder)]
 
 
@@ -279,7 +278,7 @@ def test_padding_changes_no_metric(endings):
 
 def test_nan_in_a_batch_is_named_and_changes_no_weight(endings):
     policy, batch = copy.deepcopy(endings)
-    field = "entity.features" if policy.algorithm.needs.any_team else "obs"
+    field = "obs" if policy.algorithm.needs.observations else "entity.features"
     batch[field][0, 0] = np.nan
     with pytest.raises(FloatingPointError, match=field):
         learn(policy, batch)

@@ -18,7 +18,7 @@ from mpe2 import simple_spread_v4
 
 import marl_runner
 from marl_algos import Algorithm, Decision, Needs, Policy, save_policy
-from marl_algos.interfaces import Sizes
+from marl_algos.parts import Sizes
 from marl_envs import TeamLayout, make_env
 from marl_envs.frame_extras import common_shapes, entity_shapes
 from marl_runner import UsageError

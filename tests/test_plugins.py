@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 import torch
@@ -17,7 +16,6 @@ from marl_envs import EnvError, make_env
 from marl_envs.registry import is_batched
 from marl_runner import UsageError, load_config
 from marl_runner.cli import main
-from marl_runner.registry import ALGORITHMS
 from toys import short_run, weights
 
 HEADER = """
@@ -270,9 +268,3 @@ def test_built_in_names_stay_and_clashes_are_reported(site, capfd):
         assert "'twice' is claimed by acme and zenith" in capfd.readouterr().err
     assert main(["list"]) == 0
     assert capfd.readouterr().out.count("acme and zenith") == 6
-
-
-def test_marl_morl_declares_exactly_its_algorithms():
-    project = tomllib.loads((Path(__file__).parents[1] / "packages/marl-morl/pyproject.toml").read_text())
-    built_in = {name: target for name, (target, _) in ALGORITHMS.items() if target.startswith("marl_morl")}
-    assert project["project"]["entry-points"]["marl.algorithms"] == built_in

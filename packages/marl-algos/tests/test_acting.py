@@ -59,7 +59,7 @@ def test_a_new_episode_clears_memory_and_last_action_in_that_environment_alone(e
 @pytest.mark.parametrize("last_action", [True, False])
 def test_the_previous_action_is_a_one_hot_input_that_starts_as_zeros(last_action, make_task):
     policy = IQL(last_action=last_action).make_policy(make_task(2, 3, 1))
-    inputs = policy.inputs({"obs": torch.tensor([[7], [8]]), "last_action": torch.tensor([-1, 2])})
+    inputs = policy.encoder.inputs({"obs": torch.tensor([[7], [8]]), "last_action": torch.tensor([-1, 2])})
     assert inputs.tolist() == ([[7, 0, 0, 0], [8, 0, 0, 1]] if last_action else [[7], [8]])
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from marl_algos import CKJAL, COMA, IAC, IPPO, JAL, MACKRL, MAPPO, CentralV, load_policy, save_policy
-from marl_algos.actor_critic.actors import Sequences
+from marl_algos.parts import Critic, Encoder, Sequences
 
 METHODS = [IPPO, MAPPO, IAC, CentralV, COMA, JAL, CKJAL, MACKRL]
 PLAIN = {"hidden": (8,), "normalise_advantage": False, "normalise_value": False, "lr_end": None}
@@ -24,16 +24,17 @@ def recurrent(method):
     return {"encoder": "lstm"} | ({"pair_encoder": "gru", "team_encoder": "gru"} if method is MACKRL else {})
 
 
-class Given(torch.nn.Module):
-    """A critic whose outputs [X, outputs] are written in the state."""
+class Given(Encoder):
+    """The outputs [X, outputs] of a critic are written in the state."""
 
-    def __init__(self, n_values, per_agent=False):
+    output_size = 1
+
+    def __init__(self, n_values):
         super().__init__()
-        self.n_values, self.per_agent, self.zero = n_values, per_agent, torch.nn.Parameter(torch.zeros(()))
+        self.n_values, self.zero = n_values, torch.nn.Parameter(torch.zeros(()))
 
-    def forward(self, sequences):
-        values = sequences.frames["state"].unflatten(-1, (self.n_values, -1)) + self.zero
-        return values, values[..., :0]
+    def encode(self, frames):
+        return frames["state"].unflatten(-1, (self.n_values, -1)) + self.zero
 
 
 @pytest.fixture
@@ -43,7 +44,9 @@ def episode(make_team, random_frame):
     def learn(algorithm, rewards, values, *, terminated, n_values=1, alive=None, actions=None, ratio=1):
         task = make_team(2, 2)
         policy = algorithm.make_policy(task)
-        policy.critic = Given(n_values, per_agent=n_values > 1)
+        policy.critic = Critic(
+            Given(n_values), torch.nn.Identity(), per_agent=n_values > 1, per_action=algorithm.values_actions
+        )
         frames = [random_frame(task, 1, step == 0) for step in range(len(values))]
         batch = {name: torch.stack([frame[name] for frame in frames]) for name in frames[0]}
         batch["state"] = torch.tensor(values).float().view(len(values), 1, -1)
@@ -132,7 +135,7 @@ def test_value_clipping_stops_the_critic_at_its_reach(episode):
 
 
 def test_an_agent_that_dies_bootstraps_from_the_others_and_has_no_loss(episode, monkeypatch):
-    monkeypatch.setattr(IPPO, "_reads_state", True)
+    monkeypatch.setattr(IPPO, "reads", ("state",))
     algorithm = IPPO(**FROZEN, update="a2c", gamma=1, lam=0)
     alive = [[True, True], [True, False], [True, False]]
     update = episode(algorithm, [1, 2], [[0, 0], [5, 99], [0, 0]], terminated=True, n_values=2, alive=alive)
@@ -164,10 +167,10 @@ def test_the_target_critic_is_copied_after_so_many_steps_one_for_each_time(make_
     policy, learner = build(CentralV(**PLAIN, update="td", target_every=12), make_team())
     rollouts, start = play(policy), policy.critic.head[-1].weight.clone()
     learner.update(next(rollouts))
-    assert learner.critic_steps == 6
-    assert learner.target.head[-1].weight.equal(start)
+    assert learner.baseline.critic_steps == 6
+    assert learner.baseline.target.network.head[-1].weight.equal(start)
     learner.update(next(rollouts))
-    assert learner.target.head[-1].weight.equal(policy.critic.head[-1].weight)
+    assert learner.baseline.target.network.head[-1].weight.equal(policy.critic.head[-1].weight)
 
 
 @every_method
@@ -261,7 +264,7 @@ def test_nan_can_be_read_as_zero_in_a_copy_with_one_warning(make_team, play, ran
 
 def test_a_non_finite_gradient_is_skipped_and_counted(make_team, play):
     policy, learner = build(MAPPO(**PLAIN, update="a2c"), make_team())
-    weight = policy.actor.head[-1].weight
+    weight = policy.actor.head.scores[-1].weight
     before = weight.clone()
     weight.register_hook(lambda gradient: gradient * math.inf)
     assert learner.update(next(play(policy))).metrics["skipped"] == 1

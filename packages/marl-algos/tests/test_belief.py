@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from marl_algos import BC, BGN, IPPO, load_policy, save_policy
-from marl_algos.actor_critic.actors import Sequences
-from marl_algos.belief.grounded import AbCb, AfCf, AhCb, AhCh, AhChs, AhCs, AhCsb
+from marl_algos.learners.rollouts import Rollout
+from marl_algos.methods.belief import AbCb, AfCf, AhCb, AhCh, AhChs, AhCs, AhCsb
+from marl_algos.parts import Sequences
 
 VARIANTS = [BGN, AbCb, AfCf, AhCb, AhCh, AhChs, AhCs, AhCsb]
 HALLWAY = SimpleNamespace(
@@ -63,7 +64,7 @@ def test_the_papers_networks_have_their_sizes(variant, count):
 
 def test_an_orthogonal_start_has_the_papers_gains():
     policy = BGN(init="orthogonal", hidden=(8,)).make_policy(HALLWAY)
-    layers = policy.actor.trunk.layers[0], policy.critic.head[-1], policy.actor.head[-1]
+    layers = policy.actor.encoder.layers[0], policy.critic.head[-1], policy.actor.head.scores[-1]
     for layer, gain in zip(layers, (2**0.5, 2**0.5, 0.01), strict=True):
         torch.testing.assert_close(layer.weight @ layer.weight.T, gain**2 * torch.eye(len(layer.weight)))
         assert not layer.bias.any()
@@ -116,28 +117,24 @@ def test_a_saved_history_actor_needs_neither_state_nor_belief(variant, tmp_path)
 
 def test_the_value_loss_leaves_no_gradient_on_the_actor():
     policy, learner = build(BGN())
-    rows = learner._read(rollout(policy))
+    rows = Rollout(rollout(policy), policy, in_order=True)
     rows.before["target"] = rows.before["reward"]
-    learner._critic_loss(rows.whole()).backward()
+    learner.baseline.critic_loss(rows.whole())[0].backward()
     assert all(parameter.grad is None for parameter in policy.actor.parameters())
     assert all(parameter.grad.any() for parameter in policy.critic.parameters())
 
 
 @pytest.mark.parametrize(("n_steps", "n_envs"), [(5, 16), (2, 3)])
 def test_the_belief_loss_is_a_mean_over_the_steps(n_steps, n_envs):
-    policy, learner = build(BGN(**FROZEN, belief_weight=2.0))
-    batch = rollout(policy, n_steps, n_envs)
-    logits, belief = (
-        torch.zeros(n_steps * n_envs, 1, 60, requires_grad=True),
-        batch["belief"][:-1].flatten(0, 1),
-    )
-    loss = learner._belief_loss("actor", logits, learner._read(batch).whole())
+    (head,) = BGN(belief_weight=2.0).make_policy(HALLWAY).actor.auxiliary
+    for parameter in head.parameters():
+        parameter.data.zero_()
+    belief = frame_of(n_steps * n_envs)["belief"]
+    loss, logged = head.loss(torch.ones(len(belief), 1, 64), {"belief": belief})
     assert loss.item() == pytest.approx(2 * 4.094345)  # ln 60
-    torch.testing.assert_close(
-        torch.autograd.grad(loss, logits)[0][:, 0], 2 * (1 / 60 - belief) / len(belief)
-    )
+    torch.testing.assert_close(torch.autograd.grad(loss, head.bias)[0], 2 * (1 / 60 - belief).mean(0))
     entropy = -(belief * belief.log()).sum(-1).mean().item()
-    assert learner._log["actor_belief_kl"] == [pytest.approx(4.094345 - entropy, abs=1e-5)]
+    assert logged["belief_kl"].item() == pytest.approx(4.094345 - entropy, abs=1e-5)
 
 
 def test_a_task_can_give_another_distribution_to_predict_and_it_must_be_one():
@@ -160,7 +157,7 @@ def test_advantages_bootstrap_from_the_true_last_input(terminated, advantages):
         torch.tensor([0.5, 0.4, 0.3, 0.2]),
     )
     zero = policy.critic.head[-1].bias * 0
-    policy.critic.forward = lambda part: (part.frames["belief"][..., None, :1] + zero, torch.zeros(0))
+    policy.critic.forward = lambda part: (part.frames["belief"][..., None, :1] + zero, torch.zeros(0), None)
     assert learner.update(batch).details["advantage"].flatten().tolist() == pytest.approx(
         advantages, abs=1e-6
     )
@@ -172,15 +169,16 @@ def test_rewards_are_divided_by_the_spread_of_a_return_that_restarts_with_each_e
     running["truncated"][:] = False
     for batch in (running, ended, running):
         batch["reward"][:, 0, 0] = torch.tensor([4.0, 2.0])
-        scaled = learner._read(batch).before["reward"]
+        rows = Rollout(batch, policy, in_order=False)
+        scaled = learner.shaping(rows.before["reward"], rows, 0)
     # g = 4, 2 + 2; then 4 + 2, 2 + 3, and the episode ends; then 4, 4 again.
     spread = torch.tensor([4.0, 4, 6, 5, 4, 4]).std(correction=0)
     torch.testing.assert_close(scaled.flatten(), torch.tensor([4, 2]) / spread)
 
 
 def test_the_entropy_weight_falls_by_a_constant_factor():
-    settings = BGN(entropy=2.0, entropy_end=2e-5, entropy_steps=5)
-    assert [settings._entropy_weight(step) for step in (0, 1, 5, 9)] == pytest.approx([2, 0.2, 2e-5, 2e-5])
+    _, learner = build(BGN(entropy=2.0, entropy_end=2e-5, entropy_steps=5))
+    assert [learner.entropy(step) for step in (0, 1, 5, 9)] == pytest.approx([2, 0.2, 2e-5, 2e-5])
 
 
 def test_cloning_labels_with_the_experts_action_but_remembers_the_one_played():

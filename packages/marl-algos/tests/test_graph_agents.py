@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from marl_algos import (
-    DCG,
+    CKJAL,
     IPPO,
     MAPPO,
     VDN,
@@ -92,7 +92,7 @@ def test_one_update_changes_the_encoder_the_heads_and_the_mixer(make, layer):
     assert all(map(math.isfinite, learner.update(episodes(policy, task, [1, 0, 2])).metrics.values()))
     moved = {}
     for (name, new), old in zip(policy.named_parameters(), start.parameters(), strict=True):
-        part = ".".join(name.split(".")[:3])
+        part = ".".join(name.replace(".network", "").replace(".scores", "").split(".")[:3])
         moved[part] = moved.get(part, False) or not new.equal(old)
     assert all(moved.values()), moved
 
@@ -137,7 +137,7 @@ def test_each_mode_has_its_own_networks_choose_and_value_the_next_action(mode, t
     algorithm, task = VDN(**SMALL, gamma=0.5, q_target=mode), battle(1, 1)
     policy = algorithm.make_policy(task)
     learner, batch = algorithm.make_learner(policy), episodes(policy, task, [1], 1, terminated)
-    for network, values in zip(learner._targets, ([5, 2, -9], [0, 1, -9]), strict=False):
+    for network, values in zip(learner.targets, ([5, 2, -9], [0, 1, -9]), strict=False):
         fix(network.value.head, values)
     fix(policy.value.head, [1, 3, -9])
     assert learner.update(batch).details["target"].item() == target
@@ -147,10 +147,10 @@ def test_the_twin_starts_apart_and_both_targets_follow_by_tau():
     algorithm, task = GraphQMIX(**SMALL, q_target="clipped", tau=0.25, lr=0.1), battle()
     policy = algorithm.make_policy(task)
     learner = algorithm.make_learner(policy)
-    starts = [network.value.head.plain[-1].weight.clone() for network in learner._online]
+    starts = [network.value.head.plain[-1].weight.clone() for network in learner.online]
     assert not starts[0].equal(starts[1])
     learner.update(episodes(policy, task, [1, 2]))
-    for start, *networks in zip(starts, learner._online, learner._targets, strict=True):
+    for start, *networks in zip(starts, learner.online, learner.targets, strict=True):
         online, target = (network.value.head.plain[-1].weight for network in networks)
         assert not online.equal(start)
         torch.testing.assert_close(target, 0.25 * online + 0.75 * start)
@@ -185,10 +185,10 @@ def soft_learner(**settings):
     algorithm, task = GraphAC(**SMALL, lr=1e-12, critic_warmup=0, gamma=0.5, **settings), battle()
     policy = algorithm.make_policy(task)
     learner, batch = algorithm.make_learner(policy), episodes(policy, task, [1], 1, terminated=False)
-    for networks in (learner._online, learner._targets):
+    for networks in (learner.online, learner.targets):
         for network, values in zip(networks, ([1, 5, 2], [4, 0, 2]), strict=True):
             fix(network.value.head, values)
-    fix(policy.actor["head"], [0, 0, 0])
+    fix(policy.actor["head"].scores, [0, 0, 0])
     batch["action_mask"][..., 3:], batch["action"][:] = False, 0
     return learner, batch
 
@@ -218,7 +218,7 @@ def test_the_actor_settles_on_the_softmax_of_the_values_over_alpha():
 @pytest.mark.parametrize(("logits", "falls"), [([0, 0, 0], True), ([9, 0, 0], False)])
 def test_alpha_falls_when_the_entropy_is_above_its_target_and_rises_below(logits, falls):
     learner, batch = soft_learner()
-    fix(learner.policy.actor["head"], logits)
+    fix(learner.policy.actor["head"].scores, logits)
     first, second = (learner.update(batch).metrics["alpha"] for _ in range(2))
     assert (second < first) == falls and second != first
 
@@ -227,10 +227,10 @@ def test_the_first_updates_train_the_critics_alone():
     algorithm, task = GraphAC(**SMALL, critic_warmup=2), battle()
     policy = algorithm.make_policy(task)
     learner, batch = algorithm.make_learner(policy), episodes(policy, task, [1])
-    start, changed = policy.actor["head"].plain[-1].weight.clone(), []
+    start, changed = policy.actor["head"].scores.plain[-1].weight.clone(), []
     for _ in range(3):
         learner.update(batch)
-        changed.append(not policy.actor["head"].plain[-1].weight.equal(start))
+        changed.append(not policy.actor["head"].scores.plain[-1].weight.equal(start))
     assert changed == [False, False, True]
 
 
@@ -263,7 +263,7 @@ def test_group_shares_are_logged():
 @pytest.mark.parametrize(
     ("method", "settings", "message"),
     [
-        (DCG, {"encoder": "graph"}, "does not work with dcg.*mappo"),
+        (CKJAL, {"encoder": "graph"}, "only on what all know in common"),
         (VDN, {"history": 2}, "history=2 needs encoder=graph"),
         (GraphQMIX, {"backend": "dgl"}, "needs graph_layer=attention"),
         (GraphQMIX, {"sharing": "none"}, "use all"),

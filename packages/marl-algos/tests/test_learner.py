@@ -158,7 +158,7 @@ def test_observation_statistics_skip_absent_agents(make_task, make_batch):
     batch["obs"][0, 0, :, 0] = torch.tensor([2.0, 4, 0])
     batch["alive"][:, :, 2] = False
     learner.update(batch)
-    assert policy.inputs.norm.mean.item() == 3
+    assert policy.encoder.inputs.norm.mean.item() == 3
 
 
 @pytest.mark.parametrize("limit", [0.01, None])
@@ -173,9 +173,9 @@ def test_gradients_are_clipped_and_reported_unclipped(limit, task, make_batch):
 def test_byte_images_train_their_own_front(make_task, make_batch):
     task = make_task(obs_size=0, image=(3, 7, 7))
     policy, learner = start(VDN(hidden=(8,), encoder="gru", normalise_obs=True), task)
-    before = copy.deepcopy(policy.inputs.fronts)
+    before = copy.deepcopy(policy.encoder.inputs.fronts)
     learner.update(make_batch(task, [2, 1]))
-    pairs = list(zip(before.parameters(), policy.inputs.fronts.parameters(), strict=True))
+    pairs = list(zip(before.parameters(), policy.encoder.inputs.fronts.parameters(), strict=True))
     assert pairs
     assert not any(torch.equal(old, new) for old, new in pairs)
 

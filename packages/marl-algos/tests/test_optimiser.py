@@ -2,7 +2,12 @@ import pytest
 import torch
 from torch import nn
 
-from marl_algos.optimisers import Optimiser
+from marl_algos.core.optimiser import Descent, Optimiser
+from marl_algos.parts import Schedule
+
+
+def optimiser_of(module, kind="adam", **options):
+    return Optimiser(module, Descent(kind=kind, lr=Schedule(0.1), **options))
 
 
 def network():
@@ -12,7 +17,7 @@ def network():
 def sent_by(loss_of):
     """Return what another process with this loss would add."""
     sent, own = [], network()
-    optimiser = Optimiser(own, "adam", 0.1, None)
+    optimiser = optimiser_of(own)
     optimiser.add_up = lambda values: sent.append(values.clone())
     optimiser.step(loss_of(own))
     return sent[0]
@@ -20,7 +25,7 @@ def sent_by(loss_of):
 
 def test_gradients_are_averaged_before_they_are_clipped():
     other, own = sent_by(lambda p: 6 * p[0][0] + 8 * p[1][0]), network()
-    optimiser = Optimiser(own, "adam", 0.1, max_grad_norm=1)
+    optimiser = optimiser_of(own, max_grad_norm=1)
     optimiser.add_up = lambda values: values.add_(other)
     # The mean of (0, 0, 0) and (6, 0, 8) is (3, 0, 4), whose norm is 5.
     assert optimiser.step(0 * own[0].sum()) == 5
@@ -30,29 +35,42 @@ def test_gradients_are_averaged_before_they_are_clipped():
 
 def test_a_process_without_data_follows_the_others_until_none_has_any():
     others, own = [sent_by(lambda p: 6 * p[0][0]), 0], network()
-    optimiser = Optimiser(own, "adam", 0.1, None)
+    optimiser = optimiser_of(own)
     optimiser.add_up = lambda values: values.add_(others.pop(0))
-    assert optimiser.follow_others()
+    steps = optimiser.steps_of_others()
+    next(steps)
     assert own[0].grad.tolist() == [6, 0]
-    assert not optimiser.follow_others()
+    assert list(steps) == []
     torch.testing.assert_close(own[0].detach(), torch.tensor([0.9, 1]))  # Adam's first step is its rate.
 
 
-@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
-def test_it_moves_the_weights_as_torchs_own_classes_do(kind):
-    ours, theirs = network(), network()
-    optimiser = Optimiser(ours, kind, 0.1, None)
-    if kind == "adam":
-        reference = torch.optim.Adam(theirs.parameters(), 0.1, fused=True)
-    else:
-        reference = torch.optim.RMSprop(theirs.parameters(), 0.1, alpha=0.99, eps=1e-5, foreach=True)
+@pytest.mark.parametrize(
+    ("kind", "decay", "expected"),
+    [
+        ("adam", None, 0.9),  # The first step of Adam is its rate.
+        ("adamw", None, 0.899),  # Its own decay of 0.01 first takes 0.1 * 0.01 away.
+        ("adamw", 0.5, 0.85),
+        ("radam", None, 0.7),  # Its first steps are plain ones: 0.1 * 3.
+        ("rmsprop", None, 0.0),  # The mean square starts at a hundredth, so the step is ten rates.
+    ],
+)
+def test_each_optimiser_takes_its_own_first_step(kind, decay, expected):
+    own = network()
+    optimiser_of(own, kind, weight_decay=decay).step(3 * own[1].sum())
+    assert own[1].item() == pytest.approx(expected, abs=1e-4)
+    assert own[2].item() == 1
 
-    def loss(p, step):  # The second parameter has a gradient only now and then.
-        return (p[0] * torch.tensor([1, -3.0])).square().sum() + (p[1].sum() if step % 2 else 0)
 
-    for step in range(5):
-        optimiser.step(loss(ours, step))
-        reference.zero_grad()
-        loss(theirs, step).backward()
-        reference.step()
-    torch.testing.assert_close(list(ours), list(theirs), rtol=0, atol=0)
+def test_the_moments_follow_their_parameters_names_and_not_their_order():
+    def layers(*names):
+        return nn.ParameterDict([(name, nn.Parameter(torch.ones(1))) for name in names])
+
+    modules = layers("a", "b"), layers("b", "a")
+    first, second = map(optimiser_of, modules)
+    first.step(modules[0]["a"].sum() - 5 * modules[0]["b"].sum())
+    modules[1].load_state_dict(modules[0].state_dict())
+    second.load_state_dict(first.state_dict())
+    for optimiser, module in zip((first, second), modules, strict=True):
+        optimiser.step(module["a"].sum() + module["b"].sum())
+    assert list(first.state_dict()) == ["a", "b"]
+    torch.testing.assert_close(*(dict(module.state_dict()) for module in modules), rtol=0, atol=0)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from marl_algos import CKJAL, IPPO, JAL, MACKRL, VDN, CentralV, LoneAgent, load_policy, save_policy
-from marl_algos.actor_critic.actors import Sequences
-from marl_algos.actor_critic.partitions import all_partitions, count_partitions, sample_partitions
+from marl_algos.heads.partitions import all_partitions, count_partitions, sample_partitions
+from marl_algos.parts import Sequences
 
 SHARP = {"hidden": (8,), "common_hidden": (8,), "action_gain": 3.0, "delegate_bias": 2.0}
 EXPLORING = {"epsilon_start": 0.3, "pair_epsilon": (0.2, 0.2), "team_epsilon": (0.1, 0.1)}
@@ -117,7 +117,7 @@ def test_always_delegating_is_central_v(make_team, random_frame):
     task = make_team(5)
     tree = MACKRL(**SHARP, delegate="always").make_policy(task)
     plain = CentralV(hidden=(8,)).make_policy(task)
-    plain.actor.load_state_dict(tree.actor.own.state_dict())
+    plain.actor.load_state_dict(tree.actor.state_dict(), strict=False)
     frame = random_frame(task, 50) | {"seed": torch.arange(50)}
     ours, theirs = tree.act(frame, explore_at=0), plain.act(frame, explore_at=0)
     assert ours.actions.tolist() == theirs.actions.tolist()
@@ -204,9 +204,12 @@ def test_a_task_without_common_knowledge_is_refused(task):
 
 
 def test_each_level_has_its_own_schedule():
+    def epsilons(settings, step):
+        return [schedule(step) for schedule in settings.make_epsilons()]
+
     settings = MACKRL(epsilon_start=0.5, epsilon_end=0.01, epsilon_schedule="exp", pair_epsilon=(0.2, 0.1))
-    assert settings._epsilons(7525) == [0.5, 0.2, 0]
-    assert settings._epsilons(7526)[0] < 0.5
-    assert settings._epsilons(25_000)[0] == pytest.approx(0.1)
-    assert settings._epsilons(10**6) == [0.01, 0.1, 0]
-    assert MACKRL(team_epsilon=(1, 0), team_epsilon_steps=4)._epsilons(1) == [0, 0, 0.75]
+    assert epsilons(settings, 7525) == [0.5, 0.2, 0]
+    assert epsilons(settings, 7526)[0] < 0.5
+    assert epsilons(settings, 25_000)[0] == pytest.approx(0.1)
+    assert epsilons(settings, 10**6) == [0.01, 0.1, 0]
+    assert epsilons(MACKRL(team_epsilon=(1, 0), team_epsilon_steps=4), 1) == [0, 0, 0.75]

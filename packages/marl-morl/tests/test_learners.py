@@ -137,7 +137,7 @@ def test_gpi_ls_turns_to_the_corner_that_gains_most(make_task):
     assert [len(preferences) for preferences in played] == [2, 3]  # The support, then each corner once.
     assert policy.support[0].tolist() == [0.5, 0.5]
     assert sorted(policy.support[1:].tolist()) == [[0, 1], [1, 0]]
-    drawn = learner._draw(300)
+    drawn = learner.objective.draw(300)
     assert (drawn[:, 0] == 0.5).all()
     assert len(drawn[:, 1].unique(dim=0)) == 3
 

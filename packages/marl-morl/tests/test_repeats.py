@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 from marl_morl import MODCG, MOVDN, Envelope, Scalarised
-from marl_morl.q import values
-from marl_morl.q.repeats import distinct_pairs
+from marl_morl.parts import Conditioner
+from marl_morl.values.repeats import distinct_pairs
 
 
 def test_pairs_are_grouped_when_both_halves_are_equal():
@@ -42,7 +42,7 @@ def test_an_update_is_the_same_on_fewer_rows(make_task, make_batch, monkeypatch,
     batch["obs"] = batch["obs"][:, :3].repeat(1, 4, 1, 1)
 
     *expected, all_rows = update(policy, batch)
-    monkeypatch.setattr(values, "SEARCH_FROM", 0)
+    monkeypatch.setattr(Conditioner, "search_from", 0)
     *actual, rows = update(policy, batch)
 
     assert_close(actual, expected)

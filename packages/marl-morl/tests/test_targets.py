@@ -43,7 +43,7 @@ def learn(make_task, make_batch):
         learner = algorithm.make_learner(policy := algorithm.make_policy(task))
         tabulate(policy, online)
         tabulate(learner.target, target_table)
-        policy._draw = lambda count, rng: PREFERENCES[:count]
+        policy.draw_preferences = lambda count, rng: PREFERENCES[:count]
         batch = make_batch(task, 1)
         batch["obs"][0], batch["obs"][1], batch["reward"][:] = 0, 1, torch.tensor([1.0, 0])
         if change is not None:

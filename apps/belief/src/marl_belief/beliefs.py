@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import marl_algos
-from marl_algos.actor_critic.actors import Sequences
+from marl_algos.parts import Sequences
 from marl_envs import make_env
 
 CANDIDATES = 16
@@ -23,8 +23,8 @@ def follow(policy: Any, env_name: str, seed: int) -> tuple[np.ndarray, np.ndarra
         decision = policy.act(frame, memory)
         seen = {name: torch.as_tensor(values)[None] for name, values in (frame | decision.stored).items()}
         with torch.no_grad():
-            features = policy.actor(Sequences(seen, memory or {}))[0].features
-            predicted.append(policy.actor.belief_head(features)[0, 0].softmax(-1).numpy())
+            features = policy.actor(Sequences(seen, memory or {})).features
+            predicted.append(policy.actor.auxiliary[0](features)[0, 0].softmax(-1).numpy())
         exact.append(frame["belief.target"][0])
         outcome = env.step(decision.actions.numpy())
         if outcome.done[0]:

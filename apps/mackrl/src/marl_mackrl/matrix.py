@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from marl_algos.actor_critic.tables import Method, Tables
 from marl_envs.parts import CommonKnowledgeMatrix
+from marl_mackrl.exact import LogitTables, Method
 from marl_runner.experiments import COLOURS
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
@@ -35,7 +35,7 @@ def against_noise(seeds: int, steps: int, path: Path) -> str:
 
 def _returns(method: Method, seeds: int, steps: int, **game: Any) -> np.ndarray:
     outcomes = CommonKnowledgeMatrix(variant="script", **game).outcomes()
-    return Tables(method, outcomes, range(seeds)).train(steps)
+    return LogitTables(method, outcomes, range(seeds)).train(steps)
 
 
 def _draw(lines: Lines, points: tuple[float, ...], meaning: str, path: Path) -> str:

@@ -3,20 +3,19 @@
 import dataclasses
 from collections.abc import Collection
 
-from marl_algos import Policy
+from marl_algos import Algorithm, Policy
 from marl_envs import EnvSpec, TeamLayout
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config
 
 HOW_TO_SUPPLY = {
     "common": "That is the agents' common knowledge. Return it in info under those names, as "
-    "docs/environments.md shows under 'Supplying common knowledge', or use central-v, which needs none.",
-    "belief": "Return the exact belief in info, as docs/belief.md shows under 'Your own environment', "
-    "or use an algorithm that needs none: ah-ch for one agent, or mappo for a team.",
-    "state": "Return it from state() or in info, with env.own_state left on, or use ah-ch, which needs none.",
-    "expert": "Only a tabular task has a solver. Name a trained ab-cb run with --set algo.expert=DIR.",
-    "entity": "The graph encoder reads entities. Return at least entity.features in info, as "
-    "docs/graph-agents.md shows under 'Your own entities', or use another encoder.",
+    "docs/environments.md shows under 'Supplying common knowledge'.",
+    "belief": "Return the exact belief in info, as docs/belief.md shows under 'Your own environment'.",
+    "state": "Return it from state() or in info, with env.own_state left on.",
+    "expert": "Only a tabular task has a solver.",
+    "entity": "Return at least entity.features in info, as "
+    "docs/graph-agents.md shows under 'Your own entities'.",
 }
 
 
@@ -30,7 +29,7 @@ def layout_for(policy: Policy, layout: TeamLayout) -> TeamLayout:
 def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
     """Return an untrained policy, or say why the algorithm does not fit the task."""
     algo, env_name = config.algo, config.env.name
-    check_offered(algo.name, algo.needs.fields, spec, env_name, true_state=algo.needs.true_state)
+    check_offered(algo, algo.needs.fields, spec, env_name)
     try:
         return algo.make_policy(spec, seed=seed)
     except ValueError as error:
@@ -39,20 +38,19 @@ def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
         ) from None
 
 
-def check_offered(
-    algorithm: str, fields: Collection[str], spec: EnvSpec, env_name: str, *, true_state: bool = False
-) -> None:
+def check_offered(algorithm: Algorithm, fields: Collection[str], spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment that lacks any of the `fields`, and say how to supply them."""
-    offered = (*spec.extras, "state") if spec.has_state or not true_state else spec.extras
+    offered = (*spec.extras, "state") if spec.has_state or not algorithm.needs.true_state else spec.extras
     if missing := [name for name in fields if name not in offered]:
-        advice = HOW_TO_SUPPLY.get(missing[0].partition(".")[0], "Choose another algorithm.")
-        raise UsageError(f"{algorithm} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
+        advice = HOW_TO_SUPPLY.get(missing[0].partition(".")[0], "Return it in info under that name.")
+        advice += f" {algorithm.advice_without(missing[0])}"
+        raise UsageError(f"{algorithm.name} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
 
 
 def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment on which `policy` cannot act."""
     to_act = policy.algorithm.needs.to_act
-    check_offered(policy.algorithm.name, to_act, spec, env_name)
+    check_offered(policy.algorithm, to_act, spec, env_name)
     wanted, any_team = policy.sizes_for(spec), policy.algorithm.needs.any_team
     # A scalar policy acts the same whatever the rewards are.
     n_objectives = wanted.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
@@ -93,7 +91,7 @@ def copy_weights(source: Policy, target: Policy) -> None:
         listed = "; ".join(changed) or "none has changed"
         advice = f"Keep the state's size, and the settings that shape the network: {listed}."
         if new.needs.any_team and "state" in new.needs.fields and source.task != target.task:
-            advice = f"{new.name} reads the state, which fits one map. Use graph-qmix, or a graph critic."
+            advice = f"{new.name} reads the state, which fits one map. Use a graph mixer or critic."
         if old.name != new.name:
             advice = f"They belong to {old.name}, not {new.name}."
         raise UsageError(f"The weights of init_from do not fit this run's network. {advice}") from None

@@ -20,6 +20,7 @@ from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.evaluation.fronts import FrontScorer, read_preference
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
 from marl_runner.fitting import check_fit
+from marl_runner.registry import DEFAULT_ALGORITHM
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import PathLike, RunFolder
@@ -150,7 +151,9 @@ def open_task(
             f"{run.path} has no config.toml to name the policy's environment. Give it with --env."
         )
     else:  # How an environment is read by default depends on the kind of algorithm.
-        saved = {"algo": {"name": policy.algorithm.name if policy.algorithm.multi_objective else "dcg"}}
+        saved = {
+            "algo": {"name": policy.algorithm.name if policy.algorithm.multi_objective else DEFAULT_ALGORITHM}
+        }
         saved["algo"]["gamma"] = policy.algorithm.gamma
     replace_env(saved, env, keep_args=False)
     config = load_config(saved, changes)

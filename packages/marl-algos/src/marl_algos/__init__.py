@@ -5,19 +5,17 @@ An algorithm is a frozen dataclass of settings that builds both:
     algorithm = DCG(rank=1)
     policy = algorithm.make_policy(env.spec, seed=0)
     learner = algorithm.make_learner(policy)
+
+The names load on first use, so that listing the algorithms or checking a setting need not import torch.
 """
 
-from marl_algos.actor_critic.algorithms import CKJAL, COMA, IAC, IPPO, JAL, MACKRL, MAPPO, CentralV
-from marl_algos.actor_critic.decentralised import LoneAgent
-from marl_algos.actor_critic.reinforce import GraphPG
-from marl_algos.belief.cloning import BC
-from marl_algos.belief.grounded import BGN
-from marl_algos.interfaces import Algorithm, Decision, Learner, Needs, Policy, Task, Update
-from marl_algos.q.algorithms import DCG, DCGS, IQL, QMIX, VDN, ValueMixing
-from marl_algos.q.graph import GraphHQMIX, GraphQMIX
-from marl_algos.q.soft import GraphAC, GraphSharedAC
-from marl_algos.saving import load_policy, save_policy
+import importlib
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from marl_algos.public import *  # noqa: F403
+
+# ruff: noqa: F405
 __all__ = [
     "BC",
     "BGN",
@@ -51,3 +49,13 @@ __all__ = [
     "load_policy",
     "save_policy",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(importlib.import_module("marl_algos.public"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,6 +9,9 @@ from marl_morl.driver import DialogueDriver, legal_from_additive
 from marl_morl.fronts import convex_coverage_set, pareto_front
 from marl_morl.inference import Inference, fit_preference, infer_preference
 from marl_morl.interfaces import PreferencePolicy, RoundLearner
+from marl_morl.methods.envelope import MODCG, MOVDN, Envelope, Scalarised
+from marl_morl.methods.gpi import GPILS
+from marl_morl.methods.ols import OLS
 from marl_morl.metrics import (
     adaptation_error,
     coverage,
@@ -20,9 +23,6 @@ from marl_morl.metrics import (
     sparsity,
 )
 from marl_morl.preferences import check_preference, preference_grid, sample_preferences
-from marl_morl.q.algorithms import MODCG, MOVDN, Envelope, Scalarised
-from marl_morl.q.gpi import GPILS
-from marl_morl.q.ols import OLS
 from marl_morl.support import LinearSupport, optimistic_linear_support
 
 __all__ = [

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from marl_algos import Learner
+from marl_morl.policies import ConditionedPolicy
 from marl_morl.preferences import check_preference
-from marl_morl.q.policy import ConditionedPolicy
 
 Fields = dict[str, np.ndarray]
 
@@ -102,7 +102,7 @@ class DialogueDriver:
         if training and (self._learner is None or self._replay is None):
             raise ValueError("Training needs a learner and a replay. Pass them, or use training=False.")
         if preference is None:
-            preference = self._policy._draw(1, self._rng)[0].cpu()
+            preference = self._policy.draw_preferences(1, self._rng)[0].cpu()
         n_objectives = self._policy.task.n_objectives
         checked = check_preference(preference, n_objectives)
         if checked.ndim != 1:

@@ -1,14 +1,14 @@
 """What multi-objective algorithms add to the interfaces of marl-algos. K is objectives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from marl_algos import Learner, Policy
-from marl_algos.interfaces import Arrays
 from marl_morl.preferences import check_preference
 
 
@@ -18,6 +18,9 @@ class PreferencePolicy(Policy):
     Without that field it acts greedily for `default_preference`, and explores with preferences of its own.
     """
 
+    quotes_returns: ClassVar[bool] = False
+    """Whether `predict` gives returns that were measured in play, and so at the discount of the front."""
+
     @property
     def default_preference(self) -> np.ndarray:
         """[K] the algorithm's `weights`, normalised; equal weights if it has none."""
@@ -25,13 +28,13 @@ class PreferencePolicy(Policy):
         return check_preference(self.algorithm.weights or np.ones(n_objectives), n_objectives)
 
     @abstractmethod
-    def predict(self, frame: Arrays) -> Tensor:
+    def predict(self, frame: Mapping[str, Any]) -> Tensor:
         """Return the discounted return [E, K] that it expects from an episode's first frame.
 
         A policy that learns only the preference's utility returns that, as [E, 1].
         """
 
-    def _preference(self, frame: Arrays) -> Tensor:
+    def preference_in(self, frame: Mapping[str, Any]) -> Tensor:
         """Return the checked preference [E, K] of each row of `frame`."""
         given, n_rows = frame.get("preference"), np.shape(frame["alive"])[0]
         if given is None:

@@ -4,6 +4,7 @@ Time is the first axis and actions are the last. Masks are boolean, and True mea
 """
 
 from marl_ops.exploration import bounded_log_softmax, bounded_softmax, epsilon_greedy
+from marl_ops.losses import clipped_surrogate, envelope_loss, soft_value, value_loss
 from marl_ops.masking import masked_argmax, masked_entropy, masked_log_softmax, masked_softmax
 from marl_ops.maxplus import graph_value, max_plus
 from marl_ops.pairing import pair_log_prob, partition_log_prob
@@ -14,6 +15,8 @@ from marl_ops.schedules import exponential_schedule, linear_schedule
 __all__ = [
     "bounded_log_softmax",
     "bounded_softmax",
+    "clipped_surrogate",
+    "envelope_loss",
     "epsilon_greedy",
     "exponential_schedule",
     "gae",
@@ -29,5 +32,7 @@ __all__ = [
     "pair_log_prob",
     "partition_log_prob",
     "q_lambda_return",
+    "soft_value",
     "td_lambda_return",
+    "value_loss",
 ]

@@ -44,9 +44,9 @@ def measure(job: Json) -> Json:
     """
     collect_garbage_rarely()  # As the `marl` command does, before it imports torch.
     if job.get("every_row"):
-        from marl_morl.q import values
+        from marl_morl.parts import Conditioner
 
-        values.SEARCH_FROM = sys.maxsize
+        Conditioner.search_from = sys.maxsize
     watcher, as_it_comes = _Watcher(job), job.get("as_it_comes", False)
     with contextlib.suppress(Finished):
         marl_runner.train(

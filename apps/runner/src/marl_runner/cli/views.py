@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from marl_envs import list_tasks
-from marl_envs.lookup import Claims, env_plugins
+from marl_envs.lookup import env_plugins
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, algorithm_plugins
 from marl_runner.settings.presets import list_presets, preset_plugins
@@ -121,7 +121,7 @@ def show_names() -> None:
             print(f"Warning: {problem}")
 
 
-def _describe_plugins(claims: Claims) -> dict[str, str]:
+def _describe_plugins(claims: Any) -> dict[str, str]:
     """Their own docstrings would need an import, so their packages' descriptions stand in."""
     return {name: _credit(plugin.summary, plugin.package) for name, plugin in claims.usable.items()}
 

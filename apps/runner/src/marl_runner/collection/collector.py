@@ -37,7 +37,7 @@ class TeamStats(CollectStats):
 def frame_fields(policy: Policy) -> tuple[str, ...]:
     """Return the names that the learner of `policy` wants kept, of those that a frame may have."""
     needs = policy.algorithm.needs
-    observations = () if needs.any_team else policy.task.obs_shapes
+    observations = policy.task.obs_shapes if needs.observations else ()
     return (*observations, "action_mask", "alive", "first", *needs.fields, *needs.optional)
 
 

@@ -18,7 +18,6 @@ from marl_runner.evaluation.playing import (
     AFTER_TRAINING,
     DURING_TRAINING,
     evaluation_seeds,
-    execution_of,
     play,
     summarise,
 )
@@ -123,7 +122,7 @@ class ReturnEvaluator(Evaluator):
 
     def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
-        return summarise(play(policy, self._env, seeds)) | execution_of(policy)
+        return summarise(play(policy, self._env, seeds)) | policy.algorithm.result_labels
 
     def announce_start(self) -> None:
         """Plain episodes need no advice."""

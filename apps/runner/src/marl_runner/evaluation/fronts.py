@@ -11,8 +11,7 @@ from marl_algos import Policy
 from marl_envs import KnownFront, TeamEnv
 from marl_envs.parts import Frame
 from marl_morl import PreferencePolicy
-from marl_morl.preferences import largest_grid
-from marl_morl.q.ols import PolicySet
+from marl_morl.parts import largest_grid
 from marl_runner.collection.episodes import PlayedStep
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.playing import play, summarise
@@ -115,7 +114,7 @@ class FrontScorer:
                 on_step(step)
 
         # A network predicts at the discount that it learns with. A set of policies quotes its rounds.
-        gamma = self.gamma if isinstance(policy, PolicySet) else None
+        gamma = self.gamma if policy.quotes_returns else None
         each = np.tile(preference, (len(seeds), 1))
         scores = summarise(play(policy, self._env, seeds, note, preferences=each, gamma=gamma))
         predicted = np.concatenate(predictions).mean(0, np.float64)

@@ -71,12 +71,6 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     return scores
 
 
-def execution_of(policy: Policy) -> dict[str, str]:
-    """Return the label that a graph policy's results carry: central play is not comparable with the rest."""
-    settings: Any = policy.algorithm
-    return {"execution": settings.execution} if settings.needs.any_team else {}
-
-
 def _standard_error(returns: np.ndarray) -> Any:
     spread = returns.std(0, ddof=1) if len(returns) > 1 else np.zeros(returns.shape[1])
     return (spread / len(returns) ** 0.5).squeeze().tolist()

@@ -66,7 +66,7 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
         description["agents"] = [
             {
                 "name": name,
-                "observation": [] if any_team else _parts(layout, slot),
+                "observation": _parts(layout, slot) if policy.algorithm.needs.observations else [],
                 "actions": {"size": own.size, "shape": own.shape, "counts": own.counts, "starts": own.starts},
             }
             for slot, (name, own) in enumerate(zip(layout.agents, layout.actions, strict=True))

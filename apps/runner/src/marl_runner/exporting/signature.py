@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marl_algos import Policy
-from marl_algos.interfaces import Sizes
+from marl_algos.parts import Sizes
 from marl_envs.parts import BOOLEAN_FIELDS
 
 BATCH, AGENTS, ENTITIES, ACTIONS = "batch", "agents", "entities", "actions"
@@ -52,7 +52,7 @@ def frame_ports(policy: Policy) -> dict[str, Port]:
     team = BATCH, AGENTS if needs.any_team else task.n_agents
     ports = {
         name: Port("float32" if name == "obs" else "uint8", (*team, *shape))
-        for name, shape in ({} if needs.any_team else task.obs_shapes).items()
+        for name, shape in (task.obs_shapes if needs.observations else {}).items()
     }
     ports["action_mask"] = Port("bool", (*team, ACTIONS if _aims_at_entities(policy) else task.n_actions))
     ports["alive"] = ports["first"] = Port("bool", team)

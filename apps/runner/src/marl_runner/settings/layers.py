@@ -1,21 +1,19 @@
 """Presets, files and flags as layers of dotted keys, each overriding those below it."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from marl_algos.settings import rules_of
 from marl_envs.lookup import is_built_in, suggest
 from marl_runner.errors import UsageError
-from marl_runner.registry import ALGORITHMS, algorithm_plugins, find_algorithm
+from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, algorithm_plugins, find_algorithm
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert
-
-DEFAULT_ALGORITHM = "dcg"
 
 Layer = dict[str, Any]
 Source = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -113,20 +111,17 @@ def _stack(layers: list[Layer]) -> Layer:
         old, new = merged.get("algo.name"), layer.get("algo.name")
         if old and new and old != new:
             # The settings that tell two variants apart must follow the name.
-            defining = (
-                *getattr(find_algorithm(old), "_defining", ()),
-                *getattr(find_algorithm(new), "_defining", ()),
-            )
-            foreign = _keys(old) - _keys(new) | {f"algo.{name}" for name in defining}
+            defining = (*find_algorithm(old).defining_settings, *find_algorithm(new).defining_settings)
+            foreign = algo_keys(old) - algo_keys(new) | {f"algo.{name}" for name in defining}
             merged = {key: value for key, value in merged.items() if key not in foreign}
         merged |= layer
     return merged
 
 
-def _keys(algorithm: str) -> set[str]:
+def algo_keys(algorithm: Any) -> set[str]:
+    """Return the dotted keys of the settings that mean something to an algorithm."""
     kind = find_algorithm(algorithm)
-    unused = getattr(kind, "_unused", ())
-    return {f"algo.{setting.name}" for setting in dataclasses.fields(kind) if setting.name not in unused}
+    return {f"algo.{name}" for name in rules_of(kind) if name not in kind.unused_settings}
 
 
 def _tuned(chosen: Layer) -> str | None:

@@ -9,11 +9,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
+from marl_algos.settings import rules_of
 from marl_envs import list_tasks
 from marl_envs.lookup import is_file_name, task_discount
 from marl_runner.errors import UsageError
-from marl_runner.registry import ALGORITHMS, find_algorithm
-from marl_runner.settings.layers import DEFAULT_ALGORITHM, Layer
+from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, find_algorithm
+from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert, plain_argument
 
@@ -26,23 +27,17 @@ IN_STEPS = {"replay.capacity", "checkpoint.snapshots"}
 def resolve(layer: Layer) -> Config:
     """Return the `Config` that `layer` describes, with defaults for what it leaves out."""
     algorithm = find_algorithm(layer.pop("algo.name", DEFAULT_ALGORITHM))
-    if algorithm.multi_objective:
-        layer = _multi_objective_defaults(layer) | layer
+    if algorithm.multi_objective:  # MO-Gymnasium gives places and categories as raw integers.
+        layer = {"env.one_hot": str(layer.get("env.name")).strip().startswith("mo:")} | layer
     _check_keys(layer, {"": Config, "algo": algorithm, **TABLES})
     steps = convert("steps", layer.get("steps", Config.steps), int)
     env = load_env_settings(layer)
     if "algo.gamma" not in layer and (discount := task_discount(env.name, env.args)) is not None:
         layer["algo.gamma"] = discount
-    if isinstance(expert := layer.get("algo.expert"), str) and expert != "solver":
-        layer["algo.expert"] = str(Path(expert).expanduser().resolve())
     algo = _build(algorithm, "algo", layer, steps)
-    if algo.needs.is_on_policy:
-        layer = {"collect.envs": 32} | layer  # An update has only their newest steps to learn from.
+    layer = algo.run_defaults | layer
     tables = {name: _build(kind, name, layer, steps) for name, kind in TABLES.items() if name != "env"}
-    config = _build(Config, "", layer, steps, **tables, algo=algo, env=env)
-    if config.init_from is None:
-        return config
-    return dataclasses.replace(config, init_from=str(Path(config.init_from).expanduser().resolve()))
+    return _build(Config, "", layer, steps, **tables, algo=algo, env=env)
 
 
 def load_env_settings(layer: Layer) -> EnvSettings:
@@ -68,18 +63,6 @@ def load_env_settings(layer: Layer) -> EnvSettings:
     return env
 
 
-def _multi_objective_defaults(layer: Layer) -> Layer:
-    return {
-        # Each step of a batch is learned at several preferences, so updates are smaller and fewer.
-        "collect.envs": 32,
-        "update.every": 32,
-        "replay.batch_size": 64,
-        "replay.priority": "error",
-        # MO-Gymnasium gives places and categories as raw integers.
-        "env.one_hot": str(layer.get("env.name")).strip().startswith("mo:"),
-    }
-
-
 def _settings(kind: Any, table: str) -> dict[str, dataclasses.Field]:
     """Return a table's own settings by dotted key, without the tables inside it."""
     keyed = {f"{table}.{setting.name}".lstrip("."): setting for setting in dataclasses.fields(kind)}
@@ -97,6 +80,11 @@ def _build(kind: type[T], table: str, layer: Layer, steps: int, **given: Any) ->
             given[setting.name] = convert(key, layer[key], hints[setting.name])
         elif share:
             given[setting.name] = max(round(share * steps), setting.metadata.get("least_default", 0))
+        if (
+            rules_of(kind)[setting.name].get("is_path")
+            and given.get(setting.name, setting.default) != setting.default
+        ):
+            given[setting.name] = str(Path(given[setting.name]).expanduser().resolve())
     try:
         return kind(**given)
     except ValueError as error:

@@ -1,9 +1,10 @@
 """Every setting of a run but the algorithm's own, with its default, meaning and range."""
 
 import dataclasses
-import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
+
+from marl_algos.settings import Settings, setting
 
 if TYPE_CHECKING:
     from marl_algos import Algorithm
@@ -13,31 +14,15 @@ FORMAT = 1
 MOST_EPISODES = 1_000_000
 
 
-def bounded(default: float | None, low: float, high: float = math.inf, **metadata: float) -> Any:
-    """Declare a number. With `share_of_run`, its default is that share of the run's steps."""
-    return field(default=default, metadata={"range": (low, high), **metadata})
-
-
 @dataclass(frozen=True, kw_only=True)
-class Table:
-    def __post_init__(self) -> None:
-        for setting in dataclasses.fields(self):
-            value = getattr(self, setting.name)
-            low, high = setting.metadata.get("range", (None, None))
-            if low is not None and value is not None and not low <= value <= high:
-                bounds = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-                raise ValueError(f"{setting.name}={value} must be {bounds}.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class EnvSettings(Table):
+class EnvSettings(Settings):
     name: str = "predator-prey"
     """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION."""
     args: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of the environment."""
     team_reward: Literal["mean", "sum"] = "mean"
     """Over the agents that were given a reward at the step."""
-    max_steps: int | None = bounded(None, 1)
+    max_steps: int | None = setting(None, 1)
     """Episodes are truncated here; none is the environment's own limit, or else 1,000."""
     own_state: bool = True
     """With false, `state()` is never called and the joined observations stand in for it."""
@@ -53,12 +38,12 @@ class EnvSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CollectSettings(Table):
-    envs: int = bounded(8, 1, 4096)
+class CollectSettings(Settings):
+    envs: int = setting(8, 1, 4096)
     """Copies of the environment that are stepped together."""
-    workers: int = bounded(0, 0, 256)
+    workers: int = setting(0, 0, 256)
     """Subprocesses that share the copies; 0 runs them in this process."""
-    timeout: float = bounded(60.0, 0.1, 86_400)
+    timeout: float = setting(60.0, 0.1, 86_400)
     """Seconds for which a worker may stay silent."""
     ray_address: str | None = None
     """A running Ray cluster, on which the workers then run."""
@@ -70,60 +55,60 @@ class CollectSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplaySettings(Table):
-    capacity: int = bounded(200_000, 3)
+class ReplaySettings(Settings):
+    capacity: int = setting(200_000, 3)
     """Steps kept. Each episode's last observation takes one more place."""
-    warmup: int = bounded(0, 0, share_of_run=0.01)
+    warmup: int = setting(0, 0, share_of_run=0.01)
     """Steps before the first update."""
-    batch_size: int = bounded(128, 1, 2**20)
+    batch_size: int = setting(128, 1, 2**20)
     """Transitions or sequences in a batch, for an encoder without a memory."""
-    sequence_length: int = bounded(8, 1, 10_000)
+    sequence_length: int = setting(8, 1, 10_000)
     """Steps in a sequence, when `algo.lam` is above 0 and the encoder has no memory."""
-    batch_episodes: int = bounded(32, 1, 2**16)
+    batch_episodes: int = setting(32, 1, 2**16)
     """Episodes in a batch, for an encoder with a memory."""
-    episodes: int | None = bounded(None, 1)
+    episodes: int | None = setting(None, 1)
     """Keep only this many of the newest episodes, for an encoder with a memory."""
     priority: Literal["uniform", "error", "insertion"] = "uniform"
     """Draw evenly, by each item's latest error, or by its error when it was stored."""
-    alpha: float = bounded(0.6, 0, 1)
+    alpha: float = setting(0.6, 0, 1)
     """Items are drawn in proportion to their latest error to this power."""
-    correction: float | None = bounded(0.4, 0, 1)
+    correction: float | None = setting(0.4, 0, 1)
     """The first exponent of the importance weights that undo that bias; none gives no weights."""
-    correction_steps: int = bounded(200_000, 1, share_of_run=1.0, least_default=1)
+    correction_steps: int = setting(200_000, 1, share_of_run=1.0, least_default=1)
     """Steps over which it rises to 1."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class UpdateSettings(Table):
-    every: int = bounded(8, 1)
+class UpdateSettings(Settings):
+    every: int = setting(8, 1)
     """Steps for each update, for an encoder without a memory."""
-    per_episode: float = bounded(1.0, 0.0001, 10_000)
+    per_episode: float = setting(1.0, 0.0001, 10_000)
     """Updates for each finished episode, for an encoder with a memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RolloutSettings(Table):
-    length: int | None = bounded(16, 1, 100_000)
+class RolloutSettings(Settings):
+    length: int | None = setting(16, 1, 100_000)
     """Steps of each copy for each update of an on-policy algorithm; none is one whole episode of each."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalSettings(Table):
-    every: int = bounded(10_000, 1, share_of_run=0.05, least_default=2000)
+class EvalSettings(Settings):
+    every: int = setting(10_000, 1, share_of_run=0.05, least_default=2000)
     """Steps between greedy evaluations, each a row of the log. The default is never under 2,000."""
-    episodes: int = bounded(32, 1, MOST_EPISODES)
+    episodes: int = setting(32, 1, MOST_EPISODES)
     """Episodes in each. They have the same seeds every time."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class FrontSettings(Table):
-    preferences: int = bounded(101, 1, 100_000)
+class FrontSettings(Settings):
+    preferences: int = setting(101, 1, 100_000)
     """The most preferences at which a multi-objective policy is evaluated."""
     sampling: Literal["grid", "half_normal", "dirichlet"] = "grid"
     """The finest even grid of no more points, or that many draws, the same in every run."""
-    episodes: int = bounded(4, 1, 10_000)
+    episodes: int = setting(4, 1, 10_000)
     """Episodes at each preference, here and in the rounds of ols and gpi-ls. A deterministic task needs 1."""
-    gamma: float | None = bounded(None, 0, 1)
+    gamma: float | None = setting(None, 0, 1)
     """The discount of the front's returns; none is `algo.gamma`."""
     reference: tuple[float, ...] | None = None
     """The hypervolume's reference point; none is the task's own, if it has one."""
@@ -138,32 +123,32 @@ class FrontSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckpointSettings(Table):
-    seconds: float = bounded(60.0, 0)
+class CheckpointSettings(Settings):
+    seconds: float = setting(60.0, 0)
     """Time between checkpoints."""
-    snapshots: int | None = bounded(None, 1)
+    snapshots: int | None = setting(None, 1)
     """Steps between numbered copies of the policy."""
     keep_replay: bool = True
     """With false, a finished run drops its replay, and can no longer be extended exactly."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(Table):
+class Config(Settings):
     """Every resolved setting of a run, as in its config.toml. `load_config` builds one."""
 
-    steps: int = bounded(200_000, 1, 10**12)
+    steps: int = setting(200_000, 1, 10**12)
     """Environment steps, whatever the team's size. The last batch of copies, or rollout, may pass it."""
     stop_at: float | None = None
     """Stop at the first evaluation whose mean return, or mean utility, is at least this."""
-    seed: int = bounded(0, 0, 2**63 - 1)
+    seed: int = setting(0, 0, 2**63 - 1)
     """Every random stream derives from it."""
-    threads: int = bounded(1, 1, 1024)
+    threads: int = setting(1, 1, 1024)
     """Torch's threads. One is fastest for small networks."""
-    processes: int = bounded(1, 1, 4096)
+    processes: int = setting(1, 1, 4096)
     """Those that train together, each with its own copies and replay. torchrun sets it."""
     device: str = "cpu"
     """Where the networks run, such as cpu, cuda or cuda:1."""
-    init_from: str | None = None
+    init_from: str | None = setting(None, is_path=True)
     """A run folder or policy file whose weights the run starts from."""
     algo: "Algorithm"
     env: EnvSettings = EnvSettings()
@@ -199,8 +184,8 @@ class Config(Table):
         return {"format": FORMAT, **values, "algo": {"name": self.algo.name, **values["algo"]}}
 
 
-TABLES: dict[str, type[Table]] = {
-    setting.name: type(setting.default)
-    for setting in dataclasses.fields(Config)
-    if isinstance(setting.default, Table)
+TABLES: dict[str, type[Settings]] = {
+    table.name: type(table.default)
+    for table in dataclasses.fields(Config)
+    if isinstance(table.default, Settings)
 }

@@ -103,6 +103,8 @@ def _convert(value: Any, hint: Any) -> Any:
         return None
     if origin is Literal and word in options:
         return word
+    if origin is type and (isinstance(value, type | options[0]) or ":" in (word or "")):
+        return value  # The record that holds it imports and checks it.
     if hint is str and isinstance(value, str | PathLike) and fspath(value).strip():
         return fspath(value).strip()
     if word is not None:
@@ -126,6 +128,8 @@ def _describe(hint: Any) -> str:
         return ", or ".join(map(_describe, options))
     if origin is Literal:
         return f"one of {', '.join(options)}"
+    if origin is type:
+        return "a class, as PATH.py:CLASS"
     if origin is tuple:
         examples = {int: "[64, 64]", float: "[0.5, 0.5]"}
         return f"a list such as {examples.get(options[0], '[[0, 1], [1, 2]]')}"

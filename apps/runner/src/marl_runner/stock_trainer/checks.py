@@ -71,7 +71,7 @@ def _check_collector(
             f"{algorithm.name} needs {', '.join(missing)}, which the environments of the {name} lack. "
             f"Build them with make_env(..., extras={list(fields)})."
         )
-    check_offered(algorithm.name, fields, spec, "the task", true_state=algorithm.needs.true_state)
+    check_offered(algorithm, fields, spec, "the task")
 
 
 def _check_rollouts(params: OnPolicyTrainerParams, algorithm: Algorithm) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from marl_algos.settings import rules_of
 from marl_runner.cluster.bundles import pack_env, pack_policy
 from marl_runner.settings.layers import flatten
 from marl_runner.storage.atomic import replacing
@@ -70,9 +71,10 @@ class RayWorker:
             self._actor = ray.remote(NodeRuns).options(**self._resources).remote()
         folder, settings = job.folder, flatten(job.config.to_dict().items())
         bundles = {"env.name": pack_env(settings["env.name"])}
-        for key in ("init_from", "algo.expert"):
-            if settings.get(key) not in (None, "solver"):
-                bundles[key] = pack_policy(settings[key])
+        for table, record in (("", job.config), ("algo.", job.config.algo)):
+            for name, value in record.changes().items():
+                if rules_of(type(record))[name].get("is_path"):
+                    bundles[table + name] = pack_policy(value)
         files = {path.relative_to(folder.path).as_posix(): path.read_bytes() for path in run_files(folder)}
         begun = self._actor.begin.remote(metadata.version("marl-runner"), settings, bundles, files, job.wandb)
         del files

@@ -1,6 +1,5 @@
 """From a sweep's axes to the settings and the name of each of its cases."""
 
-import dataclasses
 import hashlib
 import itertools
 import math
@@ -13,9 +12,8 @@ from typing import Any
 
 from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
-from marl_runner.registry import find_algorithm
 from marl_runner.settings.files import read_toml
-from marl_runner.settings.layers import Layer, Source, flatten
+from marl_runner.settings.layers import Layer, Source, algo_keys, flatten
 from marl_runner.settings.presets import list_presets
 from marl_runner.settings.schema import Config
 from marl_runner.settings.values import convert
@@ -58,11 +56,11 @@ def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
         for values in itertools.product(*vary.values())
     ]
     algorithms = [(fixed | varied).get("algo.name") for _, fixed, varied in points]
-    somebodys = {key for name in algorithms for key in _algo_keys(name)}
+    somebodys = {key for name in algorithms if name for key in algo_keys(name)}
     found: dict[str, tuple[str, Config]] = {}
     for (case, fixed, varied), algorithm in zip(points, algorithms, strict=True):
         # A setting such as algo.rank is for those of the algorithms that have it.
-        foreign = somebodys - _algo_keys(algorithm) if algorithm else set()
+        foreign = somebodys - algo_keys(algorithm) if algorithm else set()
         varied = _without(varied, foreign)
         base = _without(source, foreign) if isinstance(source, dict) else source
         try:
@@ -116,14 +114,6 @@ def _listed(name: str, values: Any) -> list[Any]:
     if not listed:
         raise UsageError(f"{name} is empty. Give at least one value.")
     return listed
-
-
-def _algo_keys(name: object) -> set[str]:
-    if name is None:
-        return set()
-    kind = find_algorithm(name)
-    unused = getattr(kind, "_unused", ())
-    return {f"algo.{setting.name}" for setting in dataclasses.fields(kind) if setting.name not in unused}
 
 
 def _without(layer: Layer, keys: set[str]) -> Layer:

@@ -13,7 +13,6 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from marl_algos import load_policy, save_policy
-from marl_runner.evaluation.playing import execution_of
 from marl_runner.settings.schema import FORMAT
 from marl_runner.storage.atomic import replace_text, replacing
 from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpoint
@@ -122,7 +121,7 @@ def summarise_run(trainer: Trainer) -> dict[str, Any]:
         "train_seconds": round(seconds, 3),
         "steps_per_second": round(trainer.step / seconds, 1),
         "phase_seconds": {phase: round(spent, 3) for phase, spent in trainer.seconds.items()},
-        "eval": {"step": last["step"], **scores, **execution_of(trainer.policy)},
+        "eval": {"step": last["step"], **scores, **trainer.config.algo.result_labels},
         "versions": {
             "python": platform.python_version(),
             **{name: metadata.version(name) for name in VERSIONS},

@@ -10,16 +10,16 @@ import psutil
 
 from marl_algos import Policy
 from marl_buffers import EpisodeReplay, HistoryReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay
-from marl_buffers.storage import Replay
 from marl_envs import Outcome, TeamEnv
 from marl_runner.collection.collector import frame_fields, step_fields
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config, ReplaySettings
 
+Buffer = SequenceReplay | EpisodeReplay | PrioritisedReplay | RolloutBuffer
 SHARE_OF_MEMORY = 0.8
 
 
-def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Replay | PrioritisedReplay, int]:
+def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Buffer, int]:
     """Return a buffer for the fields that the algorithm reads, and the size of a batch drawn from it."""
     needs, settings = config.algo.needs, config.replay
     if needs.is_on_policy:
@@ -58,9 +58,7 @@ def _make_rollouts(config: Config, env: TeamEnv, policy: Policy) -> RolloutBuffe
         raise UsageError(f"{error} Lower rollout.length or collect.envs.") from None
 
 
-def _with_priorities(
-    replay: SequenceReplay | EpisodeReplay, settings: ReplaySettings
-) -> Replay | PrioritisedReplay:
+def _with_priorities(replay: SequenceReplay | EpisodeReplay, settings: ReplaySettings) -> Buffer:
     if settings.priority == "insertion":
         return PrioritisedReplay(replay, alpha=1, correction=None, replace=False)
     if settings.priority == "error":

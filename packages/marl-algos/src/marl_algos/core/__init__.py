@@ -1,0 +1,1 @@
+"""The interfaces, and the plumbing that every method shares."""

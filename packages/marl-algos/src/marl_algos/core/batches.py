@@ -1,0 +1,113 @@
+"""A padded batch as flat rows, one per real step, so that padding costs nothing and cannot reach a loss."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.frames import NO_ACTION, as_tensors
+from marl_algos.core.interfaces import Arrays, Task
+from marl_ops import td_lambda_return
+
+STEP_FIELDS = ("action", "last_action", "reward", "terminated", "truncated", "valid")
+
+
+class StepRows:
+    """The N real steps of a batch.
+
+    A sequence may hold several episodes in a row. The place of each one's last frame is then not "valid".
+
+    Attributes:
+        frames: [T + 1, B, ...], with each frame's "last_action" added.
+        steps: [T, B, ...].
+        before, after: [N, ...], the frames on either side of each real step.
+    """
+
+    def __init__(self, batch: Arrays, frame_fields: Iterable[str], device: torch.device) -> None:
+        self.frames = as_tensors(batch, frame_fields, device)
+        self.steps = as_tensors(batch, STEP_FIELDS, device)
+        self.valid = self.steps["valid"]
+        n_frames = len(self.frames["first"])
+        if n_frames != len(self.valid) + 1 or not self.valid.any():
+            raise ValueError(
+                f"The batch has {n_frames} frames for {len(self.valid)} steps, {int(self.valid.sum())} "
+                "entries valid. It needs one more frame than steps, and something to learn from."
+            )
+        self._index = None if self.valid.all() else self.valid.flatten().nonzero().squeeze(1)
+        later = self.steps["action"].to(torch.int16).masked_fill(self.frames["first"][1:], NO_ACTION)
+        self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
+        self.before = {name: self.select(values[:-1]) for name, values in self.frames.items()}
+        self._importance = batch.get("importance")
+
+    @cached_property
+    def after(self) -> dict[str, Tensor]:
+        return {name: self.select(values[1:]) for name, values in self.frames.items()}
+
+    def check_steps(self, task: Task) -> None:
+        """Refuse actions or rewards of another task."""
+        for name, size in {"action": self.frames["alive"].shape[-1], "reward": task.n_objectives}.items():
+            if list(self.steps[name].shape) != (expected := [*self.valid.shape, size]):
+                raise ValueError(f"{name!r} is {list(self.steps[name].shape)}, but must be {expected}.")
+
+    def check_finite(self) -> None:
+        """Refuse NaN or infinity in a real step."""
+        fields = [*self.before.items(), *self.after.items(), ("reward", self.select(self.steps["reward"]))]
+        # A sum is much quicker than a test of each number, but it can overflow.
+        suspects = ((name, v) for name, v in fields if v.is_floating_point() and not v.sum().isfinite())
+        if bad := sorted({name for name, values in suspects if not values.isfinite().all()}):
+            raise FloatingPointError(f"The batch holds NaN or infinity in {', '.join(bad)}. Fix its source.")
+
+    def select(self, values: Tensor) -> Tensor:
+        """Map [T, B, ...] to [N, ...]."""
+        rows = values.flatten(0, 1)
+        return rows if self._index is None else rows.index_select(0, self._index)
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """Map [N, ...] to [T, B, ...], with zeros on the padding."""
+        if self._index is not None:
+            rows = rows.new_zeros(self.valid.numel(), *rows.shape[1:]).index_copy(0, self._index, rows)
+        return rows.unflatten(0, self.valid.shape)
+
+    def returns(
+        self,
+        reward: Tensor,
+        next_value: Tensor,
+        estimator: Callable[..., Tensor] = td_lambda_return,
+        **arguments: float,
+    ) -> Tensor:
+        """Return the targets [N, ...] of one of marl-ops' estimators, given the value after each step."""
+        rewards, ends = (
+            self.spread(reward.expand_as(next_value)),
+            (self.steps["terminated"], self.steps["truncated"]),
+        )
+        return self.select(estimator(rewards, self.spread(next_value), *ends, valid=self.valid, **arguments))
+
+    def weighted_mean(self, losses: Tensor) -> Tensor:
+        """Return the mean of `losses` [N, X], each times its sequence's "importance" if there is one."""
+        if self._importance is None:
+            return losses.mean()
+        importance = torch.as_tensor(self._importance, device=losses.device)
+        if importance.shape != self.valid.shape[1:]:
+            raise ValueError(
+                f"'importance' is {list(importance.shape)}, but must be [{self.valid.shape[1]}]."
+            )
+        return (losses * self.select(importance.expand(self.valid.shape)).unsqueeze(-1)).mean()
+
+    def sequence_means(self, errors: Tensor) -> Tensor:
+        """Map [N, X] to the mean [B] of each sequence."""
+        return self.spread(errors.mean(-1)).sum(0) / self.valid.sum(0).clamp(min=1)
+
+    def frame_counts(self) -> Tensor:
+        """Return [B], the number of frames up to and including the one after the last real step."""
+        counts = torch.arange(2, len(self.valid) + 2, device=self.valid.device).unsqueeze(1)
+        return torch.where(self.valid, counts, 1).amax(0)
+
+
+def fill_absent(values: Tensor, alive: Tensor) -> Tensor:
+    """Give each absent agent in `values` [..., A] the mean of the living, or 0 if there are none.
+
+    It has no value of its own, but the step that removed it still needs the team's future as its target.
+    """
+    mean = values.where(alive, 0.0).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)
+    return values.where(alive, mean)

@@ -1,0 +1,101 @@
+"""Frames as tensors: one step, or sequences of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.interfaces import Arrays, Frames
+
+NO_ACTION = -1
+
+
+def as_tensors(arrays: Arrays, names: Iterable[str], device: torch.device) -> dict[str, Tensor]:
+    """Return the named arrays as tensors on `device`, sharing memory where that is possible."""
+    try:
+        return {name: torch.as_tensor(arrays[name], device=device) for name in names}
+    except KeyError as error:
+        raise ValueError(f"The field {error} is missing; there are only {sorted(arrays)}.") from None
+
+
+def one_step(rows: Frames) -> dict[str, Tensor]:
+    """Map frames [N, ...] to sequences of one step [1, N, ...], which is how an encoder takes them."""
+    return {name: values.unsqueeze(0) for name, values in rows.items()}
+
+
+def usable_mask(mask: Tensor, must_act: Tensor | None = None) -> Tensor:
+    """Return `mask` [N, A, U] with action 0 as the no-op of agents that have no action and need none."""
+    stuck = ~mask.any(-1)
+    if torch.compiler.is_exporting():
+        return mask | (stuck.unsqueeze(-1) & (torch.arange(mask.shape[-1], device=mask.device) == 0))
+    if not stuck.any():
+        return mask
+    if must_act is not None and (stuck & must_act).any():
+        row, agent = (stuck & must_act).nonzero()[0].tolist()
+        raise ValueError(
+            f"Agent {agent} in row {row} must act, but its action_mask has no legal action. "
+            "Keep a no-op legal."
+        )
+    mask = mask.clone()
+    mask[..., 0] |= stuck
+    return mask
+
+
+class MappedFrames(Mapping[str, Tensor]):
+    """The `fields` after a `change`, which is made only to those that are read."""
+
+    def __init__(self, fields: Frames, change: Callable[[Tensor], Tensor]) -> None:
+        self._fields, self._change = fields, change
+        self._read: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._read:
+            self._read[name] = self._change(self._fields[name])
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+class Sequences(NamedTuple):
+    """B runs of consecutive frames. Actors return a row for each real frame, with time as the slow axis."""
+
+    frames: Frames
+    """[T, B, ...]."""
+    memory: Frames
+    """[B, ...] before the first frame, by name. A missing one is zeros."""
+    lengths: Tensor | None = None
+    """[B] real frames in each, if they are not all real."""
+
+    def rows(self, values: Tensor) -> Tensor:
+        """Map [T, B, ...] to the real rows [N, ...]."""
+        return real_rows(values, self.lengths)
+
+    def epsilon(self, level: int = 0) -> Tensor | None:
+        """Return [N], the share of uniform exploration with which a level acted, if there was any."""
+        return self.rows(self.frames["epsilon"])[:, level] if "epsilon" in self.frames else None
+
+
+def real_rows(values: Tensor, lengths: Tensor | None) -> Tensor:
+    """Map [T, B, ...] to the rows [N, ...] that lie within the `lengths` [B]."""
+    return values.flatten(0, 1) if lengths is None else values[_is_real(len(values), lengths)]
+
+
+def padded(rows: Tensor, leading: torch.Size, lengths: Tensor | None) -> Tensor:
+    """Undo `real_rows`, with zeros on the padding. `leading` is [T, B]."""
+    if lengths is None:
+        return rows.unflatten(0, leading)
+    return rows.new_zeros(*leading, *rows.shape[1:]).index_put((_is_real(leading[0], lengths),), rows)
+
+
+def _is_real(n_steps: int, lengths: Tensor) -> Tensor:
+    return torch.arange(n_steps, device=lengths.device).unsqueeze(1) < lengths
+
+
+def episode_starts(frames: Frames, count: int = 1) -> Tensor:
+    """Return [T, B, count] flags that clear the memory of what belongs to no single agent."""
+    return frames["first"].all(-1, keepdim=True).expand(-1, -1, count)

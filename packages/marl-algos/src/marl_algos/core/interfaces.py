@@ -1,0 +1,304 @@
+"""What every algorithm offers. E is environments, A agents, U actions and K objectives.
+
+A frame has "obs" [E, A, D], any byte images "obs.NAME" [E, A, C, H, W], "action_mask" [E, A, U], "alive"
+and "first" [E, A], and for some learners "state" [E, S]. A batch has the frames as [T + 1, B, ...], and
+"action" [T, B, A], "reward" [T, B, K], "terminated", "truncated" and "valid" [T, B] with whatever the
+policy asked to have stored. If it has "importance" [B], that weights the loss. Values may be numpy arrays
+or tensors.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.classes import is_built_in
+from marl_algos.core.randomness import seeded
+from marl_algos.registry import IMPORTED, RESERVED
+from marl_algos.settings import Settings, setting
+
+Arrays = Mapping[str, Any]
+"""A frame or a batch as a caller gives it: numpy arrays or tensors, by field."""
+Frames = Mapping[str, Tensor]
+"""Frames as the networks read them: tensors with the same leading axes, by field."""
+Memory = dict[str, Tensor]
+
+
+class Task(Protocol):
+    """The sizes that an algorithm must know. `marl_envs.EnvSpec` fits, as does any object with them.
+
+    If a policy acts on further fields, the task also has `extra_shapes`, with the shape of one row of each.
+    """
+
+    @property
+    def n_agents(self) -> int: ...
+    @property
+    def n_actions(self) -> int: ...
+    @property
+    def n_objectives(self) -> int: ...
+    @property
+    def state_size(self) -> int: ...
+    @property
+    def obs_shapes(self) -> Mapping[str, tuple[int, ...]]: ...
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A policy's own copy of its `Task`."""
+
+    n_agents: int
+    n_actions: int
+    n_objectives: int
+    state_size: int
+    obs_shapes: Mapping[str, tuple[int, ...]]
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, task: Task) -> "Sizes":
+        """Copy the sizes as plain ints: Gymnasium's spaces give numpy ones, which JSON cannot hold."""
+        obs_shapes, extra_shapes = (
+            {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+            for shapes in (task.obs_shapes, getattr(task, "extra_shapes", {}))
+        )
+        return cls(
+            n_agents=int(task.n_agents),
+            n_actions=int(task.n_actions),
+            n_objectives=int(task.n_objectives),
+            state_size=int(task.state_size),
+            obs_shapes=obs_shapes,
+            extra_shapes=extra_shapes,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What an algorithm learns from, so that a trainer can supply it or refuse before it starts."""
+
+    data: Literal["transitions", "sequences", "episodes", "rollouts", "fresh_episodes"]
+    """Replayed steps, runs of steps or whole episodes; or the steps or episodes since the last update."""
+    fields: tuple[str, ...] = ()
+    """What it reads beyond observations, masks and flags, such as "state"."""
+    to_act: tuple[str, ...] = ()
+    """Those of the `fields` that its policy reads too, and so also needs after training."""
+    optional: tuple[str, ...] = ()
+    """Further fields that it learns from if the task has them."""
+    true_state: bool = False
+    """Whether the joined observations cannot stand in for "state"."""
+    allows_nan: bool = False
+    """Whether it deals with NaN in its inputs."""
+    history: int = 0
+    """The frames that must come before each replayed step."""
+    any_team: bool = False
+    """Whether it reads entities in place of observations, and so acts for a team of any size."""
+    observations: bool = True
+    """Whether it reads the agents' observations at all. It never does with `any_team`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "observations", self.observations and not self.any_team)
+
+    @property
+    def is_on_policy(self) -> bool:
+        return self.data in ("rollouts", "fresh_episodes")
+
+
+class Decision(NamedTuple):
+    """What a policy returns."""
+
+    actions: Tensor
+    """[E, A]."""
+    memory: Memory
+    """To pass to the next call."""
+    stored: dict[str, Tensor]
+    """[E, ...] values that the learner wants back in its batches."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a learner returns. Nothing in it holds an autograd graph."""
+
+    metrics: dict[str, float]
+    priorities: Tensor | None = None
+    """[B] mean absolute errors, if they were asked for."""
+    details: dict[str, Tensor] = field(default_factory=dict)
+    """For inspection; "prediction", "target" and for actor-critics "advantage", with a row per real step."""
+
+
+class Policy(nn.Module, ABC):
+    """Maps a frame and a memory to actions. It holds everything that is saved: see `save_policy`."""
+
+    _placed: Tensor
+
+    def __init__(self, algorithm: "Algorithm", task: Task) -> None:
+        super().__init__()
+        self.algorithm = algorithm
+        self.task = Sizes.of(task)
+        self.notes: dict[str, Any] = {}
+        # It moves with the weights, and is found without a walk through the modules at every step.
+        self.register_buffer("_placed", torch.empty(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._placed.device
+
+    @property
+    def is_memoryless(self) -> bool:
+        """Whether its greedy actions are sure to depend on the current frame alone."""
+        return False
+
+    def sizes_for(self, task: Task) -> Sizes:
+        """Return the sizes that `task` must have for this policy to act in it; usually the policy's own."""
+        return self.task
+
+    @abstractmethod
+    def act(
+        self,
+        frame: Arrays,
+        memory: Memory | None = None,
+        *,
+        explore_at: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        """Choose a legal joint action in each environment.
+
+        Args:
+            frame: What the agents see. "first" clears an agent's memory, so `memory` can cross episodes.
+            memory: From the previous `Decision`, or None at the start.
+            explore_at: The environment steps trained so far, which place the exploration schedule.
+                None acts greedily.
+            generator: The source of exploration.
+        """
+
+
+class Learner(ABC):
+    """Improves a policy in place, and owns its optimisers and target networks."""
+
+    env_steps: int = 0
+    """Environment steps collected so far. The training loop sets it, to place the learner's schedules."""
+
+    @abstractmethod
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        """Learn from one batch. A non-finite loss raises `FloatingPointError` and changes no weight."""
+
+    def priorities(self, batch: Arrays) -> Tensor:
+        """Return the errors [B] of the online network alone on `batch`, and learn nothing."""
+        raise NotImplementedError(f"{type(self).__name__} cannot rate steps without learning from them.")
+
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        """From now on, descend on the mean gradient of several processes, which must update in step.
+
+        `add_up` sums a tensor over them in place, as `torch.distributed.all_reduce` does.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no share_gradients.")
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return all state but the policy's, as nested tensors and plain values."""
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Settings, ABC):
+    """A method's settings. A subclass that sets `name` can be found again by `load_policy`."""
+
+    name: ClassVar[str]
+    named: ClassVar[dict[str, type["Algorithm"]]] = IMPORTED
+    multi_objective: ClassVar[bool] = False
+    """Whether its policy serves any preference between objectives, as those of marl-morl do."""
+    presets_from: ClassVar[str | None] = None
+    """The built-in method whose tuned presets a user's subclass gets, if no class above it has a name."""
+    defining_settings: ClassVar[tuple[str, ...]] = ()
+    """Those that set it apart from its relatives, which a preset of theirs must not pass on to it."""
+    unused_settings: ClassVar[tuple[str, ...]] = ()
+    """Inherited settings that mean nothing to it."""
+
+    gamma: float = setting(0.99, 0, 1)
+    """Discount per environment step."""
+    weights: tuple[float, ...] | None = None
+    """One per objective; the learner maximises the weighted sum. A vector reward needs them."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            return
+        if is_built_in(cls):
+            IMPORTED.setdefault(cls.name, cls)
+        elif cls.name not in RESERVED:
+            IMPORTED[cls.name] = cls
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights is not None:
+            usable = all(0 <= weight < math.inf for weight in self.weights) and sum(self.weights) > 0
+            if not usable:
+                raise ValueError(
+                    f"weights={list(self.weights)} must be finite, not negative and not all zero."
+                )
+
+    @property
+    @abstractmethod
+    def needs(self) -> Needs:
+        """What its learner's batches must hold."""
+
+    @property
+    def run_defaults(self) -> dict[str, Any]:
+        """The settings of a run, by dotted key, that suit it better than the runner's own defaults."""
+        if (
+            self.multi_objective
+        ):  # Each step is learned at several preferences, so updates are smaller and fewer.
+            return {
+                "collect.envs": 32,
+                "update.every": 32,
+                "replay.batch_size": 64,
+                "replay.priority": "error",
+            }
+        # An on-policy update has only the copies' newest steps to learn from.
+        return {"collect.envs": 32} if self.needs.is_on_policy else {}
+
+    @property
+    def result_labels(self) -> dict[str, str]:
+        """What must be said beside its scores, because results with other labels are not comparable."""
+        return {}
+
+    def advice_without(self, field: str) -> str:
+        """Say in a sentence what to do on a task that cannot offer `field`, which it needs."""
+        return "Or choose another algorithm."
+
+    def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
+        """Return an untrained policy on the CPU. With a `seed`, torch's global generator is left alone."""
+        self.check_objectives(task.n_objectives)
+        if missing := [name for name in self.needs.to_act if name not in getattr(task, "extra_shapes", {})]:
+            raise ValueError(f"{self.name} acts on {', '.join(missing)}, which the task's extra_shapes lack.")
+        with seeded(seed):
+            return self._build_policy(Sizes.of(task))
+
+    @abstractmethod
+    def make_learner(self, policy: Policy) -> Learner:
+        """Return the learner of `policy`. Move the policy to its device and load its weights first."""
+
+    @abstractmethod
+    def _build_policy(self, task: Sizes) -> Policy: ...
+
+    def check_objectives(self, n_objectives: int) -> None:
+        """Refuse a task whose number of objectives does not fit the method or its `weights`."""
+        if self.multi_objective and n_objectives < 2:
+            raise ValueError(
+                f"{self.name} trades off several objectives, but the task has one. "
+                "Choose a scalar algorithm such as vdn, or give the task a reward_space and a vector reward "
+                "at every step."
+            )
+        if self.weights is None and n_objectives > 1 and not self.multi_objective:
+            example = [round(1 / n_objectives, 2)] * n_objectives
+            raise ValueError(
+                f"weights is not set, but the task has {n_objectives} objectives and {self.name} learns one. "
+                f"Give a weight for each, such as {example}, or choose a multi-objective algorithm."
+            )
+        if self.weights is not None and len(self.weights) != n_objectives:
+            raise ValueError(
+                f"weights={list(self.weights)} must have one value per objective: {n_objectives}."
+            )

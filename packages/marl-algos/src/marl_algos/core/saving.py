@@ -1,0 +1,132 @@
+"""Policies as safetensors files, with their settings as JSON in the header. Nothing is pickled."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import safetensors
+import safetensors.torch
+import torch
+
+from marl_algos.classes import import_class, is_built_in
+from marl_algos.core.interfaces import Algorithm, Policy, Sizes
+from marl_algos.registry import BUILT_IN, IMPORTED, RESERVED, algorithm_plugins, find_algorithm, find_named
+from marl_algos.settings import rules_of
+
+FORMAT = 2
+
+
+def save_policy(
+    policy: Policy, path: str | os.PathLike[str], *, notes: Mapping[str, Any] | None = None
+) -> None:
+    """Write `policy` to `path`. A file that is already there is replaced whole or not at all.
+
+    `notes` are any values that JSON can hold. `load_policy` returns them as `policy.notes`.
+    """
+    settings = dataclasses.asdict(policy.algorithm)
+    classes = {key: value.__name__ for key, value in settings.items() if isinstance(value, type)}
+    header = {
+        "format": FORMAT,
+        "algorithm": policy.algorithm.name,
+        "settings": {key: value for key, value in settings.items() if key not in classes},
+        "classes": classes,
+        "task": dataclasses.asdict(policy.task),
+        "notes": dict(policy.notes if notes is None else notes),
+    }
+    if not is_built_in(kind := type(policy.algorithm)):
+        # Only ever shown, to say what to install. A file must not be able to choose what is imported.
+        plugin = algorithm_plugins().usable.get(kind.name)
+        header["package"] = plugin and plugin.package
+    # Copies, because safetensors refuses weights that a user's module has tied together.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in policy.state_dict().items()}
+    partial = Path(f"{os.fspath(path)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(safetensors.torch.save(tensors, {"marl": json.dumps(header)}))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_policy(
+    path: str | os.PathLike[str], *, device: str | torch.device = "cpu", classes: Iterable[type] = ()
+) -> Policy:
+    """Rebuild a policy from a file of `save_policy`, such as a run's policy.safetensors.
+
+    The algorithm of an installed plug-in is imported by itself. The file imports nothing else, so give the
+    `classes` of your own algorithm and encoders.
+    """
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name the file in it, such as policy.safetensors.")
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            header = json.loads((file.metadata() or {})["marl"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        version, _ = header["format"], header["algorithm"]
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged or is not a saved policy ({error}).") from error
+    if version > FORMAT:
+        raise ValueError(
+            f"{path} has format {version}, but this release reads up to {FORMAT}. Upgrade marl-algos."
+        )
+    given = list(classes)
+    kind = _algorithm_class(path, header, given)
+    modules = _module_classes(path, header, kind, given)
+    try:
+        _refuse_references(kind, header["settings"])
+        algorithm = kind(**header["settings"], **modules)
+        policy = algorithm.make_policy(Sizes(**header["task"]), seed=0)
+        policy.load_state_dict(tensors)
+        policy.notes = header["notes"]
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        source = "a newer release" if is_built_in(kind) and not modules else "another version of its classes"
+        source = f"another release of {header['package']}" if header.get("package") else source
+        raise ValueError(f"{path} is damaged, or comes from {source} ({error}).") from error
+    return policy.to(device)
+
+
+def _algorithm_class(path: object, header: Mapping[str, Any], given: list[type]) -> type[Algorithm]:
+    name, is_foreign = str(header["algorithm"]), "package" in header
+    if name in BUILT_IN and not is_foreign:
+        return import_class(BUILT_IN[name][0])
+    for kind in given:
+        if issubclass(kind, Algorithm) and find_algorithm(kind).name == name:
+            return kind
+    found = find_named(name)
+    if is_built_in(found) and name not in RESERVED:  # It is the user's own method of the same name.
+        found = None if is_built_in(IMPORTED.get(name)) else IMPORTED.get(name)
+    if found is not None:
+        return found
+    if package := header.get("package"):
+        raise ValueError(f"{path} holds a {name!r} policy, from the plug-in {package}. Install that first.")
+    raise ValueError(
+        f"{path} holds a {name!r} policy. Import the package that defines it first, pass its class in "
+        "classes=[...], or open its run folder."
+    )
+
+
+def _module_classes(
+    path: object, header: Mapping[str, Any], kind: type[Algorithm], given: list[type]
+) -> dict[str, Any]:
+    """Return the settings that hold classes, from among those `given` and the algorithm's defaults."""
+    defaults = [field.default for field in dataclasses.fields(kind) if isinstance(field.default, type)]
+    known = {module.__name__: module for module in (*defaults, *given)}
+    for key, name in header.get("classes", {}).items():
+        if name not in known:
+            raise ValueError(
+                f"The {key} of {path} is a {name}. Pass classes=[{name}], or open its run folder."
+            )
+    return {key: known[name] for key, name in header.get("classes", {}).items()}
+
+
+def _refuse_references(kind: type[Algorithm], settings: Mapping[str, Any]) -> None:
+    """A setting that takes a class would import PATH.py:CLASS, which a policy file must not bring about."""
+    for key, rule in rules_of(kind).items():
+        takes_class = any(get_origin(hint) is type for hint in (rule["type"], *get_args(rule["type"])))
+        if takes_class and ":" in str(settings.get(key)):
+            raise ValueError(f"its {key} names code to import")

@@ -1,0 +1,38 @@
+"""Target networks."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class Target(Generic[M]):
+    """A frozen copy of `online`, which is renewed `every` so many steps, or moves a share `tau` at each.
+
+    Attributes:
+        network: The copy. It holds the very modules of `online` that are `shared`, and no copies of them.
+    """
+
+    def __init__(
+        self, online: M, *, every: int, tau: float | None = None, shared: Iterable[nn.Module] = ()
+    ) -> None:
+        self._online, self._every, self._tau = online, every, tau
+        self.network = copy.deepcopy(online, {id(module): module for module in shared}).requires_grad_(False)
+
+    @torch.no_grad()
+    def follow(self, step: int) -> None:
+        """Call it after each gradient step, with the number of those taken so far."""
+        if self._tau is not None:
+            torch._foreach_lerp_(list(self.network.parameters()), list(self._online.parameters()), self._tau)
+        elif step % self._every == 0:
+            self.network.load_state_dict(self._online.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.network.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.network.load_state_dict(state)

@@ -1,0 +1,1 @@
+"""From frames to each agent's features."""

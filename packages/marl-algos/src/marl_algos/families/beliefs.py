@@ -1,0 +1,98 @@
+"""The settings of one agent that cannot see the state, in a simulator that knows the exact belief."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from marl_algos.core.interfaces import Sizes
+from marl_algos.encoders.base import Encoder
+from marl_algos.encoders.inputs import AgentInputs
+from marl_algos.encoders.trunk import EmbeddedHistory, Embedding, Trunk
+from marl_algos.families.making import make_encoder, make_network, scale_weights
+from marl_algos.families.networks import MAX_WIDTH, EncoderKind, NetworkSettings, reads_frames
+from marl_algos.settings import setting
+from marl_nets import MLP
+
+MAX_WINDOW = 256
+ActorInput = Literal["history", "belief", "window"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BeliefSettings(NetworkSettings):
+    """Its networks are trunks: the `encoder` reads the history, and the `hidden` layers come after it."""
+
+    encoder: EncoderKind = "gru"
+    hidden: tuple[int, ...] = (64,)
+    actor_input: ActorInput = "history"
+    """What the actor reads. Only with belief does it need the filter after training."""
+    embedding: int = setting(32, 0, MAX_WIDTH)
+    """Width of the tables that embed actions, observations and states; 0 passes them on as they are."""
+    memory_width: int = setting(64, 1, MAX_WIDTH)
+    """Width of the GRU or LSTM that reads the history."""
+    n_reactive: int = setting(1, 1, MAX_WINDOW)
+    """Frames in a window."""
+
+    def advice_without(self, field: str) -> str:
+        if field == "expert.action":
+            return "Name a trained ab-cb run with --set algo.expert=DIR."
+        if field in ("state", "belief"):
+            return "Or use an algorithm that needs none: ah-ch for one agent, or mappo for a team."
+        return super().advice_without(field)
+
+
+def check_trunks(settings: BeliefSettings, reads: Collection[str]) -> None:
+    """Refuse settings that none of the trunks, which together read `reads`, could follow."""
+    if "window" not in reads:
+        settings.refuse_changes(
+            "n_reactive", why=f"is the length of af-cf's window, and {settings.name} has none"
+        )
+    if settings.encoder not in ("mlp", "gru", "lstm") and (
+        settings.actor_input != "history" or "window" in reads
+    ):
+        other = "a window of frames" if "window" in reads else "the belief"
+        raise ValueError(
+            f"encoder sums up the history, but {settings.name} reads {other} in its place. "
+            "Remove it, or use ah-ch."
+        )
+
+
+def make_trunk(
+    settings: BeliefSettings, task: Sizes, reads: Collection[str], hidden: tuple[int, ...]
+) -> Trunk:
+    """Return an encoder of what it `reads` among "history", "window", "state" and "belief"."""
+    if task.n_agents > 1:
+        raise ValueError(f"{settings.name} is for one agent, and this task has {task.n_agents}. Use mappo.")
+
+    def layers(size: int) -> MLP:
+        kinds: dict[str, Any] = {
+            "activation": settings.activation,
+            "norm": settings.norm,
+            "init": settings.init,
+        }
+        scale_weights(dense := MLP([size, *hidden], activate_last=True, **kinds), trunk_gain(settings))
+        return dense
+
+    history = _make_history(settings, task, "window" in reads) if {"history", "window"} & set(reads) else None
+    states = Embedding(task.state_size, settings.embedding) if "state" in reads else None
+    belief_size = math.prod(task.extra_shapes["belief"]) if "belief" in reads else 0
+    return Trunk(history, states, belief_size, layers, hidden[-1] if hidden else 0)
+
+
+def trunk_gain(settings: BeliefSettings) -> float:
+    return 2**0.5 if settings.init == "orthogonal" else 1.0
+
+
+def _make_history(settings: BeliefSettings, task: Sizes, is_window: bool) -> Encoder:
+    if reads_frames(settings.encoder):
+        return make_encoder(settings, task)
+
+    def memory(size: int) -> Any:
+        changes = {"hidden": (), "agent_id": False, "memory_width": settings.memory_width}
+        return make_network(settings, task, size, 1, settings.encoder, **changes)
+
+    inputs = AgentInputs(task, last_action=False, normalise=settings.normalise_obs)
+    n_actions = task.n_actions if settings.last_action else 0
+    return EmbeddedHistory(
+        inputs, n_actions, settings.embedding, settings.n_reactive if is_window else memory
+    )

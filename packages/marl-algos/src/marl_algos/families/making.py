@@ -1,0 +1,185 @@
+"""Encoders and heads, as the settings choose and size them."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import nn
+
+import marl_nets
+from marl_algos.core.frames import one_step
+from marl_algos.core.interfaces import Sizes
+from marl_algos.core.trials import TRIAL_ROWS, blank_frames, check_shape, trial
+from marl_algos.encoders.base import Encoder, Features, InputsEncoder
+from marl_algos.encoders.graph import GraphEncoder, UnitActions, UnitInputs, count_targets
+from marl_algos.encoders.inputs import AgentInputs
+from marl_algos.encoders.modules import ModuleNetwork
+from marl_algos.families.networks import EncoderKind, NetworkSettings, encoder_fields
+from marl_nets import MLP, UnitEncoder, UnitHead
+
+
+def make_encoder(
+    settings: NetworkSettings,
+    task: Sizes,
+    *,
+    kind: EncoderKind | None = None,
+    hidden: tuple[int, ...] | None = None,
+    **graph_changes: Any,
+) -> Encoder:
+    """Return an encoder of each agent's own view: the one that `settings` name, or one of another `kind`.
+
+    `hidden` replaces the widths of dense layers, and `graph_changes` the arguments of a `UnitEncoder`.
+    """
+    kind = kind or settings.encoder
+    if kind == "graph":
+        return _make_graph_encoder(settings, task, graph_changes)
+    if isinstance(kind, type) and issubclass(kind, Encoder):
+        encoder = _construct(kind, task, settings, task)
+        _check_encoder(encoder, task)
+        return encoder
+    inputs = AgentInputs(task, last_action=settings.last_action, normalise=settings.normalise_obs)
+    changes = {"hidden": hidden} if hidden else {}
+    return InputsEncoder(inputs, make_network(settings, task, inputs.size, task.n_agents, kind, **changes))
+
+
+def make_network(
+    settings: NetworkSettings, task: Sizes, input_size: int, n_rows: int, kind: Any, **changes: Any
+) -> Any:
+    """Return a network of vectors [T, B, n_rows, input_size]. `changes` go to `marl_nets.Encoder`."""
+    arguments: dict[str, Any] = {
+        "hidden": settings.hidden,
+        "shared": settings.sharing == "all",
+        "agent_id": settings.agent_id,
+        "activation": settings.activation,
+        "norm": settings.norm,
+        "init": settings.init,
+    } | changes
+    if isinstance(kind, str):
+        return marl_nets.Encoder(input_size, n_rows, kind=kind, **arguments)
+    n_ids = n_rows if arguments["agent_id"] and n_rows > 1 else 0
+    n_copies = 1 if arguments["shared"] else n_rows
+    copies = [_construct(kind, input_size + n_ids, settings, task) for _ in range(n_copies)]
+    return ModuleNetwork(copies, input_size + n_ids, n_ids=n_ids)
+
+
+def make_head(
+    settings: NetworkSettings, task: Sizes, features: Features, *, hierarchical: bool = False
+) -> nn.Module:
+    """Return a module from the encoder's `features` to a score [N, A, U] for each of an agent's actions."""
+    if not features.per_target:
+        return make_mlp_head(settings, features.size, task.n_actions, task.n_agents)
+    return UnitHead(
+        features.size,
+        _plain_actions(settings, task),
+        hidden=settings.head_hidden,
+        activation=settings.activation,
+        targets=settings.targets,
+        hierarchical=hierarchical,
+    )
+
+
+def make_mlp_head(settings: NetworkSettings, feature_size: int, n_outputs: int, n_rows: int = 1) -> MLP:
+    """Return a head on features [..., n_rows, feature_size], with weights for each row if none are shared."""
+    copies = n_rows if settings.sharing == "none" else 1
+    return MLP([feature_size, *settings.head_hidden, n_outputs], copies=copies, init=settings.init)
+
+
+def with_gain(head: nn.Module, gain: float) -> nn.Module:
+    """Return `head`, after making the last layer of each MLP in it `gain` times as large."""
+    for part in head.modules():
+        if isinstance(part, MLP):
+            scale_weights(part[-1], gain)
+    return head
+
+
+@torch.no_grad()
+def scale_weights(module: nn.Module, gain: float) -> None:
+    for parameter in module.parameters():
+        parameter.mul_(gain)
+
+
+def make_unit_actions(settings: NetworkSettings, task: Sizes) -> UnitActions | None:
+    """Return how the task's actions relate to its entities, if the policy must know."""
+    if settings.encoder != "graph" or (settings.use_hold and not settings.any_team):
+        return None
+    return UnitActions(_plain_actions(settings, task), settings.targets, settings.use_hold)
+
+
+def graph_arguments(settings: NetworkSettings) -> dict[str, Any]:
+    """Return the arguments that the graph encoder and the graph mixers have in common."""
+    return {
+        "layer": settings.graph_layer,
+        "width": settings.graph_width,
+        "hidden": settings.graph_hidden,
+        "heads": settings.graph_heads,
+        "activation": settings.activation,
+        "pooling": settings.pooling,
+        "aggregate": settings.aggregate,
+        "shared_update": settings.shared_update,
+        "feed_inputs": settings.feed_inputs,
+        "backend": settings.backend,
+    }
+
+
+def _make_graph_encoder(settings: NetworkSettings, task: Sizes, changes: dict[str, Any]) -> GraphEncoder:
+    inputs = UnitInputs(task, normalise=settings.normalise_obs)
+    own: dict[str, Any] = {
+        "layers": settings.graph_layers,
+        "history": settings.history,
+        "execution": settings.execution,
+    }
+    try:
+        network = UnitEncoder(inputs.size, **graph_arguments(settings) | own | changes)
+    except ImportError as error:
+        raise ValueError(str(error)) from error
+    return GraphEncoder(inputs, network, None if settings.any_team else count_targets(task))
+
+
+def _plain_actions(settings: NetworkSettings, task: Sizes) -> int:
+    """Return how many of the task's actions have no target."""
+    if (n_plain := task.n_actions - settings.targets * count_targets(task)) < 1:
+        raise ValueError(
+            f"targets=true takes one action for each of the {count_targets(task)} entities that are "
+            f"not agents, and at least one more, but the task has {task.n_actions}. "
+            "If its actions aim at nothing, set it to false."
+        )
+    return n_plain
+
+
+def _construct(kind: Any, first: Any, settings: NetworkSettings, task: Sizes) -> Any:
+    """Build a user's module from `first`. Other required arguments are settings or sizes, by name."""
+    known, variable = {"task": task, **vars(task), **vars(settings)}, ("VAR_POSITIONAL", "VAR_KEYWORD")
+    parameters = [p for p in inspect.signature(kind).parameters.values() if p.kind.name not in variable]
+    arguments = {p.name: known.get(p.name) for p in parameters if p.default is p.empty}
+    if parameters and parameters[0].name not in known:
+        arguments[parameters.pop(0).name] = first
+    if unknown := [p.name for p in parameters if p.name in arguments and p.name not in known]:
+        raise ValueError(
+            f"The encoder {kind.__name__} requires {unknown[0]}, which is no setting of {settings.name}. "
+            "Give it a default, or add a setting of that name in a subclass."
+        )
+    try:
+        return kind(**arguments)
+    except Exception as error:
+        raise ValueError(
+            f"Building the encoder {kind.__name__} raised {type(error).__name__}: {error}"
+        ) from error
+
+
+def _check_encoder(encoder: Encoder, task: Sizes) -> None:
+    what = f"The encoder {type(encoder).__name__}"
+    if not isinstance(getattr(encoder, "output_size", None), int):
+        raise ValueError(f"{what} has no output_size. Set it to the number of features for each agent.")
+    if encoder.recurrent != bool(encoder.memory_size):
+        raise ValueError(f"{what} must set both recurrent = True in its class and a memory_size, or neither.")
+    for n_rows in TRIAL_ROWS:
+        frames = one_step(blank_frames(task, encoder_fields(type(encoder)), n_rows))
+        features, memory = trial(encoder, lambda tried, frames=frames: tuple(tried(frames)), what)  # type: ignore[misc]
+        expected = [n_rows, task.n_agents, encoder.output_size]
+        check_shape(features[0], expected, what, f"Return [rows, agents, output_size], which is {expected}.")
+        check_shape(
+            memory,
+            [*expected[:2], encoder.memory_size],
+            f"{what}, as its memory,",
+            "Return [rows, agents, memory_size].",
+        )

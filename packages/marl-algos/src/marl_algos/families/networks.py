@@ -1,0 +1,174 @@
+"""The settings that every method with a neural network has."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from marl_algos.core.interfaces import Algorithm, Needs, Policy
+from marl_algos.core.optimiser import Descent
+from marl_algos.core.schedules import Schedule
+from marl_algos.encoders.base import Encoder
+from marl_algos.encoders.graph import ENTITY_FIELDS
+from marl_algos.encoders.modules import takes_memory
+from marl_algos.settings import POSITIVE, setting
+
+MAX_WIDTH, MAX_HISTORY, MAX_LAYERS = 8192, 64, 16
+NetworkKind = Literal["mlp", "gru", "lstm"]
+EncoderKind = Literal["mlp", "gru", "lstm", "graph"] | type[nn.Module]
+ALWAYS_READ = ("obs", "action_mask", "alive", "first", "last_action")
+
+
+def graph_setting(default: Any, *bounds: float) -> Any:
+    """Declare a setting that only the graph encoder reads."""
+    return setting(default, *bounds, only_with=("encoder", "graph"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(Algorithm):
+    """A method that trains the agents' encoder, and whatever follows it, by gradient descent."""
+
+    any_team: ClassVar[bool] = False
+    """Whether nothing that it acts with depends on the team's size, once the encoder is a graph."""
+
+    encoder: EncoderKind = "mlp"
+    """gru and lstm put a memory after the dense layers. graph reads entities. A class is your own encoder."""
+    hidden: tuple[int, ...] = setting((64, 64), 1, MAX_WIDTH)
+    """Widths of the encoder's dense layers. A memory has the width of the last."""
+    head_hidden: tuple[int, ...] = setting((), 1, MAX_WIDTH)
+    """Widths of ReLU layers inside the heads that follow the encoder."""
+    activation: Literal["relu", "elu", "gelu", "silu", "tanh", "mish"] = "relu"
+    """The function after each dense layer of the encoder."""
+    norm: Literal["none", "layer", "rms"] = "layer"
+    """The normalisation before each activation of the encoder."""
+    init: Literal["default", "orthogonal", "xavier", "kaiming"] = "default"
+    """How the weights of the encoder and the heads start."""
+    sharing: Literal["all", "heads", "none"] = "all"
+    """What the agents share: everything, only the heads, or nothing."""
+    agent_id: bool = True
+    """Tell each agent which one it is."""
+    last_action: bool = True
+    """Show each agent its previous action."""
+    normalise_obs: bool = False
+    """Standardise vector observations and the state by running statistics."""
+
+    optimiser: Literal["adam", "adamw", "radam", "rmsprop"] = "adam"
+    """One of torch's optimisers. RMSprop has alpha 0.99 and eps 1e-5."""
+    weight_decay: float | None = setting(None, 0)
+    """The optimiser's weight decay; none is 0.01 for adamw, and 0 for the others."""
+    lr: float = setting(1e-3, POSITIVE)
+    """Learning rate."""
+    lr_end: float | None = setting(None, 0)
+    """The rate moves linearly to this, which steadies the final policy; none keeps it constant."""
+    max_grad_norm: float | None = setting(10.0, POSITIVE)
+    """Larger gradients are scaled down to this norm."""
+
+    execution: Literal["decentralised", "central"] = graph_setting("decentralised")
+    """Whether an agent reads only the units that it sees, or all of them."""
+    graph_layer: Literal["pair", "attention", "relational"] = graph_setting("pair")
+    """One fast round of attention from agents to units, or a stack of either relational layer."""
+    graph_width: int = graph_setting(32, 1, MAX_WIDTH)
+    """The width of a unit's embedding."""
+    graph_layers: int = graph_setting(1, 1, MAX_LAYERS)
+    """Layers in the stack."""
+    graph_hidden: tuple[int, ...] = graph_setting((64,), 1, MAX_WIDTH)
+    """Hidden widths of the MLPs inside each layer."""
+    graph_heads: int = graph_setting(2, 1, MAX_WIDTH)
+    """Attention heads."""
+    pooling: Literal["softmax", "relu"] = graph_setting("softmax")
+    """How attention turns scores into weights."""
+    aggregate: Literal["sum", "mean"] = graph_setting("sum")
+    """How a relational layer's messages, and the units of a past frame, are pooled."""
+    shared_update: bool = graph_setting(False)
+    """Let allies and enemies share a layer's update network."""
+    feed_inputs: bool = graph_setting(False)
+    """Show every relational layer the units' own features again."""
+    history: int = graph_setting(0, 0, MAX_HISTORY)
+    """Past frames that a GRU sums up for each decision."""
+    backend: Literal["dense", "dgl"] = graph_setting("dense")
+    """What runs the relational layers. dgl is for large, sparse graphs."""
+    targets: bool = graph_setting(True)
+    """The last actions aim at the entities that follow the agents, one action for each."""
+    use_hold: bool = graph_setting(True)
+    """With false, a living agent never takes the last action that has no target, unless it must."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden and (self.encoder != "mlp" or not self.head_hidden):
+            raise ValueError("hidden=[] must have at least one width, such as [64].")
+        if self.encoder != "graph":
+            return
+        if self.sharing != "all":
+            raise ValueError(f"sharing={self.sharing} ties weights to agents. With encoder=graph, use all.")
+        if self.graph_layer == "pair" and self.graph_width % self.graph_heads:
+            raise ValueError(
+                f"graph_width={self.graph_width} must be a multiple of graph_heads={self.graph_heads}."
+            )
+        if self.graph_layer == "pair" and (self.backend == "dgl" or self.graph_layers > 1):
+            name = "backend=dgl" if self.backend == "dgl" else f"graph_layers={self.graph_layers}"
+            raise ValueError(f"{name} needs graph_layer=attention or relational: pair is one dense layer.")
+
+    def advice_without(self, field: str) -> str:
+        if field in encoder_fields(self.encoder):
+            return "Or use another encoder."
+        return super().advice_without(field)
+
+    @property
+    def result_labels(self) -> dict[str, str]:
+        return {"execution": self.execution} if self.encoder == "graph" else {}
+
+
+def reads_frames(kind: EncoderKind | None) -> bool:
+    """Say whether an encoder picks its own fields from a frame, and so cannot be given just any vector."""
+    return kind == "graph" or (isinstance(kind, type) and issubclass(kind, Encoder))
+
+
+def is_recurrent(kind: EncoderKind) -> bool:
+    if isinstance(kind, str):
+        return kind in ("gru", "lstm")
+    return kind.recurrent if issubclass(kind, Encoder) else takes_memory(kind)
+
+
+def encoder_fields(kind: EncoderKind | None) -> tuple[str, ...]:
+    """Return what an encoder reads beyond what every frame has."""
+    if isinstance(kind, type) and issubclass(kind, Encoder):
+        return tuple(name for name in kind.fields if name.partition(".")[0] not in ALWAYS_READ)
+    return ENTITY_FIELDS if kind == "graph" else ()
+
+
+def make_needs(
+    settings: NetworkSettings, data: Any, reads: Iterable[str] = (), acts_on: Iterable[str] = (), **more: Any
+) -> Needs:
+    """Return what the encoder needs, with the fields that the method `reads` in training and `acts_on`."""
+    to_act, is_graph = (*acts_on, *encoder_fields(settings.encoder)), settings.encoder == "graph"
+    return Needs(
+        data=data,
+        fields=tuple(dict.fromkeys((*reads, *to_act))),
+        to_act=tuple(dict.fromkeys(to_act)),
+        # An episode holds its own past, and a rollout stores the encoder's memory instead.
+        history=settings.history if data in ("transitions", "sequences") else 0,
+        any_team=is_graph and settings.any_team,
+        observations=not is_graph,
+        **more,
+    )
+
+
+def make_descent(settings: NetworkSettings, duration: int, **more: Any) -> Descent:
+    """Return the optimiser's settings, with a rate that reaches its end after `duration` steps or updates."""
+    return Descent(
+        kind=settings.optimiser,
+        lr=Schedule(settings.lr, settings.lr_end, duration),
+        max_grad_norm=settings.max_grad_norm,
+        weight_decay=settings.weight_decay,
+        **more,
+    )
+
+
+def built_by(settings: Algorithm, policy: Policy) -> Any:
+    """Return `policy`, if these very `settings` built it."""
+    if policy.algorithm != settings:
+        raise ValueError(
+            "The policy was built with other settings. Use policy.algorithm.make_learner(policy)."
+        )
+    return policy

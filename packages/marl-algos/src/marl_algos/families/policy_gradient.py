@@ -1,0 +1,275 @@
+"""The settings of the methods that follow the policy gradient on fresh rollouts."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes
+from marl_algos.core.objectives import Objective, TeamReward
+from marl_algos.core.schedules import Schedule
+from marl_algos.critics.critic import Critic
+from marl_algos.critics.inputs import CriticInputs
+from marl_algos.encoders.base import Encoder, InputsEncoder
+from marl_algos.encoders.graph import GraphEncoder
+from marl_algos.encoders.inputs import AgentInputs, Inputs
+from marl_algos.encoders.modules import ModuleNetwork
+from marl_algos.families.making import (
+    make_encoder,
+    make_head,
+    make_mlp_head,
+    make_network,
+    make_unit_actions,
+    with_gain,
+)
+from marl_algos.families.networks import (
+    MAX_WIDTH,
+    NetworkKind,
+    NetworkSettings,
+    built_by,
+    encoder_fields,
+    graph_setting,
+    make_descent,
+    make_needs,
+    reads_frames,
+)
+from marl_algos.heads.actors import Actor
+from marl_algos.heads.categorical import CategoricalHead
+from marl_algos.learners.baselines import Baseline, LambdaReturn, TemporalDifference
+from marl_algos.learners.policy_gradient import PolicyGradientLearner
+from marl_algos.learners.rollouts import Passes
+from marl_algos.learners.scaling import RewardShaping
+from marl_algos.policies.actor_critic import ActorCriticPolicy
+from marl_algos.settings import POSITIVE, setting
+from marl_nets import MLP
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyGradientSettings(NetworkSettings):
+    """An actor-critic: by default independent PPO. A subclass defines `make_actor`, `make_critic` or both."""
+
+    presets_from = "mappo"
+    acts_on: ClassVar[tuple[str, ...]] = ()
+    """The fields that its actor reads beyond those of the encoder."""
+    values_actions: ClassVar[bool] = False
+    """Whether its critic values each of an agent's actions, and not the frame."""
+
+    update: Literal["ppo", "a2c", "td"] = "ppo"
+    """Clipped epochs; one plain step; or the critic first, and then one step on its TD error."""
+    lam: float = setting(0.9, 0, 1)
+    """Lambda of the critic's TD(lambda) targets, and so of the advantages of ppo and a2c."""
+    epochs: int = setting(2, 1)
+    """Passes of ppo over a rollout."""
+    minibatches: int = setting(4, 1)
+    """Gradient steps in each pass."""
+    chunk_length: int = setting(10, 1)
+    """The steps in a row on which ppo trains a memory."""
+    clip: float = setting(0.2, POSITIVE)
+    """How far from 1 ppo lets a probability ratio earn anything."""
+    value_clip: float | None = setting(None, POSITIVE)
+    """How far from its old value ppo lets a critic's output gain anything."""
+    huber_delta: float | None = setting(None, POSITIVE)
+    """Beyond this error the critic's loss is linear."""
+    value_weight: float = setting(0.5, 0)
+    """The weight of the critic's loss, for ppo and a2c."""
+    entropy: float = setting(0.003, 0)
+    """The weight of the bonus for each agent's entropy."""
+    entropy_end: float | None = setting(None, POSITIVE)
+    """That weight falls to this, by the same factor at every step; none keeps it constant."""
+    entropy_steps: int = setting(200_000, 0, share_of_run=1.0)
+    """Environment steps over which that weight falls."""
+    entropy_reward: float = setting(0.0, 0)
+    """This share of the bonus is also paid as a reward, which makes agents stay alive and wander."""
+    td_steps: int = setting(1, 1)
+    """Rewards in the advantage of td, before the critic's value."""
+    target_every: int = setting(200, 1)
+    """The critic's steps between copies to its target, for td."""
+    critic_encoder: NetworkKind | type[nn.Module] | None = None
+    """The critic's encoder; none is the actor's kind, or mlp where that cannot read the critic's inputs."""
+    critic_hidden: tuple[int, ...] = setting((), 1, MAX_WIDTH)
+    """The critic's dense layers; empty is the actor's `hidden`, or none after a graph."""
+    action_gain: float = setting(0.01, POSITIVE)
+    """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
+    normalise_advantage: bool = True
+    """Standardise the advantages of each rollout."""
+    normalise_value: bool = True
+    """Let the critic learn its targets standardised by running statistics."""
+    normalise_reward: bool = False
+    """Divide training rewards by the running spread of the discounted return."""
+    reward_clip: float | None = setting(None, POSITIVE)
+    """Limit training rewards to this size first. It helps where a rare, huge penalty stops all exploring."""
+    lr: float = 2e-3
+    lr_end: float | None = 0.0001
+    lr_steps: int = setting(200_000, 0, share_of_run=1.0)
+    """Environment steps over which the rate moves to `lr_end`."""
+    epsilon_start: float = setting(0.0, 0, 1)
+    """The share of each agent's policy that is uniform over its legal actions, at first."""
+    epsilon_end: float = setting(0.0, 0, 1)
+    """That share at the end of the schedule."""
+    epsilon_steps: int = setting(50_000, 0, share_of_run=0.1)
+    """Environment steps over which that share falls."""
+    epsilon_schedule: Literal["linear", "exp"] = "linear"
+    """exp is epsilon_end ** (step / epsilon_steps), kept between the two values."""
+    nan_inputs: Literal["error", "zero"] = "error"
+    """Stop at NaN in an input, or read it as 0 and warn once."""
+    hierarchical_actor: bool = graph_setting(False)
+    """First choose between moving, holding and attacking, and then among those actions."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.entropy_end is not None and self.entropy == 0:
+            raise ValueError(f"entropy_end={self.entropy_end} needs an entropy above 0 to fall from.")
+        if not self.any_team:
+            self.refuse_changes(
+                "hierarchical_actor", why=f"scores each target apart, which {self.name} does not"
+            )
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that only its critic reads, such as "state"."""
+        return ()
+
+    @property
+    def needs(self) -> Needs:
+        reads = (*self.reads, *encoder_fields(self.critic_encoder))
+        return make_needs(self, "rollouts", reads, self.acts_on, allows_nan=self.nan_inputs == "zero")
+
+    def make_actor(self, task: Sizes) -> Actor:
+        """Return the actor. By default each agent chooses alone, with a probability of its own."""
+        return make_own_actor(self, task)
+
+    def make_critic_inputs(self, task: Sizes) -> Inputs:
+        """Return what the critic reads. By default that is what each agent sees."""
+        return AgentInputs(task, last_action=self.last_action, normalise=self.normalise_obs)
+
+    def make_critic(self, task: Sizes) -> nn.Module | None:
+        """Return a `Critic`, or any module from the critic's inputs [N, size] to its values [N, 1] or [N]."""
+        encoder = make_encoder(self, task, kind=self.critic_encoder, hidden=self.critic_hidden)
+        return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=True)
+
+    def make_baseline(self, policy: ActorCriticPolicy) -> Baseline:
+        """Return what turns the rewards of a rollout into advantages."""
+        common: dict[str, Any] = {"gamma": self.gamma, "lam": self.lam, "huber_delta": self.huber_delta}
+        if self.update == "td":
+            return TemporalDifference(
+                policy, td_steps=self.td_steps, target_every=self.target_every, **common
+            )
+        clip = self.value_clip if self.update == "ppo" else None
+        return LambdaReturn(policy, weight=self.value_weight, clip=clip, **common)
+
+    def make_objective(self, policy: Any) -> Objective:
+        """Return what the learner of `policy` maximises."""
+        return TeamReward(self.weights, policy.device)
+
+    def make_epsilons(self) -> list[Schedule]:
+        """Return the share of uniform exploration at each level of the actor."""
+        shape: Any = "power" if self.epsilon_schedule == "exp" else "linear"
+        return [Schedule(self.epsilon_start, self.epsilon_end, self.epsilon_steps, shape)]
+
+    def _build_policy(self, task: Sizes) -> Policy:
+        actor, critic = self.make_actor(task), self.make_critic(task)
+        return ActorCriticPolicy(
+            self,
+            task,
+            actor,
+            critic if critic is None or isinstance(critic, Critic) else _as_critic(self, task, critic),
+            unit_actions=make_unit_actions(self, task),
+            epsilons=self.make_epsilons(),
+            last_action=self.last_action,
+            normalise_value=self.normalise_value,
+            normalise_reward=self.normalise_reward,
+        )
+
+    def make_learner(self, policy: Policy) -> Learner:
+        own, is_ppo = built_by(self, policy), self.update == "ppo"
+        entropy = Schedule(self.entropy, self.entropy_end, self.entropy_steps, "geometric")
+        return PolicyGradientLearner(
+            own,
+            self.make_objective(own),
+            make_descent(self, self.lr_steps, adam_eps=1e-5),
+            shaping=RewardShaping(
+                own.return_norm,
+                gamma=self.gamma,
+                clip=self.reward_clip,
+                entropy=entropy,
+                share=self.entropy_reward,
+            ),
+            baseline=self.make_baseline(own),
+            passes=Passes(self.epochs, self.minibatches, self.chunk_length) if is_ppo else None,
+            clip=self.clip if is_ppo else None,
+            entropy=entropy,
+            normalise_advantage=self.normalise_advantage,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentralCriticSettings(PolicyGradientSettings):
+    """An actor-critic whose critic gives the team one value: of the state, or of the whole graph of units."""
+
+    normalise_state: bool = True
+    """Standardise the state by running statistics, even without `normalise_obs`."""
+    critic_last_actions: bool = False
+    """Show the critic the previous joint action too."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return () if (self.critic_encoder or self.encoder) == "graph" else ("state",)
+
+    def make_critic_inputs(self, task: Sizes) -> Inputs:
+        reads = ["state", "last_actions"] if self.critic_last_actions else ["state"]
+        return CriticInputs(task, reads, normalise_state=self.normalise_state or self.normalise_obs)
+
+    def make_critic(self, task: Sizes) -> nn.Module | None:
+        if not reads_frames(self.critic_encoder) and self.reads:
+            return make_inputs_critic(self, task)
+        encoder = make_encoder(self, task, kind=self.critic_encoder, execution="central", history=0)
+        return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=False)
+
+
+def make_own_actor(settings: PolicyGradientSettings, task: Sizes, *, as_team: bool = False) -> Actor:
+    """Return an actor in which each agent acts on its own history. `as_team` updates their actions as one."""
+    encoder = make_encoder(settings, task)
+    scores = make_head(settings, task, encoder.features, hierarchical=settings.hierarchical_actor)
+    return Actor(encoder, CategoricalHead(with_gain(scores, settings.action_gain), as_team=as_team))
+
+
+def make_critic_head(
+    settings: PolicyGradientSettings, encoder: Encoder, n_rows: int, n_outputs: int = 1
+) -> nn.Module:
+    """Return the head of a critic with `n_rows` values. After a graph it has the `critic_hidden` layers."""
+    if isinstance(encoder, GraphEncoder):
+        return MLP([encoder.output_size, *settings.critic_hidden, n_outputs], activation=settings.activation)
+    return make_mlp_head(settings, encoder.output_size, n_outputs, n_rows)
+
+
+def make_inputs_critic(settings: PolicyGradientSettings, task: Sizes) -> Critic:
+    """Return a critic of the method's `make_critic_inputs`."""
+    inputs = settings.make_critic_inputs(task)
+    n_rows = task.n_agents if inputs.per_agent else 1
+    # A user's encoder was written for what an agent sees, so a critic gets it only by name.
+    kind = settings.critic_encoder or (settings.encoder if settings.encoder in ("gru", "lstm") else "mlp")
+    changes = {
+        "hidden": settings.critic_hidden or settings.hidden,
+        "agent_id": settings.agent_id and inputs.per_agent,
+    }
+    encoder = InputsEncoder(inputs, make_network(settings, task, inputs.size, n_rows, kind, **changes))
+    head = make_critic_head(settings, encoder, n_rows, task.n_actions if settings.values_actions else 1)
+    return Critic(encoder, head, per_agent=inputs.per_agent, per_action=settings.values_actions)
+
+
+def _as_critic(settings: PolicyGradientSettings, task: Sizes, module: object) -> Critic:
+    """Make a critic of the plain `module` that `make_critic` returned."""
+    if not isinstance(module, nn.Module):
+        raise ValueError(
+            f"make_critic of {settings.name} returned a {type(module).__name__}. Return a torch module."
+        )
+    if settings.encoder == "graph" and "state" not in settings.reads:
+        raise ValueError(
+            f"The critic of {settings.name} reads a vector, but with encoder=graph there are only entities. "
+            'Return a Critic, or give a critic of the state its inputs with critic_encoder="mlp".'
+        )
+    inputs, per_action = settings.make_critic_inputs(task), settings.values_actions
+    network = ModuleNetwork([module], inputs.size, n_values=task.n_actions if per_action else 1)
+    return Critic(
+        InputsEncoder(inputs, network), nn.Identity(), per_agent=inputs.per_agent, per_action=per_action
+    )

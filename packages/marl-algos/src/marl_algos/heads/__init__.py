@@ -1,0 +1,1 @@
+"""From features to a distribution over the team's actions."""

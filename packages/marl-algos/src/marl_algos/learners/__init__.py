@@ -1,0 +1,1 @@
+"""The four updates: Q-learning, policy gradient, soft actor-critic and cloning."""

@@ -1,0 +1,49 @@
+"""What the four learners have in common."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.core.interfaces import Learner
+from marl_algos.core.optimiser import Descent, Optimiser
+from marl_algos.policies.frame import FramePolicy
+
+
+class GradientLearner(Learner):
+    """Trains the `networks` by gradient descent, and saves its state part by part.
+
+    Attributes:
+        generator: The source of its own draws, such as minibatches and noise.
+        parts: By name, all that has a `state_dict` to be saved. A subclass adds its own.
+    """
+
+    def __init__(self, policy: FramePolicy, networks: nn.Module, descent: Descent) -> None:
+        self.optimiser, self.n_updates = Optimiser(networks, descent), 0
+        self.generator = torch.Generator().manual_seed(learner_seed(policy))
+        self.parts: dict[str, Any] = {"optimiser": self.optimiser}
+
+    def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
+        for part in self.parts.values():
+            if isinstance(part, Optimiser):
+                part.add_up = add_up
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {
+            "n_updates": self.n_updates,
+            "env_steps": self.env_steps,
+            "generator": self.generator.get_state(),
+        }
+        return own | {name: part.state_dict() for name, part in self.parts.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # Format 1 saved only the counts and streams that a method used, and some parts' entries at the top.
+        self.n_updates, self.env_steps = state.get("n_updates", 0), state.get("env_steps", self.env_steps)
+        self.generator.set_state(state.get("generator", state.get("noise", self.generator.get_state())))
+        for name, part in self.parts.items():
+            part.load_state_dict(state.get(name, state))
+
+
+def learner_seed(policy: FramePolicy) -> int:
+    return hash(next(policy.parameters()).sum().item()) % 2**63

@@ -1,0 +1,41 @@
+"""Behaviour cloning."""
+
+import torch
+
+from marl_algos.core.batches import StepRows
+from marl_algos.core.frames import Sequences, as_tensors
+from marl_algos.core.interfaces import Arrays, Update
+from marl_algos.core.optimiser import Descent
+from marl_algos.encoders.inputs import normalising_inputs
+from marl_algos.learners.base import GradientLearner
+from marl_algos.policies.cloned import ClonedPolicy
+
+
+class CloningLearner(GradientLearner):
+    """Descends on the cross-entropy of the labels, over whole episodes from an empty memory."""
+
+    def __init__(self, policy: ClonedPolicy, descent: Descent) -> None:
+        super().__init__(policy, policy, descent)
+        self.policy, self._inputs = policy, normalising_inputs(policy)
+        self.expert = policy.expert  # An unusable one is refused now.
+
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        policy = self.policy
+        rows = StepRows(batch, policy.frame_fields, policy.device)
+        rows.check_finite()
+        for inputs in self._inputs:
+            inputs.observe(rows.before)
+        # Padding repeats the last real frame, so that whatever it held reaches no gradient.
+        lengths = rows.valid.sum(0)
+        time = torch.arange(len(rows.valid), device=lengths.device).unsqueeze(1).minimum(lengths - 1)
+        frames = {name: values[time, torch.arange(len(lengths))] for name, values in rows.frames.items()}
+        distribution = policy.actor(Sequences(frames, {}, lengths)).distribution
+        labels = rows.select(as_tensors(batch, ["label"], policy.device)["label"]).long()
+        losses = -distribution.log_prob(labels)
+        loss = rows.weighted_mean(losses)
+        self.optimiser.schedule(self.n_updates)
+        grad_norm = self.optimiser.step(loss)
+        self.n_updates += 1
+        accuracy = (distribution.choose(None) == labels).float().mean().item()
+        metrics = {"loss": loss.item(), "accuracy": accuracy, "grad_norm": grad_norm}
+        return Update(metrics, rows.sequence_means(losses.detach()) if priorities else None)

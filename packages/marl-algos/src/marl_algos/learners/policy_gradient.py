@@ -1,0 +1,148 @@
+"""The one on-policy update, behind REINFORCE, IAC, Central-V, COMA, the joint learners, PPO and MACKRL."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.frames import MappedFrames, Sequences
+from marl_algos.core.interfaces import Arrays, Update
+from marl_algos.core.objectives import Objective
+from marl_algos.core.optimiser import Descent, NonFiniteGradient
+from marl_algos.core.schedules import Schedule
+from marl_algos.encoders.base import has_memory
+from marl_algos.encoders.inputs import FieldInputs, normalising_inputs
+from marl_algos.heads.base import AuxiliaryLoss, Metrics
+from marl_algos.learners.base import GradientLearner
+from marl_algos.learners.baselines import Baseline, Loss
+from marl_algos.learners.rollouts import Passes, Rollout, counted, mean_over
+from marl_algos.learners.scaling import RewardShaping
+from marl_algos.policies.actor_critic import ActorCriticPolicy
+from marl_ops import clipped_surrogate
+
+
+class PolicyGradientLearner(GradientLearner):
+    """Learns from fresh rollouts. A critic's memory carries over, so they must come in order.
+
+    Args:
+        policy, objective, descent: What is trained, on which reward, and how.
+        shaping, baseline: From rewards to advantages.
+        passes, clip: PPO's minibatches and its limit on a ratio. With None there is one plain step.
+        entropy: The weight of the bonus for each agent's entropy, by environment steps.
+        normalise_advantage: Standardise the advantages of each rollout.
+    """
+
+    def __init__(
+        self,
+        policy: ActorCriticPolicy,
+        objective: Objective,
+        descent: Descent,
+        *,
+        shaping: RewardShaping,
+        baseline: Baseline,
+        passes: Passes | None,
+        clip: float | None,
+        entropy: Schedule,
+        normalise_advantage: bool,
+    ) -> None:
+        super().__init__(policy, policy, descent)
+        self.policy, self.objective, self.shaping, self.baseline = policy, objective, shaping, baseline
+        self.parts |= {"objective": objective, "shaping": shaping, "baseline": baseline}
+        self._passes, self._clip, self.entropy, self._normalises = passes, clip, entropy, normalise_advantage
+        self._inputs, self._in_order = normalising_inputs(policy), has_memory(policy)
+        self._auxiliary = [module for module in policy.modules() if isinstance(module, AuxiliaryLoss)]
+        self._logged: dict[str, list[float]] = defaultdict(list)
+
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        if priorities:
+            raise ValueError(f"{self.policy.algorithm.name} uses each step once, so it gives no priorities.")
+        rollout = Rollout(batch, self.policy, in_order=self._in_order)
+        rows, self._logged = rollout.before, defaultdict(list)
+        for auxiliary in self._auxiliary:
+            auxiliary.check(rows)
+        self.objective.condition(rollout, learning=True)
+        rows["reward"] = self.shaping(self.objective.reward(rollout), rollout, self.env_steps)
+        self.optimiser.schedule(self.env_steps)
+
+        self._observe(rollout, of_state=True)
+        advantage = self.baseline.advantages(rollout, self).expand_as(rows["log_prob"])
+        if self._normalises:
+            living = advantage[counted(advantage, rows["alive"])]
+            advantage = (advantage - living.mean()) / (living.std(correction=0) + 1e-8)
+        rows["advantage"] = advantage
+        parts = rollout.shuffled(self._passes, self.generator) if self._passes else [rollout.whole()]
+        self.descend([self.actor_loss, *self.baseline.losses], parts)
+        self._observe(
+            rollout, of_state=False
+        )  # Last, so that the actor learns on the inputs that it acted on.
+        self.n_updates += 1
+
+        value, target = rows["value"], rows["target"]
+        unexplained = (target - value).var(correction=0) / target.var(correction=0).clamp(min=1e-12)
+        self._log({"value_mean": value.mean(), "explained_variance": (1 - unexplained).clamp(min=-1)})
+        metrics = {name: sum(values) / len(values) for name, values in self._logged.items()}
+        return Update(metrics, details={"prediction": value, "target": target, "advantage": advantage})
+
+    def actor_loss(self, part: Sequences) -> tuple[Tensor, Metrics]:
+        """Return the policy gradient's loss on `part`, less the bonus for entropy, and numbers to log."""
+        rows, (distribution, _, features) = MappedFrames(part.frames, part.rows), self.policy.actor(part)
+        log_prob, advantage = distribution.log_prob(rows["action"].long()), rows["advantage"]
+        living, metrics = counted(advantage, rows["alive"]), {}
+        if self._clip is None:
+            gain = log_prob * advantage
+        else:
+            log_ratio = (log_prob - rows["log_prob"]).clamp(max=20)
+            gain = clipped_surrogate(log_ratio, advantage, clip=self._clip)
+            metrics = _drift(log_ratio.detach(), living, self._clip)
+        agents = (
+            rows["alive"].shape[-1] // log_prob.shape[-1]
+        )  # A factor for the whole team is a sum over them.
+        bonus = self.entropy(self.env_steps)
+        with torch.set_grad_enabled(bonus > 0):
+            entropy = mean_over(distribution.entropy(), living) / agents
+        loss = -mean_over(gain, living) / agents
+        with torch.no_grad():
+            metrics |= {"actor_loss": loss, "entropy": entropy, **distribution.metrics()}
+        total = loss - bonus * entropy
+        for auxiliary in self.policy.actor.auxiliary:
+            extra, logged = auxiliary.loss(features, rows)
+            total, metrics = total + extra, metrics | {f"actor_{name}": logged[name] for name in logged}
+        return total, metrics
+
+    def descend(
+        self, losses: Iterable[Loss], parts: Iterable[Sequences], after_step: Callable[[], None] | None = None
+    ) -> None:
+        """Take a step on the sum of the `losses` of each part. One whose gradient overflows is skipped."""
+        after_step = after_step or (lambda: None)
+        for part in parts:
+            terms, metrics = zip(*(loss(part) for loss in losses), strict=True)
+            try:
+                outcome = {"grad_norm": self.optimiser.step(sum(terms[1:], terms[0])), "skipped": 0.0}
+            except NonFiniteGradient:
+                outcome = {"skipped": 1.0}
+            except FloatingPointError as error:
+                raise FloatingPointError(
+                    f"{error}, on finite data. Lower lr, or set normalise_value."
+                ) from None
+            self._log(*metrics, outcome)
+            after_step()
+        for _ in self.optimiser.steps_of_others():  # Another process may have had data for more parts.
+            after_step()
+
+    def _observe(self, rollout: Rollout, *, of_state: bool) -> None:
+        for inputs in self._inputs:
+            if isinstance(inputs, FieldInputs) == of_state:
+                inputs.observe(rollout.before)
+
+    def _log(self, *results: Mapping[str, Tensor | float]) -> None:
+        for metrics in results:
+            for name, value in metrics.items():
+                self._logged[name].append(value.item() if isinstance(value, Tensor) else value)
+
+
+def _drift(log_ratio: Tensor, living: Tensor, clip: float) -> Metrics:
+    """Return how far the policy has moved from the one that acted."""
+    change = log_ratio.exp() - 1
+    clipped = (change.abs() > clip).float()
+    return {"kl": mean_over(change - log_ratio, living), "clip_fraction": mean_over(clipped, living)}

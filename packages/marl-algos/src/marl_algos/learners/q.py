@@ -1,0 +1,78 @@
+"""The one Q-learning update, for any team value and any objective."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.batches import StepRows
+from marl_algos.core.interfaces import Arrays, Update
+from marl_algos.encoders.base import encode_next, encode_steps
+from marl_algos.learners.values import ValueLearner, lowest
+from marl_algos.policies.value import QPolicy, ValueNetwork, noise
+
+
+class QLearner(ValueLearner):
+    """Regresses the team's value on Peng's Q(lambda) target.
+
+    With `double`, the online network chooses the next action, and a target only values it. With a twin
+    the lower of the two targets counts, which is clipped double Q.
+    """
+
+    policy: QPolicy
+
+    def __init__(self, *arguments: Any, double: bool, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._double = double
+        networks = dict.fromkeys((*self.online, *self.targets)) if self.policy.is_noisy else {}
+        self._noisy = [network.value for network in networks]
+
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        rows, reward = self.read(batch)
+        actions = rows.select(rows.steps["action"]).long()
+        with noise(self._noisy, self.generator):
+            encoded = [encode_steps(network.encoder, rows) for network in self.online]
+            target = self._target(rows, reward, encoded[0][1], self.targets)
+            fits = [
+                self._fit(network, features, actions, target, rows)
+                for network, (features, _) in zip(self.online, encoded, strict=True)
+            ]
+            (loss, prediction, errors), *twins = fits
+            loss = sum((twin_loss for twin_loss, _, _ in twins), loss)
+            metrics = self.policy.value.metrics(encoded[0][0], rows.before)
+            metrics["grad_norm"] = self.descend(loss, rows)
+        metrics |= {"loss": loss.item(), "value_mean": prediction.mean().item()}
+        details = {"prediction": prediction, "target": target}
+        return Update(metrics, rows.sequence_means(errors) if priorities else None, details)
+
+    @torch.no_grad()
+    def priorities(self, batch: Arrays) -> Tensor:
+        rows, reward = self.read(batch, learning=False)
+        network, actions = self.online[0], rows.select(rows.steps["action"]).long()
+        features, next_features = encode_steps(network.encoder, rows)
+        target = self._target(rows, reward, next_features, [network])
+        return rows.sequence_means(self._fit(network, features, actions, target, rows)[2])
+
+    def _fit(
+        self, network: ValueNetwork, features: Tensor, actions: Tensor, target: Tensor, rows: StepRows
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return one network's loss, and its prediction and absolute errors for each step."""
+        prediction = network.value(features, actions, rows.before)
+        losses, errors = self.objective.compare(prediction, target, rows, self.env_steps)
+        if (penalty := network.value.penalty(features, actions, rows.before, target)) is not None:
+            losses = losses + penalty.unsqueeze(-1)
+        return rows.weighted_mean(losses), prediction.detach(), errors
+
+    @torch.no_grad()
+    def _target(
+        self, rows: StepRows, reward: Tensor, next_features: Tensor | None, valuers: list[ValueNetwork]
+    ) -> Tensor:
+        """Return each step's target under the lowest of the `valuers`. `next_features` save a pass."""
+        chooser = self.online[0] if self._double else valuers[0]
+        features = {} if next_features is None else {self.online[0]: next_features}
+        for network in (chooser, *valuers):
+            if network not in features:
+                features[network] = encode_next(network.encoder, rows)
+        actions, after = chooser.value.bootstrap(features[chooser], rows.after)
+        next_value = lowest([valuer.value(features[valuer], actions, after) for valuer in valuers])
+        return rows.returns(reward, next_value, gamma=self.bootstrapping.gamma, lam=self.bootstrapping.lam)

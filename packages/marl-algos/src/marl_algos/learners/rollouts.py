@@ -1,0 +1,112 @@
+"""A rollout's real steps, and the ways to deal them out to an actor and a critic."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.batches import StepRows
+from marl_algos.core.frames import MappedFrames, Sequences, as_tensors
+from marl_algos.core.interfaces import Arrays, Frames
+from marl_algos.critics.critic import Critic
+from marl_algos.policies.actor_critic import MEMORY, ActorCriticPolicy
+
+
+@dataclass(frozen=True)
+class Passes:
+    """PPO's `epochs` over a rollout, each in `minibatches`. A memory gets `chunk_length` steps in a row."""
+
+    epochs: int
+    minibatches: int
+    chunk_length: int
+
+
+class Rollout(StepRows):
+    """`before` also holds each step's own fields. Only its rows are ever trained on, never the padding.
+
+    `in_order` deals out runs of steps instead of single ones, for a policy that has a memory.
+
+    Attributes:
+        last_critic_memory: [B, X, M] with which the next rollout begins, once a critic has been evaluated.
+    """
+
+    def __init__(self, batch: Arrays, policy: ActorCriticPolicy, *, in_order: bool) -> None:
+        needs = policy.algorithm.needs
+        offered = (name for name in needs.optional if name in policy.task.extra_shapes)
+        super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), policy.device)
+        policy.check_shapes(self.before)
+        self.check_steps(policy.task)
+        of_actor = (name for name in batch if name == "epsilon" or name.startswith(MEMORY))
+        steps = as_tensors(batch, ("action", "reward", "log_prob", *of_actor), policy.device)
+        stored = {name: self.select(values) for name, values in steps.items()}
+        self.before = policy.finite(self.before | stored)
+        for name, values in self.frames.items():
+            if values.is_floating_point() and not values.sum().isfinite():
+                # NaN after a real step is refused, unless allowed. NaN in the padding is only cleared.
+                policy.finite({name: self.select(values[1:])})
+                self.frames[name] = values.nan_to_num(0.0)
+        self.before["action_mask"] = policy.allowed(self.before["action_mask"], self.before["alive"])
+        self.before["row"] = torch.arange(len(stored["action"]), device=policy.device)
+        self.last_critic_memory: Tensor | None = None
+        self._in_order = in_order
+
+    def evaluate(self, critic: Critic, memory: Tensor | None) -> Tensor:
+        """Return the outputs [T + 1, B, X, ...] of `critic` in every frame, and note its memories."""
+        counts = self.frame_counts()
+        start = {} if memory is None or len(memory) != len(counts) else {"critic": memory}
+        outputs, after, _ = critic(Sequences(self.frames, start, counts))
+        if after.shape[-1]:
+            before = torch.cat([start.get("critic", torch.zeros_like(after[0])).unsqueeze(0), after[:-1]])
+            self.before[MEMORY + "critic"] = self.select(before[:-1])
+            self.last_critic_memory = before[counts - 1, torch.arange(len(counts), device=counts.device)]
+        return outputs
+
+    def whole(self) -> Sequences:
+        return self._take(*self._chunks(len(self.valid)))
+
+    def backwards_in_time(self) -> Iterator[Sequences]:
+        """Yield the steps at each time, from the last to the first, for a network that has no memory."""
+        for rows in reversed(self.before["row"].split(self.valid.sum(1).tolist())):
+            if len(rows):
+                yield self._take(rows.unsqueeze(0), None)
+
+    def shuffled(self, passes: Passes, generator: torch.Generator) -> Iterator[Sequences]:
+        """Yield the minibatches of each epoch in turn."""
+        rows, lengths = self._chunks(min(passes.chunk_length, len(self.valid)))
+        for _ in range(passes.epochs):
+            order = torch.randperm(rows.shape[1], generator=generator).to(rows.device)
+            for chosen in order.tensor_split(min(passes.minibatches, len(order))):
+                yield self._take(rows[:, chosen], None if lengths is None else lengths[chosen])
+
+    def _chunks(self, length: int) -> tuple[Tensor, Tensor | None]:
+        """Return the rows [length, n] of runs of one environment's steps, and [n] how many are real."""
+        if not self._in_order:
+            return self.before["row"].unsqueeze(0), None
+        by_environment = self.spread(self.before["row"]).T[self.valid.T]
+        place = (self.valid.cumsum(0) - 1).T[self.valid.T]
+        starts = (place % length == 0).nonzero().squeeze(1)
+        lengths = starts.diff(append=starts.new_tensor([len(place)]))
+        offsets = torch.arange(int(lengths.max()), device=starts.device).unsqueeze(1)
+        return by_environment[starts + offsets.minimum(lengths - 1)], lengths
+
+    def _take(self, rows: Tensor, lengths: Tensor | None) -> Sequences:
+        memory = {name: values[rows[0]] for name, values in stored_memory(self.before).items()}
+        index = rows.flatten()
+        frames = MappedFrames(
+            self.before, lambda values: values.index_select(0, index).unflatten(0, rows.shape)
+        )
+        return Sequences(frames, memory, lengths)
+
+
+def stored_memory(rows: Frames) -> dict[str, Tensor]:
+    return {name.removeprefix(MEMORY): values for name, values in rows.items() if name.startswith(MEMORY)}
+
+
+def counted(values: Tensor, alive: Tensor) -> Tensor:
+    """Return which of `values` [N, X] belong in a loss: those of living agents, or of a team that has any."""
+    return alive if values.shape == alive.shape else alive.any(-1, keepdim=True)
+
+
+def mean_over(values: Tensor, where: Tensor) -> Tensor:
+    return values.where(where, 0.0).sum() / where.sum().clamp(min=1)

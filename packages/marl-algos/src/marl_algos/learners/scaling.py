@@ -1,0 +1,70 @@
+"""Running scales for rewards and values, so that one learning rate suits many tasks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.batches import StepRows
+from marl_algos.core.schedules import Schedule
+from marl_nets import RunningNorm
+
+LEAST_VALUE_SCALE = 0.01
+
+
+def standardised(values: Tensor, norm: RunningNorm | None) -> Tensor:
+    """Map values in the units of the reward to a critic's outputs."""
+    return values if norm is None else (values - norm.mean) / _spread(norm)
+
+
+def restored(outputs: Tensor, norm: RunningNorm | None) -> Tensor:
+    """Undo `standardised`."""
+    return outputs if norm is None else outputs * _spread(norm) + norm.mean
+
+
+def _spread(norm: RunningNorm) -> Tensor:
+    return norm.variance.sqrt().clamp(min=LEAST_VALUE_SCALE)
+
+
+class RewardShaping:
+    """Clips rewards to `clip`, adds a `share` of the bonus for `entropy`, and then scales them by `norm`.
+
+    The scale is the spread of g = gamma g + r, which restarts with each episode and runs on between rollouts.
+    """
+
+    def __init__(
+        self, norm: RunningNorm | None, *, gamma: float, clip: float | None, entropy: Schedule, share: float
+    ) -> None:
+        self._norm, self._gamma, self._clip, self._entropy, self._share = norm, gamma, clip, entropy, share
+        self._running: Tensor | None = None
+        """[B] each environment's g after the previous rollout."""
+
+    def __call__(self, reward: Tensor, rows: StepRows, env_steps: int) -> Tensor:
+        """Map `reward` [N, 1] to the one that is learned."""
+        if self._clip is not None:
+            reward = reward.clamp(-self._clip, self._clip)
+        if self._share:
+            surprise = -rows.before["log_prob"].sum(-1, keepdim=True) / rows.before["alive"].shape[-1]
+            reward = reward + self._share * self._entropy(env_steps) * surprise
+        if (norm := self._norm) is None:
+            return reward
+        norm.update(self._discounted_sums(reward, rows))
+        return (reward * (norm.variance + 1e-8).rsqrt()).clamp(-norm.clip, norm.clip)
+
+    def _discounted_sums(self, reward: Tensor, rows: StepRows) -> Tensor:
+        rewards, ended = rows.spread(reward.squeeze(-1)), rows.steps["terminated"] | rows.steps["truncated"]
+        running, totals = torch.zeros_like(rewards[0]), []
+        if self._running is not None and self._running.shape == running.shape:
+            running = self._running.to(running.device)
+        for now, is_real, is_last in zip(rewards, rows.valid, ended, strict=True):
+            totals.append(self._gamma * running + now)
+            running = totals[-1].masked_fill(is_last, 0.0).where(is_real, running)
+        self._running = running
+        return rows.select(torch.stack(totals)).unsqueeze(-1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"returns": self._running}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._running = state["returns"]

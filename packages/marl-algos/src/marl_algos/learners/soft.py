@@ -1,0 +1,123 @@
+"""Discrete soft actor-critic for each agent, on the team's reward."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.core.batches import StepRows, fill_absent
+from marl_algos.core.interfaces import Arrays, Update
+from marl_algos.core.optimiser import Descent, Optimiser
+from marl_algos.encoders.base import encode_next, encode_steps
+from marl_algos.learners.values import ValueLearner, lowest
+from marl_algos.policies.value import SoftPolicy, ValueNetwork
+from marl_algos.values.team import MixedValue, chosen
+from marl_ops import soft_value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Temperature:
+    """The entropy's weight starts at `alpha`, and is tuned for a `target_entropy` share of the most."""
+
+    alpha: float
+    target_entropy: float
+    descent: Descent
+
+
+class SoftLearner(ValueLearner):
+    """Steps the critics and, after `warmup` updates, the actor and the weight of its entropy."""
+
+    policy: SoftPolicy
+
+    def __init__(
+        self, *arguments: Any, actor: Descent, temperature: Temperature, warmup: int, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._target_entropy, self._warmup = temperature.target_entropy, warmup
+        self.log_alpha = nn.ParameterList(
+            [torch.tensor(math.log(temperature.alpha), device=self.policy.device)]
+        )
+        self._actor = Optimiser(self.policy.actor, actor)
+        self._alpha = Optimiser(self.log_alpha, temperature.descent)
+        self.parts |= {"actor": self._actor, "alpha": self._alpha, "log_alpha": self.log_alpha}
+
+    def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
+        rows, reward = self.read(batch)
+        alive, mask, alpha = (
+            rows.before["alive"],
+            rows.before["action_mask"],
+            self.log_alpha[0].detach().exp(),
+        )
+        features = [encode_steps(critic.encoder, rows)[0] for critic in self.online]
+        values = [_action_values(critic, own) for critic, own in zip(self.online, features, strict=True)]
+        if self.policy.actor_encoder is self.policy.encoder:  # Then the critic alone trains it.
+            seen = features[0].detach()
+        else:
+            seen = encode_steps(self.policy.actor_encoder, rows)[0]
+        log_probs = self.policy.actor["head"](seen, mask).log_probs
+
+        target = self._target(rows, reward, alpha)
+        predictions = [chosen(own, rows.select(rows.steps["action"])) for own in values]
+        loss = torch.stack([self._critic_loss(own, target, rows) for own in predictions]).sum()
+        actor_loss = -soft_value(log_probs, lowest(values).detach(), alpha=alpha)[alive].mean()
+        entropy = -(log_probs.exp() * log_probs).detach().sum(-1)[alive].mean()
+        wanted = self._target_entropy * mask.sum(-1).log()[alive].mean()
+
+        self._actor.schedule(self.n_updates)
+        grad_norm = self.descend(loss, rows)
+        if self.n_updates > self._warmup:
+            self._actor.step(actor_loss)
+            self._alpha.step(self.log_alpha[0] * (entropy - wanted))
+
+        prediction = predictions[0].detach()
+        logged = {
+            "loss": loss,
+            "value_mean": prediction.mean(),
+            "actor_loss": actor_loss,
+            "entropy": entropy,
+            "alpha": alpha,
+        }
+        metrics = {name: value.item() for name, value in logged.items()} | {"grad_norm": grad_norm}
+        errors = self._errors(prediction, target, rows) if priorities else None
+        return Update(metrics, errors, {"prediction": prediction, "target": target})
+
+    @torch.no_grad()
+    def priorities(self, batch: Arrays) -> Tensor:
+        rows, reward = self.read(batch, learning=False)
+        critic = self.online[0]
+        prediction = critic.value(
+            encode_steps(critic.encoder, rows)[0], rows.select(rows.steps["action"]), rows.before
+        )
+        return self._errors(prediction, self._target(rows, reward, self.log_alpha[0].exp(), [critic]), rows)
+
+    @torch.no_grad()
+    def _target(
+        self, rows: StepRows, reward: Tensor, alpha: Tensor, critics: list[ValueNetwork] | None = None
+    ) -> Tensor:
+        """Return each agent's soft return [N, A]. One that is gone takes the mean value of the rest."""
+        policy, after = self.policy, rows.after
+        log_probs = policy.actor["head"](
+            encode_next(policy.actor_encoder, rows), after["action_mask"]
+        ).log_probs
+        values = [
+            _action_values(critic, encode_next(critic.encoder, rows)) for critic in critics or self.targets
+        ]
+        next_value = fill_absent(soft_value(log_probs, lowest(values), alpha=alpha), after["alive"])
+        return rows.returns(reward, next_value, gamma=self.bootstrapping.gamma, lam=self.bootstrapping.lam)
+
+    def _critic_loss(self, prediction: Tensor, target: Tensor, rows: StepRows) -> Tensor:
+        """Return the mean loss of the living."""
+        losses, _ = self.objective.compare(prediction, target, rows, self.env_steps)
+        alive = rows.before["alive"].to(losses.dtype)
+        return rows.weighted_mean(losses * alive / alive.mean().clamp(min=1e-12))
+
+    def _errors(self, prediction: Tensor, target: Tensor, rows: StepRows) -> Tensor:
+        _, errors = self.objective.compare(prediction, target, rows, self.env_steps)
+        return rows.sequence_means(errors * rows.before["alive"])
+
+
+def _action_values(critic: ValueNetwork, features: Tensor) -> Tensor:
+    """Return each agent's value [N, A, U] of all its actions."""
+    return cast(MixedValue, critic.value).head(features)

@@ -1,0 +1,122 @@
+"""The networks, statistics and targets of the learners that regress action values on replayed steps."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.core.batches import StepRows
+from marl_algos.core.interfaces import Arrays
+from marl_algos.core.objectives import Objective
+from marl_algos.core.optimiser import Descent
+from marl_algos.core.targets import Target
+from marl_algos.encoders.inputs import Inputs, normalising_inputs
+from marl_algos.learners.base import GradientLearner
+from marl_algos.policies.value import ValueNetwork, ValuePolicy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bootstrapping:
+    """The discount and trace of the targets, and how a target network follows; see `Target`."""
+
+    gamma: float
+    lam: float
+    target_every: int
+    tau: float | None
+
+
+class ValueLearner(GradientLearner):
+    """Trains the policy's network and any `twin` of it, which has a target of its own and never acts.
+
+    Attributes:
+        online: The policy's network, and then the twin.
+        targets: The networks that value the next step; without `has_targets`, the online ones themselves.
+    """
+
+    def __init__(
+        self,
+        policy: ValuePolicy,
+        objective: Objective,
+        descent: Descent,
+        bootstrapping: Bootstrapping,
+        *,
+        twin: ValueNetwork | None = None,
+        has_targets: bool = True,
+    ) -> None:
+        twins = {} if twin is None else {"twin": twin.to(policy.device)}
+        super().__init__(policy, nn.ModuleDict({"policy": policy, **twins}), descent)
+        self.policy, self.objective, self.bootstrapping = policy, objective, bootstrapping
+        self.online = [ValueNetwork(policy.encoder, policy.value), *twins.values()]
+        self._inputs = normalising_inputs(policy)
+        self._fields = (*policy.frame_fields, *policy.algorithm.needs.fields)
+        self.parts["objective"] = objective
+        if twin is not None:
+            _share_statistics(self.online[0], twin)
+            self.parts["twin"] = twin
+        shared = [inputs.norm for inputs in self._inputs if inputs.norm]  # All must read the same inputs.
+        self._followers = [
+            Target(network, every=bootstrapping.target_every, tau=bootstrapping.tau, shared=shared)
+            for network in self.online
+            if has_targets
+        ]
+        self.targets = [follower.network for follower in self._followers] or self.online
+        self.parts |= zip(("target", "twin_target"), self._followers, strict=False)
+
+    @property
+    def target(self) -> ValueNetwork:
+        """The target of the policy's own network."""
+        return self.targets[0]
+
+    def read(self, batch: Arrays, *, learning: bool = True) -> tuple[StepRows, Tensor]:
+        """Return the checked steps of `batch` and their reward, standardised as the policy asks.
+
+        Without `learning` the steps are only to be rated, and no statistics change.
+        """
+        policy, rows = self.policy, StepRows(batch, self._fields, self.policy.device)
+        policy.check_shapes(rows.before)
+        rows.check_steps(policy.task)
+        self.objective.condition(rows, learning=learning)
+        reward = self.objective.reward(rows)
+        if not learning or self._inputs or policy.state_norm or policy.reward_norm:
+            rows.check_finite()  # One NaN would stay in the statistics, or among the priorities, for good.
+        if learning:
+            self._observe(rows, reward)
+        goes_on = ~rows.select(rows.steps["terminated"] | rows.steps["truncated"]).unsqueeze(-1)
+        for frames, must_act in ((rows.before, None), (rows.after, rows.after["alive"] & goes_on)):
+            frames["action_mask"] = policy.allowed(frames["action_mask"], must_act)
+            if "state" in frames:
+                state = frames["state"].float()
+                frames["state"] = state if policy.state_norm is None else policy.state_norm(state)
+        return rows, reward if policy.reward_norm is None else policy.reward_norm(reward)
+
+    def descend(self, loss: Tensor, rows: StepRows) -> float:
+        """Step the online networks and their targets, and return the gradient's norm."""
+        self.optimiser.schedule(self.n_updates)
+        try:
+            norm = self.optimiser.step(loss)
+        except FloatingPointError as error:
+            rows.check_finite()
+            raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_reward.") from None
+        self.n_updates += 1
+        for follower in self._followers:
+            follower.follow(self.n_updates)
+        return norm
+
+    def _observe(self, rows: StepRows, reward: Tensor) -> None:
+        for inputs in self._inputs:
+            inputs.observe(rows.before)
+        if self.policy.state_norm is not None:
+            self.policy.state_norm.update(rows.before["state"])
+        if self.policy.reward_norm is not None:
+            self.policy.reward_norm.update(reward.reshape(-1, 1))
+
+
+def lowest(values: list[Tensor]) -> Tensor:
+    """Return the lower of the twins' `values`, or the only one."""
+    return values[0] if len(values) == 1 else torch.minimum(*values)
+
+
+def _share_statistics(source: nn.Module, twin: nn.Module) -> None:
+    for original, copy in zip(source.modules(), twin.modules(), strict=True):
+        if isinstance(original, Inputs):
+            copy.norm = original.norm  # type: ignore[assignment]

@@ -1,0 +1,1 @@
+"""The methods, each a recipe that puts parts together."""

@@ -1,0 +1,83 @@
+"""The actor-critics whose agents each act on their own history. They differ in their critics."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+
+from marl_algos.families.networks import NetworkKind, reads_frames
+from marl_algos.families.policy_gradient import CentralCriticSettings, make_inputs_critic, make_own_actor
+from marl_algos.parts import Actor, CriticInputs, Inputs, PolicyGradientSettings, Sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class IPPO(PolicyGradientSettings):
+    """Independent PPO: each agent has its own probability ratio, and a critic on its own history."""
+
+    name = "ippo"
+    any_team = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoder == "graph":
+            self.refuse_changes("critic_encoder", why="reads observations, but encoder=graph has entities")
+
+
+@dataclass(frozen=True, kw_only=True)
+class IAC(IPPO):
+    """Independent actor-critic: the same networks, with each agent's own TD error as its advantage."""
+
+    name = "iac"
+    defining_settings = ("update",)
+
+    update: Literal["ppo", "a2c", "td"] = "td"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAPPO(CentralCriticSettings):
+    """Multi-agent PPO: each agent has its own probability ratio, and the critic reads the state."""
+
+    name = "mappo"
+    any_team = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentralV(CentralCriticSettings):
+    """Independent actors, updated as one policy over joint actions, with a critic of the state."""
+
+    name = "central-v"
+    any_team = True
+
+    def make_actor(self, task: Sizes) -> Actor:
+        return make_own_actor(self, task, as_team=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class COMA(PolicyGradientSettings):
+    """Each agent's advantage is over its own other actions, with those of its team held fixed."""
+
+    name = "coma"
+    any_team = values_actions = True
+    reads = ("state",)
+
+    update: Literal["ppo", "a2c", "td"] = "td"
+    critic_encoder: NetworkKind | type[nn.Module] | None = "mlp"
+    normalise_state: bool = True
+    """Standardise the state by running statistics, even without `normalise_obs`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if reads_frames(self.critic_encoder):
+            raise ValueError("critic_encoder must read the others' actions too. Use a plain module, or mlp.")
+
+    def make_critic_inputs(self, task: Sizes) -> Inputs:
+        own = ["obs"] if self.needs.observations else []
+        return CriticInputs(
+            task,
+            ["state", "last_actions", *own, "other_actions"],
+            normalise_state=self.normalise_state or self.normalise_obs,
+            normalise_obs=self.normalise_obs,
+        )
+
+    def make_critic(self, task: Sizes) -> nn.Module | None:
+        return make_inputs_critic(self, task)

@@ -1,0 +1,143 @@
+"""Belief-grounded networks (Nguyen et al. 2020) and their baselines, which differ only in settings."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from marl_algos.core.interfaces import Needs
+from marl_algos.families.beliefs import ActorInput, BeliefSettings, check_trunks, make_trunk, trunk_gain
+from marl_algos.families.making import make_mlp_head, with_gain
+from marl_algos.families.networks import make_needs
+from marl_algos.heads.beliefs import BeliefPrediction
+from marl_algos.parts import (
+    Actor,
+    AuxiliaryLoss,
+    CategoricalHead,
+    Critic,
+    PolicyGradientSettings,
+    Sizes,
+    setting,
+)
+
+CriticInput = Literal["history", "belief", "state", "history+state", "state+belief", "window"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BGN(BeliefSettings, PolicyGradientSettings):
+    """A recurrent actor and critic that must both predict the exact belief, which only training needs.
+
+    Its baselines are the same class with other `actor_input`, `critic_input` and `belief_weight`.
+    """
+
+    name = "bgn"
+    defining_settings = ("actor_input", "critic_input", "belief_weight", "n_reactive")
+
+    # These are the policy gradient's defaults, which those of the first base class would hide.
+    lr: float = 2e-3
+    lr_end: float | None = 0.0001
+    critic_input: CriticInput = "history"
+    """What the critic reads. The state alone gives a history actor a biased baseline."""
+    belief_weight: float = setting(1.0, 0)
+    """The weight of each trunk's cross-entropy against the belief; 0 leaves out the loss and its heads."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_trunks(self, [self.actor_input, *self.critic_input.split("+")])
+        self.refuse_changes("critic_encoder", why="is not used here: critic_input says what the critic reads")
+
+    @property
+    def needs(self) -> Needs:
+        inputs = [self.actor_input, *self.critic_input.split("+"), *["belief"] * bool(self.belief_weight)]
+        return make_needs(
+            self,
+            "rollouts",
+            reads=[name for name in ("state", "belief") if name in inputs],
+            acts_on=["belief"] if self.actor_input == "belief" else [],
+            optional=("belief.target",) if self.belief_weight else (),
+            true_state=True,
+            allows_nan=self.nan_inputs == "zero",
+        )
+
+    def make_actor(self, task: Sizes) -> Actor:
+        if "belief" in self.needs.fields and "belief" not in task.extra_shapes:
+            raise ValueError(f"{self.name} learns from belief, which the task's extra_shapes lack.")
+        trunk = make_trunk(self, task, [self.actor_input], self.hidden)
+        scores = with_gain(make_mlp_head(self, trunk.output_size, task.n_actions), self.action_gain)
+        return Actor(
+            trunk, CategoricalHead(scores), _belief_losses(task, trunk.output_size, self.belief_weight)
+        )
+
+    def make_critic(self, task: Sizes) -> Critic:
+        trunk = make_trunk(self, task, self.critic_input.split("+"), self.critic_hidden or self.hidden)
+        head = with_gain(make_mlp_head(self, trunk.output_size, 1), trunk_gain(self))
+        return Critic(
+            trunk,
+            head,
+            per_agent=False,
+            auxiliary=_belief_losses(task, trunk.output_size, self.belief_weight),
+        )
+
+
+def _belief_losses(task: Sizes, feature_size: int, weight: float) -> list[AuxiliaryLoss]:
+    """A trunk predicts the belief, unless the task has a distribution of its own to predict."""
+    if not weight:
+        return []
+    field = "belief.target" if "belief.target" in task.extra_shapes else "belief"
+    return [BeliefPrediction(feature_size, math.prod(task.extra_shapes[field]), field, weight)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AhCh(BGN):
+    """The actor and the critic each read the history."""
+
+    name = "ah-ch"
+    belief_weight: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AhCb(AhCh):
+    """The critic reads the belief."""
+
+    name = "ah-cb"
+    critic_input: CriticInput = "belief"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbCb(AhCb):
+    """Both read the belief."""
+
+    name = "ab-cb"
+    actor_input: ActorInput = "belief"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AhCs(AhCh):
+    """The critic reads the state."""
+
+    name = "ah-cs"
+    critic_input: CriticInput = "state"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AhChs(AhCh):
+    """The critic reads the history and the state."""
+
+    name = "ah-chs"
+    critic_input: CriticInput = "history+state"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AhCsb(AhCh):
+    """The critic reads the state and the belief."""
+
+    name = "ah-csb"
+    critic_input: CriticInput = "state+belief"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AfCf(AhCh):
+    """Both read the last `n_reactive` frames."""
+
+    name = "af-cf"
+    actor_input: ActorInput = "window"
+    critic_input: CriticInput = "window"

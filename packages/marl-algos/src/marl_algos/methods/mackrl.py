@@ -1,0 +1,176 @@
+"""MACKRL (Schroeder de Witt et al. 2019), and the joint-action learners that it is compared with."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from marl_algos.encoders.base import InputsEncoder, TeamEncoder
+from marl_algos.encoders.inputs import FieldInputs, Inputs, TeamInputs
+from marl_algos.families.making import make_mlp_head, make_network, with_gain
+from marl_algos.families.networks import NetworkKind, reads_frames
+from marl_algos.families.policy_gradient import CentralCriticSettings, make_own_actor
+from marl_algos.heads import partitions
+from marl_algos.heads.categorical import JointHead
+from marl_algos.heads.tree import DELEGATE, TreeActor
+from marl_algos.parts import MAX_WIDTH, Actor, Encoder, Schedule, Sizes, make_encoder, setting
+
+log = logging.getLogger("marl")
+
+AUTO_PARTITIONS, MAX_PARTITIONS = 105, 10_395
+"""All those of 8 agents, and of 12."""
+MAX_JOINT_ACTIONS = 20_000
+"""The most that one controller may score."""
+WITHOUT_COMMON_KNOWLEDGE = "Or use central-v, which needs none."
+
+
+@dataclass(frozen=True, kw_only=True)
+class JAL(CentralCriticSettings):
+    """One policy over joint actions that reads every agent's observation. It is not decentralised."""
+
+    name = "jal"
+
+    def make_actor(self, task: Sizes) -> Actor:
+        if self.encoder not in (
+            "mlp",
+            "gru",
+            "lstm",
+        ):  # These read one agent's view, so their features are joined.
+            return _joint_actor(self, task, TeamEncoder(make_encoder(self, task), task.n_agents))
+        inputs = TeamInputs(task, last_action=self.last_action, normalise=self.normalise_obs)
+        return _joint_actor(self, task, _team_encoder(self, task, inputs))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CKJAL(CentralCriticSettings):
+    """One policy over joint actions that reads only what the whole team knows in common."""
+
+    name = "ck-jal"
+    acts_on = ("common.team", "common.team_mask")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if reads_frames(self.encoder):
+            raise ValueError(
+                "encoder reads what each agent sees for itself, but ck-jal may act only on what all know in "
+                "common, which is one vector. Use mlp, gru, lstm or a plain module; or use jal."
+            )
+
+    def advice_without(self, field: str) -> str:
+        return WITHOUT_COMMON_KNOWLEDGE
+
+    def make_actor(self, task: Sizes) -> Actor:
+        inputs = FieldInputs("common.team", *task.extra_shapes["common.team"])
+        return _joint_actor(self, task, _team_encoder(self, task, inputs), "common.team_mask")
+
+
+def _team_encoder(settings: CentralCriticSettings, task: Sizes, inputs: Inputs) -> Encoder:
+    return InputsEncoder(
+        inputs, make_network(settings, task, inputs.size, 1, settings.encoder, agent_id=False)
+    )
+
+
+def _joint_actor(
+    settings: CentralCriticSettings, task: Sizes, encoder: Encoder, mask: str = "action_mask"
+) -> Actor:
+    if task.n_actions ** min(task.n_agents, 64) > MAX_JOINT_ACTIONS:
+        raise ValueError(
+            f"{settings.name} would score all {task.n_actions}^{task.n_agents} joint actions, and the "
+            f"limit is {MAX_JOINT_ACTIONS:,}. For a team of this size, use mackrl or mappo."
+        )
+    scores = make_mlp_head(settings, encoder.output_size, task.n_actions**task.n_agents)
+    return Actor(encoder, JointHead(with_gain(scores, settings.action_gain), mask))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MACKRL(CentralCriticSettings):
+    """The team splits into pairs, and each acts on its common knowledge or delegates to its members."""
+
+    name = "mackrl"
+    acts_on = ("common.team", "common.pair", "common.known", "common.pair_mask")
+
+    partitions: Literal["auto", "all", "first"] | int | tuple[tuple[int, ...], ...] = "auto"
+    """Those that the selector chooses from: all, a number drawn at random, the first, or the pairs of one."""
+    delegate: Literal["if_unknown", "always", "freely"] = "if_unknown"
+    """Make a pair delegate if it lacks common knowledge or a member; or always; or let it choose freely."""
+    delegate_bias: float = setting(0.0, -100, 100)
+    """Added to the logit of delegating, which is otherwise one choice among 1 + U * U."""
+    team_encoder: NetworkKind = "mlp"
+    """The encoder of the pair selector. `encoder` is that of the agents' own controllers."""
+    pair_encoder: NetworkKind = "mlp"
+    """The encoder of the pair controllers."""
+    common_hidden: tuple[int, ...] = setting((64,), 1, MAX_WIDTH)
+    """The dense layers of the selector and of the pair controllers."""
+    pair_epsilon: tuple[float, ...] = setting((0.0, 0.0), 0, 1)
+    """The pair controllers' share of uniform exploration, at first and at the end."""
+    pair_epsilon_steps: int = setting(50_000, 0, share_of_run=0.1)
+    """Environment steps between those two shares."""
+    team_epsilon: tuple[float, ...] = setting((0.0, 0.0), 0, 1)
+    """The selector's share of uniform exploration, at first and at the end."""
+    team_epsilon_steps: int = setting(50_000, 0, share_of_run=0.1)
+    """Environment steps between those two shares."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("pair_epsilon", "team_epsilon"):
+            if len(shares := getattr(self, name)) != 2:
+                raise ValueError(f"{name}={list(shares)} must be [start, end], such as [0.5, 0.01].")
+        if not self.common_hidden:
+            raise ValueError("common_hidden=[] must have at least one width, such as [64].")
+        if isinstance(self.partitions, int) and self.partitions < 1:
+            raise ValueError(f"partitions={self.partitions} must be at least 1.")
+
+    def advice_without(self, field: str) -> str:
+        return WITHOUT_COMMON_KNOWLEDGE if field in self.acts_on else super().advice_without(field)
+
+    def make_epsilons(self) -> list[Schedule]:
+        (own,) = super().make_epsilons()
+        levels = ((self.pair_epsilon, self.pair_epsilon_steps), (self.team_epsilon, self.team_epsilon_steps))
+        return [own, *(replace(own, start=start, end=end, duration=steps) for (start, end), steps in levels)]
+
+    def make_actor(self, task: Sizes) -> Actor:
+        if task.n_agents < 2:
+            raise ValueError("mackrl pairs agents up, and this task has only one. Use ippo.")
+        if task.n_actions**2 > MAX_JOINT_ACTIONS:
+            raise ValueError(
+                f"A pair would score {task.n_actions}^2 joint actions; the limit is {MAX_JOINT_ACTIONS:,}. "
+                "Use central-v or mappo."
+            )
+
+        def controller(input_size: int, kind: str, n_choices: int) -> tuple[Any, Any]:
+            common = {"hidden": self.common_hidden, "shared": True, "agent_id": False}
+            network = make_network(self, task, input_size, 1, kind, **common)
+            return network, with_gain(make_mlp_head(self, network.output_size, n_choices), self.action_gain)
+
+        partners, own = _partners(self.partitions, task.n_agents), make_own_actor(self, task)
+        bias = torch.zeros(1 + task.n_actions**2)
+        bias[DELEGATE] = self.delegate_bias
+        # A pair's controller also reads the one-hot ids of its two members.
+        pair = controller(
+            task.extra_shapes["common.pair"][-1] + 2 * task.n_agents, self.pair_encoder, len(bias)
+        )
+        team = controller(task.extra_shapes["common.team"][0], self.team_encoder, len(partners))
+        return TreeActor(own, partners, pair, team, delegate=self.delegate, delegate_bias=bias)
+
+
+def _partners(chosen: Any, n_agents: int) -> Tensor:
+    """Return the partitions [Z, A] that the setting `partitions` asks for."""
+    total = partitions.count_partitions(n_agents)
+    if isinstance(chosen, tuple):
+        return partitions.named_partition(chosen, n_agents)
+    if chosen == "first":
+        return partitions.first_partition(n_agents)
+    wanted = chosen if isinstance(chosen, int) else {"auto": AUTO_PARTITIONS, "all": total}[chosen]
+    count = min(wanted, total)
+    if count > MAX_PARTITIONS:
+        raise ValueError(
+            f"partitions={chosen} keeps too many of the ways to pair {n_agents} agents: the limit is "
+            f"{MAX_PARTITIONS:,}. Draw some, with a number such as {AUTO_PARTITIONS}."
+        )
+    if chosen == "auto" and count < total:
+        log.info(
+            f"{n_agents} agents can be paired in too many ways, so the selector has {count} random ones."
+        )
+    return partitions.sample_partitions(n_agents, count)

@@ -1,0 +1,73 @@
+"""Reading a frame, which every policy of this package does in the same way."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_algos.core.frames import NO_ACTION, as_tensors, usable_mask
+from marl_algos.core.interfaces import Algorithm, Arrays, Frames, Memory, Policy, Sizes, Task
+from marl_algos.core.randomness import draw_seed
+from marl_algos.core.released import rename_weights
+from marl_algos.encoders.graph import UnitActions
+
+
+class FramePolicy(Policy):
+    """A policy whose memory holds the agents' "last_action". It is given its networks ready built.
+
+    Attributes:
+        frame_fields: What it reads of a frame.
+        seed: For its learner's own draws. It is drawn after the weights, so one seed determines both.
+    """
+
+    def __init__(self, algorithm: Algorithm, task: Task, unit_actions: UnitActions | None = None) -> None:
+        super().__init__(algorithm, task)
+        needs = algorithm.needs
+        observations = task.obs_shapes if needs.observations else ()
+        self.frame_fields = (*observations, "action_mask", "alive", "first", *needs.to_act)
+        self._unit_actions, self._any_team = unit_actions, needs.any_team
+        self.seed = draw_seed()
+
+    def sizes_for(self, task: Task) -> Sizes:
+        entities = getattr(task, "extra_shapes", {}).get("entity.alive", (0,))
+        return self._resized(task.n_agents, entities[0])
+
+    def allowed(self, mask: Tensor, must_act: Tensor | None = None) -> Tensor:
+        """Return what each agent may choose of the legal actions [N, A, U]: at the least a no-op."""
+        mask = usable_mask(mask, must_act)
+        return mask if self._unit_actions is None else self._unit_actions.allowed(mask)
+
+    def check_shapes(self, rows: Frames) -> None:
+        """Refuse frames [N, ...] of another task."""
+        task = self.task
+        if self._any_team:
+            task = self._resized(rows["alive"].shape[-1], rows["entity.alive"].shape[-1])
+        own = {**task.obs_shapes, "action_mask": (task.n_actions,), "alive": (), "first": ()}
+        shapes = {name: (task.n_agents, *shape) for name, shape in own.items()} | dict(task.extra_shapes)
+        for name in self.frame_fields:
+            if rows[name].shape[1:] != shapes[name]:
+                raise ValueError(
+                    f"{name!r} is {list(rows[name].shape)}, but this policy was built for "
+                    f"[environments, {', '.join(map(str, shapes[name]))}]."
+                )
+
+    def read(self, frame: Arrays, memory: Mapping[str, Tensor] | None) -> Memory:
+        """Return what the policy may see of `frame` as checked tensors, with "last_action" added."""
+        rows = as_tensors(frame, self.frame_fields, self.device)
+        self.check_shapes(rows)
+        rows["action_mask"] = self.allowed(rows["action_mask"], rows["alive"])
+        if memory is None:
+            rows["last_action"] = torch.full_like(rows["first"], NO_ACTION, dtype=torch.int16)
+        else:
+            rows["last_action"] = memory["last_action"].masked_fill(rows["first"], NO_ACTION)
+        return rows
+
+    def _resized(self, n_agents: int, n_units: int) -> Sizes:
+        if self._unit_actions is None or not self._any_team:
+            return self.task
+        return self._unit_actions.resized(self.task, n_agents, n_units)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        rename_weights(state, self.state_dict(), prefix)
+        super()._load_from_state_dict(state, prefix, *args)

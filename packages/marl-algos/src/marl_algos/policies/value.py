@@ -1,0 +1,139 @@
+"""The policies of the methods that learn action values."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.core.frames import one_step
+from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Task
+from marl_algos.core.released import rename_weights
+from marl_algos.core.schedules import Schedule
+from marl_algos.encoders.base import Encoder
+from marl_algos.encoders.graph import UnitActions
+from marl_algos.heads.categorical import CategoricalHead
+from marl_algos.policies.frame import FramePolicy
+from marl_algos.values.team import TeamValue
+from marl_nets import RunningNorm, remove_noise, sample_noise
+from marl_ops import epsilon_greedy
+
+
+class ValueNetwork(nn.Module):
+    """An encoder, and a team value of its features."""
+
+    def __init__(self, encoder: Encoder, value: TeamValue) -> None:
+        super().__init__()
+        self.encoder, self.value = encoder, value
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        rename_weights(state, self.state_dict(), prefix)
+        for name in [name for name in state if not name.startswith((f"{prefix}encoder.", f"{prefix}value."))]:
+            del state[name]  # Format 1 saved a whole policy for each target and twin.
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class ValuePolicy(FramePolicy):
+    """The parts of a `ValueNetwork`. It also holds the statistics that only training reads, to save them too.
+
+    `last_action` says whether the encoder reads the previous action.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        task: Task,
+        network: ValueNetwork,
+        *,
+        unit_actions: UnitActions | None,
+        last_action: bool,
+        normalise_state: bool,
+        normalise_reward: bool,
+    ) -> None:
+        super().__init__(algorithm, task, unit_actions)
+        self.encoder, self.value, self._reads_last_action = network.encoder, network.value, last_action
+        self.state_norm = RunningNorm(task.state_size) if normalise_state else None
+        self.reward_norm = RunningNorm(1, centre=False) if normalise_reward else None
+
+    @property
+    def is_memoryless(self) -> bool:
+        return not (self.encoder.memory_size or self._reads_last_action)
+
+
+class QPolicy(ValuePolicy):
+    """Acts greedily on its team value. It explores by `epsilon`, or with None through noisy layers."""
+
+    def __init__(self, *arguments: Any, epsilon: Schedule | None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.epsilon, self.is_noisy = epsilon or Schedule(0.0), epsilon is None
+
+    @torch.no_grad()
+    def act(
+        self,
+        frame: Arrays,
+        memory: Memory | None = None,
+        *,
+        explore_at: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        rows = self.read(frame, memory)
+        features, hidden = self.encoder(one_step(rows), None if memory is None else memory["hidden"])
+        with noise([self.value] if self.is_noisy and explore_at is not None else [], generator):
+            actions = self.greedy(features[0], rows)
+        if explore_at is not None:
+            actions = epsilon_greedy(
+                actions, rows["action_mask"], self.epsilon(explore_at), generator=generator
+            )
+        return _decision(actions, rows, hidden)
+
+    def greedy(self, features: Tensor, rows: Frames) -> Tensor:
+        """Return the best joint action [E, A]."""
+        return self.value.greedy(features, rows)
+
+
+class SoftPolicy(ValuePolicy):
+    """The first critic, and an actor: a `head` on an `encoder` of its own, or with None on the critic's."""
+
+    def __init__(
+        self, *arguments: Any, encoder: Encoder | None, head: CategoricalHead, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.actor = nn.ModuleDict({"head": head} if encoder is None else {"encoder": encoder, "head": head})
+
+    @property
+    def actor_encoder(self) -> Encoder:
+        return getattr(self.actor, "encoder", self.encoder)
+
+    @torch.no_grad()
+    def act(
+        self,
+        frame: Arrays,
+        memory: Memory | None = None,
+        *,
+        explore_at: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        rows, draws = self.read(frame, memory), None
+        features, hidden = self.actor_encoder(one_step(rows), None if memory is None else memory["hidden"])
+        if explore_at is not None:
+            device = self.device if generator is None else generator.device
+            draws = torch.rand(rows["alive"].shape, generator=generator, device=device).to(self.device)
+        return _decision(self.actor["head"](features[0], rows["action_mask"]).choose(draws), rows, hidden)
+
+
+@contextmanager
+def noise(modules: Iterable[nn.Module], generator: torch.Generator | None) -> Iterator[None]:
+    """Give the noisy layers in the `modules` fresh noise for a while. At all other times they have none."""
+    for module in (noisy := list(modules)):
+        sample_noise(module, generator)
+    try:
+        yield
+    finally:
+        for module in noisy:
+            remove_noise(module)
+
+
+def _decision(actions: Tensor, rows: Frames, hidden: Tensor) -> Decision:
+    memory = {"hidden": hidden, "last_action": actions.to(torch.int16)}
+    return Decision(actions, memory, {"last_action": rows["last_action"]})

@@ -1,0 +1,1 @@
+"""From features to the value of a joint action, and to the best one."""

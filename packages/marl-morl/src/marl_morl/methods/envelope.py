@@ -1,0 +1,165 @@
+"""The Q-learners whose one network takes the preference as input."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from marl_algos import Policy
+from marl_algos.parts import MAX_WIDTH, Features, Objective, QSettings, Sizes, TeamValue, setting
+from marl_morl.objectives import Utility, VectorReturn
+from marl_morl.policies import ConditionedPolicy
+from marl_morl.values.conditioned import Conditioner, PreferenceValue
+from marl_morl.values.heads import CoordinationHead, SumHead
+from marl_nets import CoordinationGraph, make_edges
+from marl_ops import linear_schedule
+
+MAX_PREFERENCES = 256
+"""The envelope target scores every pair of them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConditionedSettings(QSettings):
+    """A learner of Q(s, a, w). Its `weights` are only its default preference."""
+
+    multi_objective, reads = True, ()
+
+    hidden: tuple[int, ...] = (128,)
+    """Widths of the layers that see only the observation, and so run once for all preferences."""
+    head_hidden: tuple[int, ...] = (128, 128)
+    """Widths of the layers that see the preference too."""
+    last_action: bool = False
+    target_every: int = 20
+    max_grad_norm: float | None = None
+    max_grad_value: float | None = 1.0
+    preferences: int = setting(8, 1, MAX_PREFERENCES)
+    """Fresh preferences at which each update learns its whole batch."""
+    sampling: Literal["half_normal", "dirichlet"] = "half_normal"
+    """How preferences are drawn: half_normal favours the centre, and dirichlet is uniform."""
+    dueling: bool = True
+    """Learn a value that all actions share, and each action's advantage."""
+
+    def __post_init__(self) -> None:
+        if not self.head_hidden:
+            raise ValueError(
+                f"head_hidden=[] must have a width from 1 to {MAX_WIDTH}, to take the preference."
+            )
+        super().__post_init__()
+
+    def _build_policy(self, task: Sizes) -> Policy:
+        options = self.policy_options(task)
+        return ConditionedPolicy(self, task, self.make_network(task), sampling=self.sampling, **options)
+
+
+def make_conditioner(settings: ConditionedSettings, task: Sizes, features: Features) -> Conditioner:
+    return Conditioner(
+        features.size,
+        task.n_objectives,
+        settings.head_hidden,
+        copies=task.n_agents if settings.sharing == "none" else 1,
+        activation=settings.activation,
+        norm=settings.norm,
+        init=settings.init,
+    )
+
+
+def make_summed_value(
+    settings: ConditionedSettings, task: Sizes, features: Features, n_outputs: int, *, envelope: bool = False
+) -> PreferenceValue:
+    """Return a team value that is the sum of its agents', each `n_outputs` numbers long."""
+    head = SumHead(
+        settings.head_hidden[-1],
+        task.n_actions,
+        n_outputs,
+        dueling=settings.dueling,
+        copies=task.n_agents if settings.sharing == "none" else 1,
+        init=settings.init,
+    )
+    return PreferenceValue(make_conditioner(settings, task, features), head, envelope=envelope)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scalarised(ConditionedSettings):
+    """Q(s, a, w) is one number: the value of the reward w . r."""
+
+    name = "scalarised"
+
+    def make_value(self, task: Sizes, features: Features) -> TeamValue:
+        return make_summed_value(self, task, features, 1)
+
+    def make_objective(self, policy: Any) -> Objective:
+        return Utility(policy, self.preferences)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorSettings(ConditionedSettings):
+    """A learner of a vector Q(s, a, w), with a return for each objective."""
+
+    beta: float = setting(0.01, 0, 1)
+    """The loss's first weight on the error in utility; the rest is on the error in each objective."""
+    homotopy: Literal["exponential", "linear", "constant"] = "exponential"
+    """How that weight rises to 1."""
+    homotopy_steps: int = setting(200_000, 0, share_of_run=1.0)
+    """Environment steps over which that weight rises."""
+
+    def beta_at(self, step: int) -> float:
+        """Return the weight on the error in utility after `step` environment steps."""
+        progress = linear_schedule(step, start=0, end=1, duration=self.homotopy_steps)
+        if self.homotopy == "constant" or progress == 0:
+            return self.beta
+        if self.homotopy == "linear" or self.beta >= 0.999:  # From there up the exponential form would fall.
+            return self.beta + (1 - self.beta) * progress
+        return self.beta + (1000 * (1 - self.beta)) ** progress / 1000
+
+    def make_objective(self, policy: Any) -> Objective:
+        return VectorReturn(policy, self.preferences, self.beta_at)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Envelope(VectorSettings):
+    """Envelope Q-learning: Q(s, a, w) is a vector of returns, and one preference can learn from another's."""
+
+    name = "envelope"
+
+    target: Literal["envelope", "per_preference"] = "envelope"
+    """Take the best next value under any of the update's preferences, or under the preference's own."""
+
+    def make_value(self, task: Sizes, features: Features) -> TeamValue:
+        return make_summed_value(self, task, features, task.n_objectives, envelope=self.target == "envelope")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MOVDN(Envelope):
+    """Envelope Q-learning of a sum of the agents' vectors. It is what `Envelope` does when given a team."""
+
+    name = "mo-vdn"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MODCG(Envelope):
+    """Envelope Q-learning of vector utilities and payoffs: scalarise them, then run max-plus."""
+
+    name = "mo-dcg"
+
+    dueling: bool = False
+    """Not available on a graph."""
+    graph: Literal["full", "cycle", "line", "star", "empty"] | int | tuple[tuple[int, ...], ...] = "full"
+    """The edges, as for `DCG`."""
+    rank: int | None = setting(None, 1, MAX_WIDTH)
+    """Rank of each objective's payoff tables; none is full rank."""
+    rounds: int = setting(4, 0)
+    """Rounds of max-plus."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dueling:
+            raise ValueError("dueling=true is not available on a coordination graph. Set it to false.")
+
+    def make_value(self, task: Sizes, features: Features) -> TeamValue:
+        sizes = self.head_hidden[-1], task.n_agents, task.n_actions, make_edges(self.graph, task.n_agents)
+        graphs = [
+            CoordinationGraph(*sizes, rank=self.rank, shared=self.sharing != "none", init=self.init)
+            for _ in range(task.n_objectives)
+        ]
+        conditioner = make_conditioner(self, task, features)
+        return PreferenceValue(
+            conditioner, CoordinationHead(graphs), self.rounds, envelope=self.target == "envelope"
+        )

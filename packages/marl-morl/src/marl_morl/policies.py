@@ -1,0 +1,88 @@
+"""A preference as one more input of a policy. E is environments, A agents and K objectives."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marl_algos import Decision
+from marl_algos.parts import FramePolicy, Frames, QPolicy
+from marl_morl.interfaces import PreferencePolicy
+from marl_morl.preferences import sample_preferences
+from marl_morl.values.conditioned import PreferenceValue
+
+
+class TakesPreference(FramePolicy, PreferencePolicy):
+    """Gives the networks of any policy of marl-algos the field "preferences" [E, 1, K].
+
+    List it first among the bases. While exploring, it draws a preference by `sampling` at each episode's
+    start, unless the frame has a "preference".
+    """
+
+    def __init__(self, *arguments: Any, sampling: str, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._sampling: Any = sampling
+
+    def act(
+        self,
+        frame: Mapping[str, Any],
+        memory: dict[str, Tensor] | None = None,
+        *,
+        explore_at: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        if explore_at is None or frame.get("preference") is not None:
+            preference = self.preference_in(frame)
+        else:
+            preference = self._episode_preference(frame, memory, generator)
+        given = {**frame, "preferences": preference.unsqueeze(1)}
+        decision = super().act(given, memory, explore_at=explore_at, generator=generator)  # type: ignore[safe-super]
+        decision.memory["preference"] = preference.contiguous()
+        return decision
+
+    def read(self, frame: Mapping[str, Any], memory: Frames | None) -> dict[str, Tensor]:
+        return super().read(frame, memory) | {"preferences": frame["preferences"]}
+
+    def draw_preferences(self, count: int, rng: np.random.Generator) -> Tensor:
+        """Return `count` preferences [count, K] to explore or learn with."""
+        drawn = sample_preferences(count, self.task.n_objectives, rng, self._sampling)
+        return torch.as_tensor(drawn, dtype=torch.float32, device=self.device)
+
+    def _episode_preference(
+        self, frame: Mapping[str, Any], memory: Frames | None, generator: torch.Generator | None
+    ) -> Tensor:
+        starting = torch.as_tensor(frame["first"], device=self.device).all(-1)
+        if memory is not None and not starting.any():
+            return memory["preference"]
+        seed = torch.randint(2**62, (), generator=generator, device=getattr(generator, "device", None))
+        drawn = self.draw_preferences(len(starting), np.random.default_rng(int(seed)))
+        return drawn if memory is None else torch.where(starting.unsqueeze(-1), drawn, memory["preference"])
+
+
+class ConditionedPolicy(TakesPreference, QPolicy):
+    """Maximises w . Q(s, a, w)."""
+
+    value: PreferenceValue
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if self.reward_norm is not None:
+            self.reward_norm.clip = math.inf  # Clipping one objective would change the trade-off.
+
+    def search(self, features: Tensor, rows: Frames) -> tuple[Tensor, Tensor]:
+        """Return the greedy actions [E, 1, A], and the preferences [E, 1, K] whose values chose them."""
+        return self.value.greedy(features, rows), rows["preferences"]
+
+    def greedy(self, features: Tensor, rows: Frames) -> Tensor:
+        return self.search(features, rows)[0].squeeze(1)
+
+    @torch.no_grad()
+    def predict(self, frame: Mapping[str, Any]) -> Tensor:
+        rows = self.read({**frame, "preferences": self.preference_in(frame).unsqueeze(1)}, None)
+        features = self.encoder({name: values.unsqueeze(0) for name, values in rows.items()})[0][0]
+        actions, source = self.search(features, rows)
+        value = self.value(features, actions, {**rows, "preferences": source}).squeeze(1)
+        return value if self.reward_norm is None else value / self.reward_norm(value.new_ones(1))

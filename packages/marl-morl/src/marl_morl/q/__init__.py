@@ -1,1 +1,0 @@
-"""Q-learning of several objectives, on the policy and the learner of marl-algos."""

@@ -1,0 +1,1 @@
+"""Team values that take a preference as input."""

@@ -1,0 +1,137 @@
+"""A team value that takes preferences as input. W and J count preferences, and K objectives."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.parts import Frames, TeamValue
+from marl_morl.values.heads import CoordinationHead, SumHead
+from marl_morl.values.repeats import distinct_pairs
+from marl_nets import MLP
+from marl_ops import graph_value, max_plus
+
+
+class Conditioner(nn.Module):
+    """An MLP of features [N, A, H] joined with each of W preferences [N or 1, W, K], giving [N, W, A, F].
+
+    The first layer is linear in the two, so it runs on N + W rows instead of N * W. If the rest is
+    large, it runs once for each distinct pair: a small task repeats its states within a batch, and the
+    envelope target often chooses one preference for several.
+    """
+
+    search_from: float = 2**25
+    """The multiplications in a forward pass, from which a search for repeated rows costs little beside it."""
+
+    def __init__(
+        self,
+        feature_size: int,
+        n_objectives: int,
+        widths: Sequence[int],
+        *,
+        copies: int,
+        activation: str,
+        norm: str,
+        init: str,
+    ) -> None:
+        super().__init__()
+        sizes = [feature_size, *widths]
+        layers = MLP(sizes, copies=copies, activation=activation, norm=norm, init=init, activate_last=True)
+        self.from_features, *later_layers = layers
+        self.from_preference = MLP([n_objectives, widths[0]], init=init)
+        self.layers = nn.Sequential(*later_layers)
+        self._row_cost = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+
+    def forward(self, features: Tensor, preferences: Tensor) -> Tensor:
+        # Centred and of about unit spread, a preference is not drowned by the features at the start.
+        spread = preferences * preferences.shape[-1] - 1
+        joined = self.from_features(features).unsqueeze(1) + self.from_preference(spread).unsqueeze(2)
+        if not self._should_search(features, preferences):
+            return self.layers(joined)
+        first, group = distinct_pairs(features, preferences)
+        distinct = self.layers(joined.flatten(0, 1).index_select(0, first))
+        return distinct.index_select(0, group).unflatten(0, joined.shape[:2])
+
+    def _should_search(self, features: Tensor, preferences: Tensor) -> bool:
+        # Equal inputs may come from different weights, and then each needs its own gradient.
+        if features.requires_grad or preferences.requires_grad:
+            return False
+        if torch.compiler.is_compiling() or not features.is_cpu or preferences.shape[1] == 1:
+            return False
+        return features.shape[:2].numel() * preferences.shape[1] * self._row_cost >= self.search_from
+
+
+class PreferenceValue(TeamValue):
+    """Q(s, a, w) at the "preferences" [N or 1, W, K] of its rows.
+
+    The value is a vector of K returns, or just its utility if the `head` has one output. With `envelope`,
+    a target takes the best value under any of the preferences.
+    """
+
+    def __init__(
+        self,
+        conditioner: nn.Module,
+        head: SumHead | CoordinationHead,
+        rounds: int = 0,
+        *,
+        envelope: bool = False,
+    ) -> None:
+        super().__init__()
+        self.conditioner, self.head, self.rounds = conditioner, head, rounds
+        self._searches = envelope
+
+    def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
+        """Return the values [N, W, K] of `actions`: [N, A], or [N, W, A] with one for each preference."""
+        conditioned, alive = self._condition(features, rows["preferences"], rows["alive"])
+        n_rows, n_preferences = len(features), rows["preferences"].shape[1]
+        actions = actions.view(n_rows, -1, actions.shape[-1]).expand(-1, n_preferences, -1)
+        return self.head(conditioned, actions.flatten(0, 1), alive).unflatten(0, (n_rows, -1))
+
+    @torch.no_grad()
+    def greedy(self, features: Tensor, rows: Frames) -> Tensor:
+        """Return for each preference w the legal joint action [N, W, A] that maximises w . Q(s, a, w)."""
+        preferences = rows["preferences"]
+        # A head with one output gives the utility already.
+        weights = preferences if self.head.n_outputs > 1 else torch.ones_like(preferences[..., :1])
+        weights = weights[:, :, None, None]
+        utilities, payoffs = self._factors(features, preferences, rows["alive"])
+        scalar = (utilities * weights).sum(-1), (payoffs * weights.unsqueeze(2)).sum(-1)
+        mask = rows["action_mask"].unsqueeze(1).expand_as(scalar[0])
+        return max_plus(*scalar, self.head.edges, mask, rounds=self.rounds)
+
+    def bootstrap(self, features: Tensor, rows: Frames) -> tuple[Tensor, Frames]:
+        if not self._searches:
+            return super().bootstrap(features, rows)
+        actions, sources = self.envelope(features, rows, rows["preferences"])
+        return actions, {**rows, "preferences": sources}
+
+    @torch.no_grad()
+    def envelope(self, features: Tensor, rows: Frames, searched: Tensor) -> tuple[Tensor, Tensor]:
+        """For each preference w, maximise w . Q(s, a, v) over legal a and the `searched` v [N or 1, J, K].
+
+        The whole team shares one v, as its agents' values under different ones belong to joint policies
+        that need not fit together. Returns the actions [N, W, A] and their v [N, W, K].
+        """
+        n_rows, edges = features.shape[0], self.head.edges
+        weights = rows["preferences"].expand(n_rows, -1, -1)
+        utilities, payoffs = [
+            (weights @ terms.flatten(1, -2).mT).unflatten(-1, terms.shape[1:-1])  # [N, W, J, ...]
+            for terms in self._factors(features, searched, rows["alive"])
+        ]
+        mask = rows["action_mask"][:, None, None].expand_as(utilities)
+        actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds)
+        best = graph_value(utilities, payoffs, edges, actions).argmax(-1, keepdim=True)
+        # Not take_along_dim, which would fix the batch's size in an exported graph.
+        chosen = actions.gather(2, best.unsqueeze(-1).expand(-1, -1, 1, actions.shape[-1])).squeeze(2)
+        return chosen, searched.expand(n_rows, -1, -1).gather(1, best.expand(-1, -1, searched.shape[-1]))
+
+    def _condition(self, features: Tensor, preferences: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the head's inputs, with N * W rows."""
+        conditioned = self.conditioner(features, preferences).flatten(0, 1)
+        return conditioned, alive.repeat_interleave(preferences.shape[1], 0)
+
+    def _factors(self, features: Tensor, preferences: Tensor, alive: Tensor) -> list[Tensor]:
+        """Return utilities [N, W, A, U, K] and payoffs [N, W, P, U, U, K]."""
+        terms = self.head.factors(*self._condition(features, preferences, alive))
+        return [term.unflatten(0, (features.shape[0], preferences.shape[1])) for term in terms]
