@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from marl_algos import DCG, DCGS, IQL, QMIX, VDN
+from marl_algos import DCG, DCGS, IQL, MAPPO, QMIX, VDN
 
 
 @pytest.fixture
@@ -155,6 +155,25 @@ def test_normalised_rewards_are_divided_by_their_root_mean_square(task, make_bat
     batch["reward"][0] = torch.tensor([[1.0], [7.0]])  # sqrt((1 + 49) / 2) = 5
     _, target = results(algorithm.make_learner(algorithm.make_policy(task)).update(batch))
     assert target == pytest.approx([0.2, 1.4])
+
+
+@pytest.mark.parametrize("kind", [VDN, MAPPO])
+def test_rare_rewards_keep_their_ratio_when_normalised(kind, task, make_batch):
+    algorithm = kind(gamma=0.0, normalise_reward=True, hidden=(2,))
+    batch = make_batch(task, [1] * 5000) | {"log_prob": torch.zeros(1, 5000, task.n_agents)}
+    batch["reward"][:] = 0
+    batch["reward"][0, :2, 0] = torch.tensor([1.0, 5])
+    target = algorithm.make_learner(algorithm.make_policy(task)).update(batch).details["target"]
+    scale = (26 / 5000) ** 0.5  # Both rewards are more than 10 times this.
+    assert target[:2, 0].tolist() == pytest.approx([1 / scale, 5 / scale], rel=1e-3)
+
+
+def test_a_return_that_never_varies_is_not_blown_up(task, make_batch):
+    algorithm = MAPPO(gamma=0.0, normalise_reward=True, hidden=(2,))
+    batch = make_batch(task, [1] * 4) | {"log_prob": torch.zeros(1, 4, task.n_agents)}
+    batch["reward"][:] = 3
+    target = algorithm.make_learner(algorithm.make_policy(task)).update(batch).details["target"]
+    assert target.flatten().tolist() == pytest.approx([10] * 4)
 
 
 def test_the_whole_network_is_copied_to_the_target_on_schedule(method, task, make_batch):

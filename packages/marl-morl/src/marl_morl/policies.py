@@ -1,6 +1,5 @@
 """A preference as one more input of a policy. E is environments, A agents and K objectives."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,11 +65,6 @@ class ConditionedPolicy(TakesPreference, QPolicy):
     """Maximises w . Q(s, a, w)."""
 
     value: PreferenceValue
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        if self.reward_norm is not None:
-            self.reward_norm.clip = math.inf  # Clipping one objective would change the trade-off.
 
     def search(self, features: Tensor, rows: Frames) -> tuple[Tensor, Tensor]:
         """Return the greedy actions [E, 1, A], and the preferences [E, 1, K] whose values chose them."""

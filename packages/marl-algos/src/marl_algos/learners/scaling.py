@@ -11,6 +11,7 @@ from marl_algos.core.schedules import Schedule
 from marl_nets import RunningNorm
 
 LEAST_VALUE_SCALE = 0.01
+LEAST_RELATIVE_SPREAD = 0.1
 
 
 def standardised(values: Tensor, norm: RunningNorm | None) -> Tensor:
@@ -50,7 +51,9 @@ class RewardShaping:
         if (norm := self._norm) is None:
             return reward
         norm.update(self._discounted_sums(reward, rows))
-        return (reward * (norm.variance + 1e-8).rsqrt()).clamp(-norm.clip, norm.clip)
+        # No reward is clipped, or rare ones would become equal. A floor serves returns that hardly vary.
+        variance = norm.variance.maximum((LEAST_RELATIVE_SPREAD * norm.mean).square())
+        return reward * (variance + 1e-8).rsqrt()
 
     def _discounted_sums(self, reward: Tensor, rows: StepRows) -> Tensor:
         rewards, ended = rows.spread(reward.squeeze(-1)), rows.steps["terminated"] | rows.steps["truncated"]

@@ -1,5 +1,6 @@
 """The policies of the methods that learn action values."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -54,7 +55,8 @@ class ValuePolicy(FramePolicy):
         super().__init__(algorithm, task, unit_actions)
         self.encoder, self.value, self._reads_last_action = network.encoder, network.value, last_action
         self.state_norm = RunningNorm(task.state_size) if normalise_state else None
-        self.reward_norm = RunningNorm(1, centre=False) if normalise_reward else None
+        # Clipping would make rare rewards of different sizes equal, which can change the best policy.
+        self.reward_norm = RunningNorm(1, centre=False, clip=math.inf) if normalise_reward else None
 
     @property
     def is_memoryless(self) -> bool:
