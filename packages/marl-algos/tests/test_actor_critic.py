@@ -168,9 +168,21 @@ def test_the_target_critic_is_copied_after_so_many_steps_one_for_each_time(make_
     rollouts, start = play(policy), policy.critic.head[-1].weight.clone()
     learner.update(next(rollouts))
     assert learner.baseline.critic_steps == 6
-    assert learner.baseline.target.network.head[-1].weight.equal(start)
+    assert learner.baseline.target.network.critic.head[-1].weight.equal(start)
     learner.update(next(rollouts))
-    assert learner.baseline.target.network.head[-1].weight.equal(policy.critic.head[-1].weight)
+    assert learner.baseline.target.network.critic.head[-1].weight.equal(policy.critic.head[-1].weight)
+
+
+@pytest.mark.parametrize("method", [CentralV, IAC])
+def test_the_target_critics_values_stand_still_between_copies(method, make_team, play):
+    policy, learner = build(method(hidden=(8,), update="td", normalise_obs=True), make_team())
+    rollouts = play(policy)
+    probe = next(rollouts)
+    first = learner.update(probe).details["target"]
+    other = next(rollouts)
+    learner.update(other | {name: 5 * other[name] + 9 for name in ("reward", "state", "obs")})
+    assert policy.value_norm.mean > 3
+    assert learner.update(probe).details["target"].equal(first)
 
 
 @every_method

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_algos.core.batches import fill_absent
 from marl_algos.core.frames import MappedFrames, Sequences
@@ -166,12 +166,13 @@ class TemporalDifference(LambdaReturn):
     ) -> None:
         super().__init__(policy, **options)
         self.losses, self.critic_steps, self._td_steps = (), 0, td_steps
-        # Both critics must read the same inputs, so they share the statistics.
-        shared = [module for module in self._critic.modules() if isinstance(module, RunningNorm)]
-        self.target = Target(self._critic, every=target_every, shared=shared)
+        # The target keeps the statistics of its day too, or its values would move with the live ones.
+        parts: dict[str, Any] = {"critic": self._critic, "value_norm": self._norm}
+        self.target = Target(nn.ModuleDict(parts), every=target_every)
 
     def advantages(self, rollout: Rollout, learner: Descender) -> Tensor:
-        self._set_targets(rollout, self.target.network, self._norm, learner.generator)
+        frozen: Any = self.target.network
+        self._set_targets(rollout, frozen.critic, frozen.value_norm, learner.generator)
         parts = [rollout.whole()] if has_memory(self._critic) else rollout.backwards_in_time()
         learner.descend([self.critic_loss], parts, after_step=self._count_step)
         rows = rollout.before
@@ -186,11 +187,12 @@ class TemporalDifference(LambdaReturn):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        weights = {f"critic.{name}": values for name, values in state["target"].items()}
-        rename_weights(weights, self._critic.state_dict(prefix="critic."))
-        self.target.load_state_dict(
-            {name.removeprefix("critic."): values for name, values in weights.items()}
-        )
+        weights, own = dict(state["target"]), self.target.state_dict()
+        if weights.keys() != own.keys():  # Format 1 saved the critic alone, and used the live scale.
+            weights = {f"critic.{name}": values for name, values in weights.items()}
+            rename_weights(weights, own)
+            weights |= {} if self._norm is None else self._norm.state_dict(prefix="value_norm.")
+        self.target.load_state_dict(weights)
         self.critic_steps = state["critic_steps"]
 
     def _count_step(self) -> None:
