@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from marl_algos import DCG, DCGS, IQL, MAPPO, QMIX, VDN
+from marl_nets import VDNMixer
 
 
 @pytest.fixture
@@ -187,3 +188,16 @@ def test_the_whole_network_is_copied_to_the_target_on_schedule(method, task, mak
         learner.update(batch)
         assert_close(learner.state_dict()["target"], policy.state_dict(), rtol=0, atol=0)
         assert not any(torch.equal(weight, old[name]) for name, weight in policy.named_parameters())
+
+
+@pytest.mark.parametrize("schedule", [{"tau": 0.1}, {"target_every": 1}])
+def test_a_mixers_buffers_reach_the_target(schedule, task, make_batch, monkeypatch):
+    mixer = VDNMixer()
+    mixer.register_buffer("scale", torch.tensor(0.0))
+    mixer.register_buffer("count", torch.tensor(0))
+    monkeypatch.setattr(VDN, "make_mixer", lambda self, task: mixer)
+    algorithm = VDN(**schedule)
+    learner = algorithm.make_learner(algorithm.make_policy(task))
+    mixer.scale, mixer.count = torch.tensor(7.0), torch.tensor(3)
+    learner.update(make_batch(task, [2]))
+    assert [buffer.item() for buffer in learner.target.value.mixer.buffers()] == [7, 3]
