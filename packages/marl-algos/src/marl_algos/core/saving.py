@@ -56,7 +56,7 @@ def save_policy(
 def load_policy(
     path: str | os.PathLike[str], *, device: str | torch.device = "cpu", classes: Iterable[type] = ()
 ) -> Policy:
-    """Rebuild a policy from a file of `save_policy`, such as a run's policy.safetensors.
+    """Rebuild a policy from a file of `save_policy`, such as a run's, in evaluation mode.
 
     The algorithm of an installed plug-in is imported by itself. The file imports nothing else, so give the
     `classes` of your own algorithm and encoders.
@@ -87,7 +87,7 @@ def load_policy(
         source = "a newer release" if is_built_in(kind) and not modules else "another version of its classes"
         source = f"another release of {header['package']}" if header.get("package") else source
         raise ValueError(f"{path} is damaged, or comes from {source} ({error}).") from error
-    return policy.to(device)
+    return policy.to(device).eval()
 
 
 def _algorithm_class(path: object, header: Mapping[str, Any], given: list[type]) -> type[Algorithm]:

@@ -22,7 +22,7 @@ class Target(Generic[M]):
     ) -> None:
         self._online, self._every, self._tau = online, every, tau
         self.network = copy.deepcopy(online, {id(module): module for module in shared})
-        self.network.requires_grad_(False)
+        self.network.requires_grad_(False).eval()
         self._weights: list[Tensor] = list(self.network.parameters())
         self._online_weights: list[Tensor] = list(online.parameters())
         saved = online.state_dict().keys()

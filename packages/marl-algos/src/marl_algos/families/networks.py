@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
-from marl_algos.core.interfaces import Algorithm, Needs, Policy
+from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
 from marl_algos.core.optimiser import Descent
 from marl_algos.core.schedules import Schedule
 from marl_algos.encoders.base import Encoder
@@ -108,6 +108,10 @@ class NetworkSettings(Algorithm):
         if self.graph_layer == "pair" and (self.backend == "dgl" or self.graph_layers > 1):
             name = "backend=dgl" if self.backend == "dgl" else f"graph_layers={self.graph_layers}"
             raise ValueError(f"{name} needs graph_layer=attention or relational: pair is one dense layer.")
+
+    def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
+        """The policy is in evaluation mode. Its learner switches it over while it computes a loss."""
+        return super().make_policy(task, seed=seed).eval()
 
     def advice_without(self, field: str) -> str:
         if field in encoder_fields(self.encoder):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.core.interfaces import Learner
+from marl_algos.core.modes import Modes
 from marl_algos.core.optimiser import Descent, Optimiser
 from marl_algos.policies.frame import FramePolicy
 
@@ -16,13 +17,15 @@ class GradientLearner(Learner):
 
     Attributes:
         generator: The source of its own draws, such as minibatches and noise.
+        modes: Puts the networks in training mode while a loss is computed.
         parts: By name, all that has a `state_dict` to be saved. A subclass adds its own.
     """
 
     def __init__(self, policy: FramePolicy, networks: nn.Module, descent: Descent) -> None:
         self.optimiser, self.n_updates = Optimiser(networks, descent), 0
         self.generator = torch.Generator().manual_seed(learner_seed(policy))
-        self.parts: dict[str, Any] = {"optimiser": self.optimiser}
+        self.modes = Modes(networks, learner_seed(policy) + 2, policy.device)
+        self.parts: dict[str, Any] = {"optimiser": self.optimiser, "modes": self.modes}
 
     def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
         for part in self.parts.values():

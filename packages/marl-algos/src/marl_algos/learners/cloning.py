@@ -29,7 +29,8 @@ class CloningLearner(GradientLearner):
         lengths = rows.valid.sum(0)
         time = torch.arange(len(rows.valid), device=lengths.device).unsqueeze(1).minimum(lengths - 1)
         frames = {name: values[time, torch.arange(len(lengths))] for name, values in rows.frames.items()}
-        distribution = policy.actor(Sequences(frames, {}, lengths)).distribution
+        with self.modes.training():
+            distribution = policy.actor(Sequences(frames, {}, lengths)).distribution
         labels = rows.select(as_tensors(batch, ["label"], policy.device)["label"]).long()
         losses = -distribution.log_prob(labels)
         loss = rows.weighted_mean(losses)

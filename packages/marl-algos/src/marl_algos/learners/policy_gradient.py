@@ -116,7 +116,8 @@ class PolicyGradientLearner(GradientLearner):
         """Take a step on the sum of the `losses` of each part. One whose gradient overflows is skipped."""
         after_step = after_step or (lambda: None)
         for part in parts:
-            terms, metrics = zip(*(loss(part) for loss in losses), strict=True)
+            with self.modes.training():
+                terms, metrics = zip(*(loss(part) for loss in losses), strict=True)
             try:
                 outcome = {"grad_norm": self.optimiser.step(sum(terms[1:], terms[0])), "skipped": 0.0}
             except NonFiniteGradient:

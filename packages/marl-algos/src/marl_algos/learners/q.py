@@ -31,12 +31,15 @@ class QLearner(ValueLearner):
         rows, reward = self.read(batch)
         actions = rows.select(rows.steps["action"]).long()
         with noise(self._noisy, self.generator):
-            encoded = [encode_steps(network.encoder, rows) for network in self.online]
-            target = self._target(rows, reward, encoded[0][1], self.targets)
-            fits = [
-                self._fit(network, features, actions, target, rows)
-                for network, (features, _) in zip(self.online, encoded, strict=True)
-            ]
+            with self.modes.training():
+                encoded = [encode_steps(network.encoder, rows) for network in self.online]
+            # Features under dropout would blur the target, so then they are computed anew.
+            target = self._target(rows, reward, None if self.modes.matter else encoded[0][1], self.targets)
+            with self.modes.training():
+                fits = [
+                    self._fit(network, features, actions, target, rows)
+                    for network, (features, _) in zip(self.online, encoded, strict=True)
+                ]
             (loss, prediction, errors), *twins = fits
             loss = sum((twin_loss for twin_loss, _, _ in twins), loss)
             metrics = self.policy.value.metrics(encoded[0][0], rows.before)

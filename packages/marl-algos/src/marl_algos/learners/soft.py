@@ -50,15 +50,16 @@ class SoftLearner(ValueLearner):
             rows.before["action_mask"],
             self.log_alpha[0].detach().exp(),
         )
-        features = [encode_steps(critic.encoder, rows)[0] for critic in self.online]
-        values = [_action_values(critic, own) for critic, own in zip(self.online, features, strict=True)]
-        if self.policy.actor_encoder is self.policy.encoder:  # Then the critic alone trains it.
-            seen = features[0].detach()
-        else:
-            seen = encode_steps(self.policy.actor_encoder, rows)[0]
-        log_probs = self.policy.actor["head"](seen, mask).log_probs
-
         target = self._target(rows, reward, alpha)
+        with self.modes.training():
+            features = [encode_steps(critic.encoder, rows)[0] for critic in self.online]
+            values = [_action_values(critic, own) for critic, own in zip(self.online, features, strict=True)]
+            if self.policy.actor_encoder is self.policy.encoder:  # Then the critic alone trains it.
+                seen = features[0].detach()
+            else:
+                seen = encode_steps(self.policy.actor_encoder, rows)[0]
+            log_probs = self.policy.actor["head"](seen, mask).log_probs
+
         predictions = [chosen(own, rows.select(rows.steps["action"])) for own in values]
         loss = torch.stack([self._critic_loss(own, target, rows) for own in predictions]).sum()
         actor_loss = -soft_value(log_probs, lowest(values).detach(), alpha=alpha)[alive].mean()
