@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from marl_algos import DCGS, IQL, QMIX, VDN
+from marl_algos import DCGS, IQL, MAPPO, QMIX, VDN
 
 
 def start(algorithm, task, seed=0):
@@ -229,3 +229,16 @@ def test_the_learning_rate_falls_linearly_to_its_end(task, make_batch):
         moves.append((bias.detach() - before).abs().max().item() / 1e-5)
     # While the gradient barely changes, Adam moves each weight by the rate itself.
     assert moves == pytest.approx([1, 0.75, 0.5, 0.25, 0, 0], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "algorithm", [VDN(noisy=True), VDN(q_target="clipped"), MAPPO()], ids=["noise", "twin", "shuffles"]
+)
+def test_a_learners_draws_follow_the_seed_and_not_the_weights(algorithm, task, make_batch):
+    batch = make_batch(task, [4, 4]) | {"log_prob": torch.zeros(4, 2, task.n_agents)}
+    weights, metrics = algorithm.make_policy(task, seed=9).state_dict(), []
+    for seed in (1, 1, 2):
+        policy = algorithm.make_policy(task, seed=seed)
+        policy.load_state_dict(weights)
+        metrics.append(algorithm.make_learner(policy).update(batch).metrics)
+    assert metrics[0] == metrics[1] != metrics[2]

@@ -12,7 +12,6 @@ from marl_algos.core.schedules import Schedule
 from marl_algos.encoders.base import Features
 from marl_algos.families.making import make_encoder, make_head, make_unit_actions
 from marl_algos.families.networks import NetworkSettings, built_by, is_recurrent, make_descent, make_needs
-from marl_algos.learners.base import learner_seed
 from marl_algos.learners.q import QLearner
 from marl_algos.learners.values import Bootstrapping
 from marl_algos.policies.value import QPolicy, ValueNetwork
@@ -129,7 +128,7 @@ class QSettings(ValueSettings):
     def learner_options(self, policy: Policy) -> dict[str, Any]:
         options = super().learner_options(policy)
         if self.q_target == "clipped":
-            with seeded(learner_seed(built_by(self, policy)) + 1):
+            with seeded(built_by(self, policy).seed + 1):
                 options["twin"] = self.make_network(policy.task)
         return options | {
             "has_targets": self.q_target != "none",

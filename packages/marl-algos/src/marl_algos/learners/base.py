@@ -23,8 +23,8 @@ class GradientLearner(Learner):
 
     def __init__(self, policy: FramePolicy, networks: nn.Module, descent: Descent) -> None:
         self.optimiser, self.n_updates = Optimiser(networks, descent), 0
-        self.generator = torch.Generator().manual_seed(learner_seed(policy))
-        self.modes = Modes(networks, learner_seed(policy) + 2, policy.device)
+        self.generator = torch.Generator().manual_seed(policy.seed)
+        self.modes = Modes(networks, policy.seed + 2, policy.device)
         self.parts: dict[str, Any] = {"optimiser": self.optimiser, "modes": self.modes}
 
     def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
@@ -46,7 +46,3 @@ class GradientLearner(Learner):
         self.generator.set_state(state.get("generator", state.get("noise", self.generator.get_state())))
         for name, part in self.parts.items():
             part.load_state_dict(state.get(name, state))
-
-
-def learner_seed(policy: FramePolicy) -> int:
-    return hash(next(policy.parameters()).sum().item()) % 2**63

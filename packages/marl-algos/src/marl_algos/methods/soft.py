@@ -8,7 +8,6 @@ from marl_algos.core.optimiser import Descent
 from marl_algos.core.randomness import seeded
 from marl_algos.families.networks import EncoderKind, built_by, graph_setting, make_descent
 from marl_algos.families.q import ValueSettings
-from marl_algos.learners.base import learner_seed
 from marl_algos.learners.soft import SoftLearner, Temperature
 from marl_algos.parts import (
     POSITIVE,
@@ -66,7 +65,7 @@ class GraphAC(ValueSettings):
     def make_learner(self, policy: Policy) -> Learner:
         options: dict[str, Any] = self.learner_options(policy)
         if self.twin_critics:
-            with seeded(learner_seed(built_by(self, policy)) + 1):
+            with seeded(built_by(self, policy).seed + 1):
                 options["twin"] = self.make_network(policy.task)
         end = None if self.lr_end is None else self.actor_lr * self.lr_end / self.lr
         actor = replace(make_descent(self, self.lr_updates), lr=Schedule(self.actor_lr, end, self.lr_updates))
