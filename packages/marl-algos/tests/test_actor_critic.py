@@ -1,12 +1,14 @@
 """The on-policy update."""
 
 import copy
+import itertools
 import math
 
 import pytest
 import torch
 
 from marl_algos import CKJAL, COMA, IAC, IPPO, JAL, MACKRL, MAPPO, CentralV, load_policy, save_policy
+from marl_algos.learners.rollouts import Rollout
 from marl_algos.parts import Critic, Encoder, Sequences
 
 METHODS = [IPPO, MAPPO, IAC, CentralV, COMA, JAL, CKJAL, MACKRL]
@@ -164,13 +166,26 @@ def test_comas_critic_sees_the_others_actions_but_not_the_agents_own(make_team, 
 
 
 def test_the_target_critic_is_copied_after_so_many_steps_one_for_each_time(make_team, play):
-    policy, learner = build(CentralV(**PLAIN, update="td", target_every=12), make_team())
+    policy, learner = build(CentralV(**PLAIN, update="td", target_every=10), make_team())
     rollouts, start = play(policy), policy.critic.head[-1].weight.clone()
     learner.update(next(rollouts))
-    assert learner.baseline.critic_steps == 6
+    assert learner.baseline.critic_steps == 5  # Each environment has five steps in its six places.
     assert learner.baseline.target.network.critic.head[-1].weight.equal(start)
     learner.update(next(rollouts))
     assert learner.baseline.target.network.critic.head[-1].weight.equal(policy.critic.head[-1].weight)
+
+
+@pytest.mark.parametrize(("lengths", "sizes"), [([5, 5, 5], [3] * 5), ([5, 1, 1], [3, 4])])
+def test_no_step_of_the_td_critic_rests_on_a_handful_of_rows(lengths, sizes, make_team, play):
+    policy, _ = build(CentralV(**PLAIN, update="td"), make_team())
+    batch = next(play(policy))  # Each environment's episode ends at another time.
+    batch["valid"] &= batch["valid"].cumsum(0) <= torch.tensor(lengths)
+    rollout = Rollout(batch, policy, in_order=False)
+    parts = [part.frames["row"][0] for part in rollout.backwards_in_time()]
+    assert list(map(len, parts)) == sizes
+    assert sorted(torch.cat(parts).tolist()) == list(range(sum(lengths)))
+    times = rollout.select(batch["valid"].cumsum(0))
+    assert all(times[later].min() >= times[earlier].max() for later, earlier in itertools.pairwise(parts))
 
 
 @pytest.mark.parametrize("method", [CentralV, IAC])

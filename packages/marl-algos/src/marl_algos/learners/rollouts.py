@@ -66,10 +66,14 @@ class Rollout(StepRows):
         return self._take(*self._chunks(len(self.valid)))
 
     def backwards_in_time(self) -> Iterator[Sequences]:
-        """Yield the steps at each time, from the last to the first, for a network that has no memory."""
-        for rows in reversed(self.before["row"].split(self.valid.sum(1).tolist())):
-            if len(rows):
-                yield self._take(rows.unsqueeze(0), None)
+        """Yield the steps from the last to the first, about one of each environment at a time.
+
+        Time is counted in an environment's own steps, as each ended episode leaves a gap in the batch. The
+        parts have equal sizes, so that no gradient step rests on the last few steps of long episodes.
+        """
+        order = self.select(self.valid.cumsum(0)).argsort(stable=True)
+        for rows in reversed(order.tensor_split(max(len(order) // self.valid.shape[1], 1))):
+            yield self._take(rows.unsqueeze(0), None)
 
     def shuffled(self, passes: Passes, generator: torch.Generator) -> Iterator[Sequences]:
         """Yield the minibatches of each epoch in turn."""
