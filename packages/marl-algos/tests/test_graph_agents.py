@@ -200,6 +200,21 @@ def test_the_soft_target_takes_the_lower_critic_and_a_dying_agent_the_survivors_
     assert learner.update(batch).details["target"].flatten().tolist() == pytest.approx([target] * 2)
 
 
+@pytest.mark.parametrize("lam", [0, 0.85, 1])
+def test_the_exact_soft_value_is_its_own_target_under_any_trace(lam):
+    algorithm, task = GraphAC(**SMALL, gamma=0.9, lam=lam, alpha=0.5, twin_critics=False), battle()
+    policy = algorithm.make_policy(task)
+    # Q = 1 + 0.9 (Q + 0.5 ln 3) for uniform play among three actions that all pay 1.
+    exact = (1 + 0.9 * 0.5 * math.log(3)) / (1 - 0.9)
+    fix(policy.value.head, [exact] * 3)
+    fix(policy.actor["head"].scores, [0, 0, 0])
+    batch = episodes(policy, task, [1] * 6, 1, terminated=False)
+    batch["action_mask"][..., 3:], batch["action"][:] = False, 0
+    batch["truncated"][2], batch["valid"][3] = True, False  # A trace also stops within a sequence.
+    target = algorithm.make_learner(policy).update(batch).details["target"]
+    assert target.flatten().tolist() == pytest.approx([exact] * 10)
+
+
 def test_a_dead_agent_is_in_no_soft_loss():
     learner, batch = soft_learner(alpha=0.5)
     batch["alive"][:, 0, 1], batch["action"][0, 0, 1], batch["terminated"][:] = False, 1, True

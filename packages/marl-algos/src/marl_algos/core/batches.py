@@ -69,6 +69,11 @@ class StepRows:
             rows = rows.new_zeros(self.valid.numel(), *rows.shape[1:]).index_copy(0, self._index, rows)
         return rows.unflatten(0, self.valid.shape)
 
+    def continues(self) -> Tensor:
+        """Return [N], whether the next step of the same episode follows in the batch."""
+        followed = torch.cat([self.valid[1:], torch.zeros_like(self.valid[:1])])
+        return self.select(followed & ~(self.steps["terminated"] | self.steps["truncated"]))
+
     def returns(
         self,
         reward: Tensor,

@@ -11,6 +11,7 @@ from marl_algos.core.batches import StepRows, fill_absent
 from marl_algos.core.interfaces import Arrays, Update
 from marl_algos.core.optimiser import Descent, Optimiser
 from marl_algos.encoders.base import encode_next, encode_steps
+from marl_algos.heads.categorical import entropy_of
 from marl_algos.learners.values import ValueLearner, lowest
 from marl_algos.policies.value import SoftPolicy, ValueNetwork
 from marl_algos.values.team import MixedValue, chosen
@@ -63,7 +64,7 @@ class SoftLearner(ValueLearner):
         predictions = [chosen(own, rows.select(rows.steps["action"])) for own in values]
         loss = torch.stack([self._critic_loss(own, target, rows) for own in predictions]).sum()
         actor_loss = -soft_value(log_probs, lowest(values).detach(), alpha=alpha)[alive].mean()
-        entropy = -(log_probs.exp() * log_probs).detach().sum(-1)[alive].mean()
+        entropy = entropy_of(log_probs.detach())[alive].mean()
         wanted = self._target_entropy * mask.sum(-1).log()[alive].mean()
 
         self._actor.schedule(self.n_updates)
@@ -106,7 +107,11 @@ class SoftLearner(ValueLearner):
             _action_values(critic, encode_next(critic.encoder, rows)) for critic in critics or self.targets
         ]
         next_value = fill_absent(soft_value(log_probs, lowest(values), alpha=alpha), after["alive"])
-        return rows.returns(reward, next_value, gamma=self.bootstrapping.gamma, lam=self.bootstrapping.lam)
+        gamma, lam = self.bootstrapping.gamma, self.bootstrapping.lam
+        if lam:  # Where the trace goes on, a return stands in for the soft value, and lacks its entropy.
+            entropy = fill_absent(entropy_of(log_probs), after["alive"])
+            reward = reward + torch.where(rows.continues().unsqueeze(-1), gamma * lam * alpha * entropy, 0.0)
+        return rows.returns(reward, next_value, gamma=gamma, lam=lam)
 
     def _critic_loss(self, prediction: Tensor, target: Tensor, rows: StepRows) -> Tensor:
         """Return the mean loss of the living."""
