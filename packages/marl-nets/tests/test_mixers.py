@@ -63,3 +63,17 @@ def test_default_sizes_are_the_papers():
     bias = 11 * 32 + 33
     assert count(StateBias(10)) == bias
     assert count(QMixer(3, 10)) == (11 * 64 + 65 * 96) + 11 * 32 + (11 * 64 + 65 * 32) + bias
+
+
+def test_the_gain_is_limited_only_where_it_could_pass_its_bound():
+    def mix(max_gain, state):
+        torch.manual_seed(0)
+        mixer, values = QMixer(3, 4, max_gain=max_gain), torch.randn(500, 3, requires_grad=True)
+        (team := mixer(values, torch.ones(500, 3, dtype=torch.bool), state)).sum().backward()
+        assert values.grad.min() >= 0
+        return team, values.grad.mean(-1).max().item()
+
+    near, far = torch.zeros(500, 4), 100 * torch.randn(500, 4)
+    assert mix(None, far)[1] > 1000
+    assert mix(2, far)[1] == pytest.approx(2, rel=1e-4)
+    assert mix(2, near)[0].equal(mix(None, near)[0])

@@ -33,10 +33,23 @@ class QMixer(nn.Module):
 
     The weights are never negative, so each agent's best action is also the team's.
     `width` is the size of the mixing layer, and `hyper_width` that of the networks behind W1 and w2.
+
+    The gain is the mean of dQ/dq_i over the agents, which is 1 for a sum. It magnifies the noise in their
+    values, the maximum in a target turns that noise into a bias, and fitting the bias raises the gain again.
+    `max_gain` breaks that circle: in a state where the gain could pass it, w2 is scaled down.
     """
 
-    def __init__(self, n_agents: int, state_size: int, *, width: int = 32, hyper_width: int = 64) -> None:
+    def __init__(
+        self,
+        n_agents: int,
+        state_size: int,
+        *,
+        width: int = 32,
+        hyper_width: int = 64,
+        max_gain: float | None = None,
+    ) -> None:
         super().__init__()
+        self._max_gain = max_gain
         self.first_weights = MLP([state_size, hyper_width, n_agents * width])
         self.first_bias = MLP([state_size, width])
         self.second_weights = MLP([state_size, hyper_width, width])
@@ -44,6 +57,10 @@ class QMixer(nn.Module):
 
     def forward(self, values: Tensor, alive: Tensor, state: Tensor) -> Tensor:
         values = torch.where(alive, values, 0.0)
-        weights = self.first_weights(state).abs().unflatten(-1, (values.shape[-1], -1))
-        hidden = nn.functional.elu((values.unsqueeze(-1) * weights).sum(-2) + self.first_bias(state))
-        return (hidden * self.second_weights(state).abs()).sum(-1) + self.second_bias(state)
+        first = self.first_weights(state).abs().unflatten(-1, (values.shape[-1], -1))
+        second = self.second_weights(state).abs()
+        if self._max_gain is not None:
+            gain = (first.mean(-2) * second).sum(-1, keepdim=True)  # The slope of ELU is at most 1.
+            second = second / (gain / self._max_gain).clamp(min=1)
+        hidden = nn.functional.elu((values.unsqueeze(-1) * first).sum(-2) + self.first_bias(state))
+        return (hidden * second).sum(-1) + self.second_bias(state)

@@ -2,10 +2,21 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import nn
 
-from marl_algos.parts import MAX_WIDTH, Features, MixedValue, QSettings, Sizes, TeamValue, make_head, setting
+from marl_algos.parts import (
+    MAX_WIDTH,
+    POSITIVE,
+    Features,
+    MixedValue,
+    QSettings,
+    Sizes,
+    TeamValue,
+    make_head,
+    setting,
+)
 from marl_nets import QMixer, VDNMixer
 
 
@@ -47,11 +58,20 @@ class QMIX(ValueMixing):
     """The team's value is a monotone mix of the agents', with weights that depend on the state."""
 
     name = "qmix"
+    untuned_defaults: ClassVar = {"mixer_max_gain": 2.0}
 
     mixer_width: int = setting(32, 1, MAX_WIDTH)
     """Width of the mixing layer."""
     hyper_width: int = setting(64, 1, MAX_WIDTH)
     """Width of the networks that turn the state into mixing weights."""
+    mixer_max_gain: float | None = setting(None, POSITIVE)
+    """Limits the mixer's slope to so many times a sum's, or else its values can diverge; none is no limit."""
 
     def make_mixer(self, task: Sizes) -> nn.Module:
-        return QMixer(task.n_agents, task.state_size, width=self.mixer_width, hyper_width=self.hyper_width)
+        return QMixer(
+            task.n_agents,
+            task.state_size,
+            width=self.mixer_width,
+            hyper_width=self.hyper_width,
+            max_gain=self.mixer_max_gain,
+        )
