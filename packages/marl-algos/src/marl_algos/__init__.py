@@ -30,6 +30,8 @@ __all__ = [
     "MACKRL",
     "MAPPO",
     "QMIX",
+    "QPLEX",
+    "QTRAN",
     "VDN",
     "Algorithm",
     "CentralV",

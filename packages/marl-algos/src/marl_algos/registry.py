@@ -18,6 +18,8 @@ BUILT_IN = {
     "iql": ("marl_algos:IQL", "Independent Q-learning; with one agent, DQN"),
     "vdn": ("marl_algos:VDN", "The team's value is the sum of the agents'"),
     "qmix": ("marl_algos:QMIX", "A monotone mix of the agents' values, weighted by the state"),
+    "qplex": ("marl_algos:QPLEX", "A dueling mix that can represent any team value"),
+    "qtran": ("marl_algos:QTRAN", "A free joint value, and a sum that is held to its best action"),
     "dcg": ("marl_algos:DCG", "Utilities and pairwise payoffs on a graph, maximised by max-plus"),
     "dcg-s": ("marl_algos:DCGS", "DCG with a bias that reads the state in training"),
     "ippo": ("marl_algos:IPPO", "PPO for each agent, with a critic on its own history"),
