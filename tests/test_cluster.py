@@ -60,6 +60,21 @@ def test_ray_workers_collect_what_local_ones_do(cluster, task, tmp_path):
 
 
 @pytest.mark.slow
+def test_own_classes_go_to_a_node_that_lacks_their_files(cluster, tmp_path):
+    source = (HERE.parent / "own_parts.py").read_text()
+    is_elsewhere = f"assert 'ON_A_NODE' not in os.environ or not __file__.startswith({str(tmp_path)!r})"
+    (tmp_path / "mine.py").write_text(f"{source}\nimport os\n{is_elsewhere}\n")
+    own = {"algo": f"{tmp_path / 'mine.py'}:Normed", "algo.encoder": f"{tmp_path / 'mine.py'}:Plain"}
+    settings = SMALL | own | {"steps": 160, "env": "two-step"}
+    ((run,),) = sweep(
+        settings=settings, seeds=[1], out=tmp_path / "sweep", ray_address=cluster.address
+    ).values()
+    alone = train(settings=settings, seed=1, out=tmp_path / "alone", progress=False)
+    assert (weights(run), logged(run)) == (weights(alone), logged(alone))
+    assert load_config(run.folder / "config.toml").algo == load_config(settings).algo
+
+
+@pytest.mark.slow
 def test_a_sweep_that_loses_a_node_equals_an_undisturbed_one(cluster, task, tmp_path, caplog):
     out, hold = tmp_path / "sweep", tmp_path / "hold"
     settings = SMALL | {"steps": 160, "checkpoint.seconds": 1, "algo": "vdn", "env": task}

@@ -96,13 +96,14 @@ def supported_by(name):
     with make_env(Everything, 32, args=args, extras=needs.fields) as env:
         policy, frame = algorithm.make_policy(env.spec, seed=0), env.reset(range(32))
     assert encoders[0] == algorithm.encoder
+    transfers = "graph" in encoders and type(algorithm)(encoder="graph").needs.any_team
     return [
         ("1" if alone else "2") + " or more" * team,
         ", ".join(encoders),
         in_words(needs.fields, needs),
         in_words(needs.to_act, needs),
         word[is_decentralised(policy, frame)],
-        "yes" if needs.any_team else "with graph" if "graph" in encoders else "no",
+        "yes" if needs.any_team else "with graph" if transfers else "no",
         "several" if algorithm.multi_objective else "one",
         "on-policy" if needs.is_on_policy else "replay",
         word[trains_in_several_processes(algorithm.make_learner(policy))],

@@ -7,6 +7,7 @@ test_resume.py also checks for every algorithm.
 import copy
 import dataclasses
 import functools
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -24,9 +25,11 @@ from marl_runner import Callback, UsageError, load_config
 from marl_runner.launch import open_trainer
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.storage.checkpoints import load_checkpoint, save_checkpoint
+from own_parts import Plain, Remembering, Whole
 
 HERE = Path(__file__).resolve()
 STEPS, GAMMA, REWARD = 48, 0.5, 3.0
+OWN_ENCODERS = (Plain, Remembering, Whole)
 
 
 class Everything(ParallelEnv):
@@ -126,6 +129,18 @@ def cases():
         for encoder in encoders_of(name):
             marks = () if encoder == find_algorithm(name)().encoder else pytest.mark.slow
             yield pytest.param((name, encoder), id=f"{name}, {encoder}", marks=marks)
+        for own in OWN_ENCODERS:
+            if is_accepted(find_algorithm(name), encoder=own):
+                yield pytest.param((name, own), id=f"{name}, {own.__name__}", marks=pytest.mark.slow)
+
+
+def test_an_encoder_is_refused_only_where_the_actor_reads_no_agents_own_view():
+    pairs = itertools.product(ALGORITHMS, ["mlp", "gru", "lstm", "graph", *OWN_ENCODERS])
+    refused = {(name, kind) for name, kind in pairs if not is_accepted(find_algorithm(name), encoder=kind)}
+    assert refused == {
+        *itertools.product(["ck-jal"], ["graph", Whole]),
+        *itertools.product(["ab-cb", "af-cf"], ["graph", *OWN_ENCODERS]),
+    }
 
 
 @pytest.fixture(scope="module", params=list(cases()))
@@ -207,7 +222,8 @@ def test_no_illegal_action_is_chosen_exploring_or_greedy(trained):
 def test_a_saved_policy_acts_alike_on_what_it_needs_to_act(trained, tmp_path):
     policy, frames = trained[0].policy, [step.frame for step in trained[1].exploring[:6]]
     marl_algos.save_policy(policy, tmp_path / "policy.safetensors")
-    loaded, needs = marl_algos.load_policy(tmp_path / "policy.safetensors"), policy.algorithm.needs
+    loaded = marl_algos.load_policy(tmp_path / "policy.safetensors", classes=OWN_ENCODERS)
+    needs = policy.algorithm.needs
     assert loaded.algorithm == policy.algorithm
     assert_close(loaded.state_dict(), policy.state_dict(), rtol=0, atol=0)
     deployed = [
@@ -225,7 +241,7 @@ def endings(case):
     Copy 0 plays two steps. The others end after one: terminated, truncated, and both. gpi-ls
     learns the even copies at one preference, so copies 0 and 2 can be compared.
     """
-    plain = {"normalise_obs": False, "normalise_reward": False, "normalise_value": False}
+    plain = {f"normalise_{name}": False for name in ("obs", "state", "reward", "value")}
     # With these, the network that values the next step is the one that predicts, at the same preference.
     alike = {"lr": 1e-12, "lr_end": "none", "twin_critics": False, "preferences": 1}
     traces = {} if case[0] == "graph-pg" else {"lam": 0.5}

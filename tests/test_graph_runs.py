@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 from marl_algos import GraphQMIX
+from marl_algos.core.frames import one_step
 from marl_buffers import HistoryReplay
 from marl_envs import EnvError, make_env, parallel_env
 from marl_runner import UsageError, evaluate, load_config, load_policy, train
@@ -67,7 +68,8 @@ def test_values_from_replayed_windows_equal_those_with_which_it_acted():
         [],
     )
     for step in range(10):
-        rows, features, _ = policy._observe(frame, memory)
+        rows = policy.read(frame, memory)
+        features = policy.encoder(one_step(rows), memory and memory["hidden"])[0][0]
         decision = policy.act(frame, memory, explore_at=0)
         acted.append(policy.value(features, decision.actions, rows).item())
         outcome = env.step(decision.actions.numpy())

@@ -42,6 +42,35 @@ def test_penalty_needs_pairwise_payoffs(algo, score, learn):
     assert untrained < trained == score
 
 
+@pytest.mark.parametrize(
+    ("algo", "game"),
+    [
+        ("qtran", "hard-penalty"),
+        pytest.param("qtran", "penalty", marks=pytest.mark.slow),
+        pytest.param("qplex", "hard-penalty", marks=pytest.mark.slow),
+        pytest.param("qplex", "penalty", marks=pytest.mark.slow),
+    ],
+)
+def test_qplex_and_qtran_find_what_no_monotone_mix_can(algo, game, learn):
+    untrained, trained = returns(learn(algo, game, seed=unlucky_seed(algo, game, 8)))
+    assert untrained < trained == 8
+
+
+def test_qmix_misses_the_best_of_the_harder_game(learn):
+    assert returns(learn("qmix", "hard-penalty", seed=1))[1] <= 6
+
+
+@pytest.mark.slow
+def test_qmix_with_a_limited_gain_does_not_diverge_on_spread(learn):
+    # These settings take the values of an unlimited gain above 100,000, where no return is above 0.
+    eager = {"algo.gamma": 0.99, "algo.lam": 0, "algo.lr_end": "none", "algo.lr": 1e-3, "update.every": 16}
+    eager |= {"algo.target_every": 100, "algo.epsilon_steps": 100_000, "collect.envs": 64}
+    eager |= {"replay": {"batch_size": 128, "warmup": 2000, "capacity": 600_000}, "eval.every": 15_000}
+    run = learn("qmix", "spread", eager, steps=300_000, seed=1)
+    assert all(-100 < row["train/value_mean"] < 1 for row in run.rows[2:])
+    assert returns(run)[0] < -25 < returns(run)[1]
+
+
 @pytest.mark.parametrize("encoder", ["gru", "lstm", "mlp"])
 def test_a_cue_four_steps_early_needs_a_memory(encoder, learn):
     run = learn("vdn", "cue", {"algo.encoder": encoder})

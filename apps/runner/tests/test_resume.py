@@ -283,6 +283,6 @@ def test_checkpoints_refuse_pickles_and_newer_formats(tmp_path):
     with pytest.raises(UsageError, match="allow_pickle=False"):
         load_checkpoint(tmp_path)
     with zipfile.ZipFile(tmp_path / "2.zip", "w") as archive:
-        archive.writestr("state.json", '{"format": 2}')
-    with pytest.raises(UsageError, match="format 2 is unknown"):
+        archive.writestr("state.json", '{"format": 99}')
+    with pytest.raises(UsageError, match="format 99 is unknown"):
         load_checkpoint(tmp_path)

@@ -90,7 +90,7 @@ def test_ordinary_variations_of_a_file_change_nothing(variant, load_text):
         (b"steps = 1 # caf\xe9\n", "not UTF-8"),
         ("", "holds no settings"),
         ("#" * (MAX_BYTES + 1), "too large"),
-        ("format = 2\n", "format 2 is unknown.*Upgrade"),
+        ("format = 99\n", "format 99 is unknown.*Upgrade"),
     ],
     ids=range(7),
 )

@@ -79,7 +79,7 @@ def test_the_folder_holds_all_that_is_promised_and_its_config_repeats_the_run(tm
     assert sorted(int(path.stem) for path in (run.folder / "snapshots").iterdir()) == [80, 160]
     summary = json.loads((run.folder / "summary.json").read_text())
     assert summary == run.summary
-    assert (summary["format"], summary["steps"], summary["finished"]) == (1, 200, True)
+    assert (summary["format"], summary["steps"], summary["finished"]) == (2, 200, True)
     assert summary["eval"]["return_mean"] == logged(run)[-1]["eval/return_mean"]
     assert torch.__version__.startswith(summary["versions"]["torch"])
     events = EventAccumulator(str(run.folder)).Reload().Scalars("eval/return_mean")

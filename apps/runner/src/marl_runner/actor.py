@@ -11,6 +11,7 @@ from marl_envs import EnvError, TeamLayout, make_env
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.fronts import read_preference
 from marl_runner.fitting import check_fit, layout_for
+from marl_runner.registry import GivenAlgorithm
 from marl_runner.storage.folder import PathLike
 from marl_runner.storage.policy_files import read_policy
 
@@ -73,14 +74,20 @@ class Actor:
 
 
 def load_policy(
-    path: PathLike, *, best: bool = False, device: str = "cpu", env: str | Callable[[], Any] | None = None
+    path: PathLike,
+    *,
+    best: bool = False,
+    device: str = "cpu",
+    env: str | Callable[[], Any] | None = None,
+    algo: "GivenAlgorithm | None" = None,
 ) -> Actor:
     """Load a run's last policy, or its `best`, to play in your own PettingZoo or Gymnasium loop.
 
     `path` is a run folder, or any .safetensors file from one. No environment is built, unless `env` names
-    or builds another one that is to be played, such as a larger team for a graph policy.
+    or builds another one that is to be played, such as a larger team for a graph policy. `algo` is the
+    algorithm that was trained, if it has classes of your own that no config.toml finds.
     """
-    policy = read_policy(path, best=best, device=device)
+    policy = read_policy(path, best=best, device=device, algo=algo)
     if "layout" not in policy.notes:
         raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
     if env is None:

@@ -46,6 +46,6 @@ def _inherited(start: Path) -> Layer:
     kept = [
         setting.name for setting in dataclasses.fields(algorithm) if "share_of_run" not in setting.metadata
     ]
-    algo = {"name": algorithm.name, **{name: getattr(algorithm, name) for name in kept}}
+    algo = {"name": type(algorithm), **{name: getattr(algorithm, name) for name in kept}}
     saved = read_toml(run.config) if run.config.is_file() else {}
     return flatten([("algo", algo), ("env", saved.get("env", {}) if "format" in saved else {})])

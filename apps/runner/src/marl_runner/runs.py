@@ -13,9 +13,11 @@ from marl_runner.collection.envs import Factory, is_same_task, name_of
 from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
 from marl_runner.launch import open_trainer, run_in_folder
+from marl_runner.registry import GivenAlgorithm
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import load_checkpoint
+from marl_runner.storage.class_files import replace_classes
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import own_state
@@ -27,7 +29,7 @@ def train(
     config: Source = None,
     *,
     env: str | Factory | None = None,
-    algo: str | None = None,
+    algo: "GivenAlgorithm | None" = None,
     steps: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -40,7 +42,9 @@ def train(
     Args:
         config: A preset's name, a TOML file, a dictionary laid out like one, or a `Config`.
         env: An environment's name, or a function that returns a new PettingZoo or Gymnasium environment.
-        algo, steps, seed: Short for those settings.
+        algo: An algorithm's name, PATH.py:CLASS, a class, or an object such as `QMIX(lr=3e-4)`. The fields
+            in which an object differs from its class override any preset.
+        steps, seed: Short for those settings.
         settings: Further overrides, with dotted keys such as {"algo.gamma": 0.95}.
         out: A folder that holds no run. By default, a new one under runs/.
         callbacks: Called, in order, before the run's own.
@@ -68,6 +72,7 @@ def resume(
     *,
     steps: int | None = None,
     env: str | Factory | None = None,
+    algo: "GivenAlgorithm | None" = None,
     device: str | None = None,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
@@ -79,6 +84,7 @@ def resume(
         steps: A new total, to extend the run. Schedules keep their length, and a `stop_at` that has been
             reached is dropped.
         env: The same environment again, if it was a Python function or its file has moved.
+        algo: The same algorithm again, if no file has its classes or their file has moved.
         device: Another device than before.
         callbacks, progress: As for `train`. Callbacks are not saved, so pass them again.
     """
@@ -88,6 +94,7 @@ def resume(
     with run.writing() if is_first_process() else nullcontext():
         saved = run.read_config()
         replace_env(saved, env, keep_args=True)
+        replace_classes(saved, algo)
         config = load_config(saved, overrides(None, steps=steps, device=device))
         _check_processes(config, f"resume {shlex.quote(str(run.path))}")
         is_new = not run.has_begun

@@ -20,9 +20,10 @@ from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.evaluation.fronts import FrontScorer, read_preference
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
 from marl_runner.fitting import check_fit
-from marl_runner.registry import DEFAULT_ALGORITHM
+from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.schema import Config
+from marl_runner.storage.class_files import use_classes
 from marl_runner.storage.folder import PathLike, RunFolder
 from marl_runner.storage.policy_files import read_policy
 
@@ -36,6 +37,7 @@ def evaluate(
     folder: PathLike,
     *,
     episodes: int = 100,
+    algo: "GivenAlgorithm | None" = None,
     env: str | Factory | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -48,6 +50,7 @@ def evaluate(
     Args:
         folder: A run's folder, or a .safetensors file from one.
         episodes: How many to play.
+        algo: The algorithm that was trained, if it has classes of your own that no config.toml finds.
         env: Another environment of the same sizes. It keeps the run's rules, such as `env.team_reward`,
             but its arguments only if it is a function of the same name.
         settings: Overrides such as {"env.args.punishment": 0} or {"collect.workers": 2}.
@@ -57,7 +60,7 @@ def evaluate(
         preference: The one trade-off that a multi-objective policy is to play. Without it, the episodes
             are at its probe preference, and its whole front is scored as the `front` settings say.
     """
-    policy = read_policy(folder, best=best, device=device)
+    policy = read_policy(folder, best=best, device=device, algo=algo)
     chosen = None if preference is None else read_preference(policy, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
     with open_task(policy, folder, env, changes) as (config, copies):
@@ -146,15 +149,13 @@ def open_task(
     run = RunFolder.holding(folder)
     if run.config.exists():
         saved = run.read_config()
+        use_classes(saved, policy.algorithm)
     elif env is None:
         raise UsageError(
             f"{run.path} has no config.toml to name the policy's environment. Give it with --env."
         )
     else:  # How an environment is read by default depends on the kind of algorithm.
-        saved = {
-            "algo": {"name": policy.algorithm.name if policy.algorithm.multi_objective else DEFAULT_ALGORITHM}
-        }
-        saved["algo"]["gamma"] = policy.algorithm.gamma
+        saved = {"algo": {"name": type(policy.algorithm), "gamma": policy.algorithm.gamma}}
     replace_env(saved, env, keep_args=False)
     config = load_config(saved, changes)
     factory, needs = None if isinstance(env, str) else env, policy.algorithm.needs

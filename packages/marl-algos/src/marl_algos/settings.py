@@ -10,7 +10,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from marl_algos.classes import import_class
 
-__all__ = ["POSITIVE", "Settings", "rules_of", "setting"]
+__all__ = ["POSITIVE", "Settings", "class_settings", "rules_of", "setting"]
 
 POSITIVE = 1e-12
 """The lower bound of a number that must not be 0."""
@@ -42,6 +42,12 @@ def _rules_of(kind: Any) -> dict[str, dict[str, Any]]:
 
 
 rules_of: Callable[[Any], dict[str, dict[str, Any]]] = functools.cache(_rules_of)
+
+
+def class_settings(kind: Any) -> list[str]:
+    """Return the fields that can hold a class."""
+    hints = {name: (rule["type"], *get_args(rule["type"])) for name, rule in rules_of(kind).items()}
+    return [name for name, options in hints.items() if any(get_origin(each) is type for each in options)]
 
 
 @dataclass(frozen=True, kw_only=True)

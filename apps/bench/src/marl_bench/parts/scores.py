@@ -15,7 +15,11 @@ ONE_OBJECTIVE: dict[str, Json] = {
     "hunt-dcg": {},
     **{f"ghost-{algo}": {"algo": algo, "env": "ghost"} for algo in ("dcg", "vdn")},
     **{f"two-step-{algo}": {"algo": algo, "env": "two-step"} for algo in ("qmix", "dcg", "vdn", "iql")},
-    **{f"penalty-{algo}": {"algo": algo, "env": "penalty"} for algo in ("dcg", "vdn")},
+    **{
+        f"{game}-{algo}": {"algo": algo, "env": game}
+        for game in ("penalty", "hard-penalty")
+        for algo in ("dcg", "qplex", "qtran", "qmix", "vdn")
+    },
     **{f"cue-{kind}": {"env": "cue", "settings": {"algo.encoder": kind}} for kind in ("gru", "lstm", "mlp")},
     "spread-qmix": {"algo": "qmix", "env": MPE2},
     "speaker-listener-qmix": {"algo": "qmix", "env": SPEAKER_LISTENER},

@@ -12,6 +12,7 @@ from marl_envs.lookup import is_batched
 from marl_runner.cli import views
 from marl_runner.cli.flags import (
     Folder,
+    OwnClass,
     Pairs,
     Project,
     Spec,
@@ -46,7 +47,7 @@ def train(
 
     Args:
         config: A preset from `marl list`, or a file of settings. Flags override it.
-        algo: An algorithm from `marl list`.
+        algo: An algorithm from `marl list`, or your own as PATH.py:CLASS.
         env: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION.
         env_arg: An argument of the environment.
         set: Any setting of config.toml, such as algo.gamma=0.95.
@@ -66,7 +67,13 @@ def train(
 
 
 def resume(
-    folder: Folder, /, steps: Steps = None, env: Spec = None, device: str | None = None, wandb: Project = None
+    folder: Folder,
+    /,
+    steps: Steps = None,
+    env: Spec = None,
+    algo: OwnClass = None,
+    device: str | None = None,
+    wandb: Project = None,
 ) -> None:
     """Continue a run from its last checkpoint.
 
@@ -74,17 +81,21 @@ def resume(
         folder: The run's folder.
         steps: A new total, to extend the run.
         env: The same environment again, if its file has moved.
+        algo: Your own algorithm again, if its file has moved.
         device: Another device than before.
         wandb: Also log to this Weights & Biases project.
     """
     total = None if steps is None else convert("steps", steps, int)
-    _show_run(marl_runner.resume(folder, steps=total, env=env, device=device, callbacks=_loggers(wandb)))
+    _show_run(
+        marl_runner.resume(folder, steps=total, env=env, algo=algo, device=device, callbacks=_loggers(wandb))
+    )
 
 
 def evaluate(
     folder: Folder,
     /,
     episodes: int = 100,
+    algo: OwnClass = None,
     env: Spec = None,
     env_arg: Pairs = (),
     set: Pairs = (),
@@ -99,6 +110,7 @@ def evaluate(
     Args:
         folder: A run's folder, or a .safetensors file from one.
         episodes: How many to play.
+        algo: Your own algorithm, for a policy file away from its run.
         env: Another environment of the same sizes.
         env_arg: An argument of the environment.
         set: An env, collect or front setting, such as collect.workers=2.
@@ -113,6 +125,7 @@ def evaluate(
         scores = marl_runner.evaluate(
             folder,
             episodes=episodes,
+            algo=algo,
             env=env,
             settings=settings,
             seed=seed,

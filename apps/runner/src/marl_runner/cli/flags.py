@@ -16,6 +16,7 @@ from marl_runner.settings.values import parse_text
 Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE")]
 Folder = Annotated[str, tyro.conf.arg(metavar="DIR")]
 Project = Annotated[str | None, tyro.conf.arg(metavar="PROJECT")]
+OwnClass = Annotated[str | None, tyro.conf.arg(metavar="PATH.py:CLASS")]
 Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]
 Steps = Annotated[str | None, tyro.conf.arg(metavar="N")]
 Weights = Annotated[str | None, tyro.conf.arg(metavar="W1,W2,...")]

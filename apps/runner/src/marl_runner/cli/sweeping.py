@@ -36,7 +36,7 @@ def sweep(
 
     Args:
         config: A preset or a file of settings for every run. A file may hold the axes, in [sweep].
-        algo: The algorithms to compare.
+        algo: The algorithms to compare, by name or as PATH.py:CLASS.
         env: The environments to compare them on.
         seeds: The seeds themselves, not their number. By default 1, 2 and 3.
         vary: Values to try for a setting, such as algo.lr=1e-3,3e-4.

@@ -35,16 +35,23 @@ class FileBundle:
 
 
 def pack_env(name: str) -> FileBundle:
-    """Pack a .pomdp file, or a Python file with the neighbours that it imports. Other names need nothing."""
+    """Pack a .pomdp file, or a Python file with what it imports. Other names need nothing."""
     if name.startswith("pomdp:"):
         path = Path(name.removeprefix("pomdp:"))
         return _pack(name, path.parent, [path])
-    if is_file_name(name) and (path := Path(name.rpartition(":")[0])).is_file():
-        files = [path]
-        for file in files:  # It grows on the way.
-            files += [found for found in dict.fromkeys(_imported(file, path.parent)) if found not in files]
-        return _pack(name, path.parent, files)
-    return FileBundle(name)
+    return pack_code(name)
+
+
+def pack_code(name: str) -> FileBundle:
+    """Pack the file of PATH.py:NAME with any package that it is in, and the neighbours that they import."""
+    if not (is_file_name(name) and (path := Path(name.rpartition(":")[0])).is_file()):
+        return FileBundle(name)
+    home, files = path.parent, [path]
+    while (home / "__init__.py").is_file():
+        home, files = home.parent, sorted(home.glob("**/*.py"))
+    for file in files:  # It grows on the way.
+        files += [found for found in dict.fromkeys(_imported(file, home)) if found not in files]
+    return _pack(name, home, files)
 
 
 def pack_policy(name: str) -> FileBundle:

@@ -11,6 +11,7 @@ from marl_algos import Policy
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.exporting.description import describe
+from marl_runner.registry import GivenAlgorithm
 from marl_runner.storage.atomic import replacing
 from marl_runner.storage.folder import PathLike
 from marl_runner.storage.policy_files import read_policy
@@ -31,15 +32,18 @@ class Exported:
     """Those on which the two agreed."""
 
 
-def export(folder: PathLike, *, out: PathLike | None = None, best: bool = False) -> Exported:
+def export(
+    folder: PathLike, *, out: PathLike | None = None, best: bool = False, algo: "GivenAlgorithm | None" = None
+) -> Exported:
     """Write a saved policy's greedy play as one ONNX file. No environment is built.
 
     Args:
         folder: A run's folder, or a .safetensors file from one.
         out: The .onnx file to write or replace. By default it lies beside the policy, under its name.
         best: Export the run's best policy instead of its last.
+        algo: As for `evaluate`.
     """
-    policy, source = read_policy(folder, best=best), Path(folder).expanduser()
+    policy, source = read_policy(folder, best=best, algo=algo), Path(folder).expanduser()
     if source.is_dir():
         source /= "best" if best else "policy"
     return export_policy(policy, source.with_suffix(".onnx") if out is None else out)

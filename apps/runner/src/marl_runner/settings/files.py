@@ -13,6 +13,8 @@ from marl_runner.errors import UsageError
 from marl_runner.settings.values import parse_float
 
 MAX_BYTES = 1_000_000
+IN_FOLDER = re.compile(r"notebook_[0-9a-f]{12}\.py:\w+")
+"""A reference to a notebook's class, whose file lies beside the settings."""
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -42,6 +44,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     if not values:
         raise UsageError(f"{path} holds no settings. Add some, or leave the file out to use the defaults.")
     return values
+
+
+def with_whole_paths(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return the `saved` settings with the references to files in their `folder` made absolute."""
+    if isinstance(algo := saved.get("algo"), dict):
+        own = {k: str(folder.resolve() / v) for k, v in algo.items() if IN_FOLDER.fullmatch(str(v))}
+        return saved | {"algo": algo | own}
+    return saved
 
 
 def parse_toml(text: str) -> dict[str, Any]:

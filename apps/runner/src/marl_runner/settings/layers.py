@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from marl_algos.settings import rules_of
+from marl_algos.settings import Settings
 from marl_envs.lookup import is_built_in, suggest
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, algorithm_plugins, find_algorithm
-from marl_runner.settings.files import read_toml
+from marl_runner.settings.algorithms import left_behind, made_idle, own_defaults, preset_names, spelled_out
+from marl_runner.settings.files import read_toml, with_whole_paths
 from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
 from marl_runner.settings.values import convert
@@ -39,9 +40,10 @@ def combine(source: Source, overrides: Layer, inherited: Callable[[Path], Layer]
 
     `inherited` returns the settings that come with the saved weights that `init_from` names.
     """
+    overrides = spelled_out(overrides)
     if isinstance(source, str) and source in list_presets():
         return _on_preset(source, [overrides]), source
-    layer = flatten(_read(source).items())
+    layer = spelled_out(flatten(_read(source).items()))
     if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
         check_format(layer.pop("format"), "These settings")
         return _stack([layer, overrides]), None
@@ -50,7 +52,9 @@ def combine(source: Source, overrides: Layer, inherited: Callable[[Path], Layer]
         layers.insert(0, inherited(Path(start).expanduser()))
     if tuned := _tuned(chosen := _stack(layers)):
         return _on_preset(tuned, layers), tuned
-    return _stack([{"algo.name": chosen.get("algo.name") or DEFAULT_ALGORITHM}, *layers]), None
+    algorithm = chosen.get("algo.name") or DEFAULT_ALGORITHM
+    better = flatten([("algo", find_algorithm(algorithm).untuned_defaults)])
+    return _below_own_defaults(better, algorithm) | chosen | {"algo.name": algorithm}, None
 
 
 @contextmanager
@@ -66,7 +70,22 @@ def naming_package_of(preset: str | None) -> Iterator[None]:
 
 def _on_preset(name: str, layers: list[Layer]) -> Layer:
     with naming_package_of(name):
-        return _stack([flatten(list_presets()[name].settings.items()), *layers])
+        preset, algorithm = flatten(list_presets()[name].settings.items()), _stack(layers).get("algo.name")
+        if algorithm and algorithm != preset.get("algo.name"):
+            if issubclass(find_algorithm(algorithm), parent := find_algorithm(preset_names(algorithm)[-1])):
+                changes = flatten(list_presets()[name].changes_for.get(parent.name, {}).items())
+                preset = _stack([preset, {"algo.name": parent}, changes])  # A subclass gets the same.
+            preset = _below_own_defaults(preset, algorithm)
+        return _stack([preset, *layers])
+
+
+def _below_own_defaults(layer: Layer, algorithm: Any) -> Layer:
+    """The defaults that a user's class declares are the user's choice, which no tuning may replace."""
+    return without(layer, own_defaults(algorithm))
+
+
+def without(layer: Layer, keys: set[str]) -> Layer:
+    return {key: value for key, value in layer.items() if key not in keys}
 
 
 def check_format(version: Any, what: str) -> None:
@@ -81,6 +100,10 @@ def _read(source: Source) -> Mapping[str, Any]:
         return source.to_dict()
     if source is None or isinstance(source, Mapping):
         return source or {}
+    if isinstance(source, Settings | type):
+        raise UsageError(
+            "The first argument is a preset or a file of settings. Give an algorithm as algo=..."
+        )
     path = Path(source).expanduser()
     if source in preset_plugins().refused and not path.is_file():
         raise UsageError(preset_plugins().refused[str(source)])
@@ -98,7 +121,7 @@ def _read(source: Source) -> Mapping[str, Any]:
         for problem in preset_plugins().refused.values():  # It may be among those that could not be found.
             error.add_note(problem)
         raise error
-    return read_toml(path)
+    return with_whole_paths(read_toml(path), path.parent)
 
 
 def _stack(layers: list[Layer]) -> Layer:
@@ -110,18 +133,11 @@ def _stack(layers: list[Layer]) -> Layer:
             merged = {key: value for key, value in merged.items() if not key.startswith("env.")}
         old, new = merged.get("algo.name"), layer.get("algo.name")
         if old and new and old != new:
-            # The settings that tell two variants apart must follow the name.
-            defining = (*find_algorithm(old).defining_settings, *find_algorithm(new).defining_settings)
-            foreign = algo_keys(old) - algo_keys(new) | {f"algo.{name}" for name in defining}
-            merged = {key: value for key, value in merged.items() if key not in foreign}
+            merged = without(merged, left_behind(old, new))
+        if "algo.encoder" in layer and "algo.encoder" in merged and (algorithm := new or old):
+            merged = without(merged, made_idle(algorithm, layer))
         merged |= layer
     return merged
-
-
-def algo_keys(algorithm: Any) -> set[str]:
-    """Return the dotted keys of the settings that mean something to an algorithm."""
-    kind = find_algorithm(algorithm)
-    return {f"algo.{name}" for name in rules_of(kind) if name not in kind.unused_settings}
 
 
 def _tuned(chosen: Layer) -> str | None:
@@ -140,11 +156,17 @@ def _tuned(chosen: Layer) -> str | None:
             # The kind of encoder matters most. Without an algorithm, a family's first preset speaks for it.
             rank = (layer.get("algo.encoder") == "graph") != wants_graph, bool(algorithm) and not is_own
             candidates.append(((preset.package is not None, *rank), title, preset, layer))
-    for _, title, preset, layer in sorted(candidates, key=lambda candidate: candidate[0]):
-        name = algorithm or layer.get("algo.name", "")
-        if name not in preset.tuned_for:
-            continue
+    candidates.sort(key=lambda candidate: candidate[0])
+    if algorithm:
+        names = preset_names(algorithm)
+        return next(
+            (title for name in names for _, title, preset, _ in candidates if name in preset.tuned_for), None
+        )
+    for _, title, preset, layer in candidates:
+        name = layer.get("algo.name", "")
         # Weights without an algorithm ask for one fixed trade-off.
-        if algorithm or "algo.weights" not in chosen or not find_algorithm(name).multi_objective:
+        if name in preset.tuned_for and (
+            "algo.weights" not in chosen or not find_algorithm(name).multi_objective
+        ):
             return title
     return None

@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ class Preset:
     """It also serves the environments whose names begin with one of these, unless they have their own."""
     package: str | None = None
     """The one that added it; None for the runner's own."""
+    changes_for: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By a built-in algorithm's name, the settings that it gets on top. In a file they are [for.NAME]."""
 
 
 def list_presets() -> dict[str, Preset]:
@@ -68,11 +70,13 @@ def _files_in(module: str) -> list[Path]:
 def _read(file: Path, package: str | None) -> Preset:
     values = read_toml(file)
     description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
-    family = values.pop("family", [])
+    family, changes_for = values.pop("family", []), values.pop("for", {})
     family = [family] if isinstance(family, str) else family
     if not isinstance(description, str):
         raise UsageError(f"description={description!r} must be text in quotes.")
     for key, names in (("tuned_for", tuned_for), ("family", family)):
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise UsageError(f"{key}={names!r} must be a list of names in quotes.")
-    return Preset(description, tuned_for, values, tuple(family), package)
+    if not (isinstance(changes_for, dict) and all(isinstance(table, dict) for table in changes_for.values())):
+        raise UsageError(f"for={changes_for!r} must hold a table for each algorithm, such as [for.qmix].")
+    return Preset(description, tuned_for, values, tuple(family), package, changes_for)

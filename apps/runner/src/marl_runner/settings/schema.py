@@ -4,12 +4,14 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from marl_algos.classes import reference_to
+from marl_algos.registry import reference_needed
 from marl_algos.settings import Settings, setting
 
 if TYPE_CHECKING:
     from marl_algos import Algorithm
 
-FORMAT = 1
+FORMAT = 2
 """Of config.toml, summary.json and checkpoints."""
 MOST_EPISODES = 1_000_000
 
@@ -178,10 +180,17 @@ class Config(Settings):
         """The discount of the returns that fronts are made of."""
         return self.algo.gamma if self.front.gamma is None else self.front.gamma
 
+    @property
+    def classes(self) -> dict[str, type]:
+        """The user's classes by their keys in `algo`. The algorithm's own has the key "class" there."""
+        own = {"class": type(self.algo)} if reference_needed(type(self.algo)) else {}
+        return own | {key: value for key, value in vars(self.algo).items() if isinstance(value, type)}
+
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as nested plain values, which `load_config` turns back into this."""
         values = dataclasses.asdict(self)
-        return {"format": FORMAT, **values, "algo": {"name": self.algo.name, **values["algo"]}}
+        references = {key: reference_to(kind) for key, kind in self.classes.items()}
+        return {"format": FORMAT, **values, "algo": {"name": self.algo.name, **values["algo"], **references}}
 
 
 TABLES: dict[str, type[Settings]] = {

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from marl_runner.errors import UsageError
-from marl_runner.settings.files import dump_toml, read_toml
+from marl_runner.settings.files import dump_toml, read_toml, with_whole_paths
 from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import replace_text
+from marl_runner.storage.class_files import write_classes
 
 log = logging.getLogger("marl")
 
@@ -131,14 +132,16 @@ class RunFolder:
         saved = read_toml(self.config)
         if "format" not in saved:
             raise UsageError(f"{self.config} was not written by a run: it has no format. Check the path.")
-        return saved
+        return with_whole_paths(saved, self.path)
 
     def read_run(self) -> Run:
         rows = [json.loads(line) for line in self.metrics.read_bytes().splitlines() if line.strip()]
         return Run(self.path, json.loads(self.summary.read_bytes()), rows)
 
     def write_config(self, config: Config) -> None:
-        replace_text(self.config, dump_toml(config.to_dict()))
+        values = config.to_dict()
+        values["algo"] |= write_classes(config, self.path)
+        replace_text(self.config, dump_toml(values))
 
 
 def _make_folder(path: Path) -> None:

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from marl_envs import EnvCrash, EnvError
 from marl_runner.configuring import load_config
@@ -32,7 +32,9 @@ class Job:
         if not self.folder.has_begun:
             return
         saved, wanted = (
+            # A class goes by its name, as a notebook's has a file in one process and none in another.
             flatten(config.to_dict().items())
+            | {f"algo.{key}": kind.__name__ for key, kind in config.classes.items()}
             for config in (load_config(self.folder.read_config()), self.config)
         )
         for key in saved | wanted:
@@ -55,7 +57,9 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-def finish_here(folder: RunFolder, wandb: str | None, callbacks: Sequence["Callback"] = ()) -> str | None:
+def finish_here(
+    folder: RunFolder, wandb: str | None, callbacks: Sequence["Callback"] = (), algo: Any = None
+) -> str | None:
     """Train the run whose config.toml is in `folder`, from wherever it is. Return what went wrong."""
     try:
         # These import Tianshou, which only the process that trains should wait for.
@@ -63,7 +67,7 @@ def finish_here(folder: RunFolder, wandb: str | None, callbacks: Sequence["Callb
         from marl_runner.training.weights_and_biases import WandbLogger
 
         loggers = [] if wandb is None else [WandbLogger(wandb)]
-        resume(folder.path, callbacks=[*callbacks, *loggers], progress=False)
+        resume(folder.path, algo=algo, callbacks=[*callbacks, *loggers], progress=False)
     except (UsageError, EnvError, EnvCrash, FloatingPointError, OSError) as error:
         return str(error)
     except (Exception, SystemExit):

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from marl_runner.sweeps.jobs import Job
+from marl_runner.sweeps.jobs import Job, finish_here
 
 STOPPED = "It was stopped."
 
@@ -60,6 +60,34 @@ class LocalWorker:
             process.wait()
             assert process.stdout
             process.stdout.close()
+
+
+class OwnProcessWorker:
+    """Trains in this process, for a user's classes that no other process could import."""
+
+    def __init__(self) -> None:
+        self._stopped = False
+
+    def finish(self, job: Job) -> str | None:
+        with job.folder.writing():
+            job.folder.write_config(job.config)
+        from marl_runner.training.callbacks import Callback  # It imports Tianshou.
+
+        worker = self
+
+        class EndWhenStopped(Callback):
+            def on_iteration_end(self, trainer: object) -> None:
+                if worker._stopped:  # Stopping the trainer would mark the run as finished.
+                    raise InterruptedError
+
+        error = finish_here(job.folder, job.wandb, [EndWhenStopped()], job.config.algo)
+        return STOPPED if error and self._stopped else error
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 def _start() -> "subprocess.Popen[str]":

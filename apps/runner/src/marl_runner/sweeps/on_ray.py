@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from marl_algos.settings import rules_of
-from marl_runner.cluster.bundles import pack_env, pack_policy
+from marl_runner.cluster.bundles import pack_code, pack_env, pack_policy
 from marl_runner.settings.layers import flatten
 from marl_runner.storage.atomic import replacing
 from marl_runner.sweeps.jobs import Job
@@ -69,8 +69,9 @@ class RayWorker:
     def _attempt(self, job: Job) -> str | None:
         if self._actor is None:
             self._actor = ray.remote(NodeRuns).options(**self._resources).remote()
-        folder, settings = job.folder, flatten(job.config.to_dict().items())
+        folder, settings = job.folder, flatten(job.folder.read_config().items())
         bundles = {"env.name": pack_env(settings["env.name"])}
+        bundles |= {f"algo.{key}": pack_code(settings[f"algo.{key}"]) for key in job.config.classes}
         for table, record in (("", job.config), ("algo.", job.config.algo)):
             for name, value in record.changes().items():
                 if rules_of(type(record))[name].get("is_path"):

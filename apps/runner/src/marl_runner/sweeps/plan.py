@@ -12,8 +12,9 @@ from typing import Any
 
 from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
+from marl_runner.settings.algorithms import algo_keys, changed_settings
 from marl_runner.settings.files import read_toml
-from marl_runner.settings.layers import Layer, Source, algo_keys, flatten
+from marl_runner.settings.layers import Layer, Source, flatten, without
 from marl_runner.settings.presets import list_presets
 from marl_runner.settings.schema import Config
 from marl_runner.settings.values import convert
@@ -61,12 +62,16 @@ def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
     for (case, fixed, varied), algorithm in zip(points, algorithms, strict=True):
         # A setting such as algo.rank is for those of the algorithms that have it.
         foreign = somebodys - algo_keys(algorithm) if algorithm else set()
-        varied = _without(varied, foreign)
-        base = _without(source, foreign) if isinstance(source, dict) else source
+        varied = without(varied, foreign)
+        base = without(source, foreign) if isinstance(source, dict) else source
         try:
-            config = load_config(base, _without(fixed, foreign - cases.get(case, {}).keys()) | varied)
+            config = load_config(base, without(fixed, foreign - cases.get(case, {}).keys()) | varied)
         except UsageError as error:
-            where = ", ".join(filter(None, [case, *(f"{key}={value}" for key, value in varied.items())]))
+            where = ", ".join(
+                filter(
+                    None, [case, *(f"{key}={getattr(value, 'name', value)}" for key, value in varied.items())]
+                )
+            )
             raise UsageError(f"With {where}: {error}" if where else str(error)) from None
         found[repr((case, varied))] = _name(config, case, varied), config
     return Plan(_distinct(found), seeds)
@@ -116,17 +121,15 @@ def _listed(name: str, values: Any) -> list[Any]:
     return listed
 
 
-def _without(layer: Layer, keys: set[str]) -> Layer:
-    return {key: value for key, value in layer.items() if key not in keys}
-
-
 def _name(config: Config, case: str, varied: Layer) -> str:
     """Name a case by its own settings alone, so that a sweep can grow and still find its runs."""
+    changes = changed_settings(varied.get("algo.name")) | without(varied, {"algo.name", "env.name"})
+    changes |= {f"algo.{key}": kind for key, kind in config.classes.items() if f"algo.{key}" in changes}
     words = [
         config.env.short_name if "env.name" in varied or not case else "",
         config.algo.name if "algo.name" in varied or not case else "",
         case,
-        *(f"{k.rpartition('.')[2]}={v}" for k, v in varied.items() if k not in ("algo.name", "env.name")),
+        *(f"{key.rpartition('.')[2]}={getattr(value, '__name__', value)}" for key, value in changes.items()),
     ]
     name = re.sub(r"[^\w.=+-]+", "-", re.sub(r"[][]", "", "-".join(filter(None, words))))
     return name.strip("-.") or "case"

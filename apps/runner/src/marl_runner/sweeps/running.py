@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import queue
 import signal
 import sys
@@ -14,19 +15,23 @@ from typing import Any
 
 import numpy as np
 
+from marl_algos.classes import is_findable, notebook_source
 from marl_envs.lookup import file_factory, is_batched, is_file_name
 from marl_runner.collection.envs import builder
 from marl_runner.errors import Interrupted, RunFailure, UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import new_policy
+from marl_runner.registry import GivenAlgorithm
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import replace_text
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.sweeps.jobs import Job, Worker
-from marl_runner.sweeps.local import LocalWorker, usable_cores
+from marl_runner.sweeps.local import LocalWorker, OwnProcessWorker, usable_cores
 from marl_runner.sweeps.plan import make_plan
 from marl_runner.training.peers import launched_processes
+
+log = logging.getLogger("marl")
 
 DEFAULT_OUT = "runs/sweep"
 
@@ -34,7 +39,7 @@ DEFAULT_OUT = "runs/sweep"
 def sweep(
     config: Source = None,
     *,
-    algos: Iterable[str] | None = None,
+    algos: "Iterable[GivenAlgorithm] | None" = None,
     envs: Iterable[str] | None = None,
     seeds: Iterable[int] | str | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
@@ -51,7 +56,8 @@ def sweep(
 
     Args:
         config: As for `train`. A file or dictionary may hold the next five arguments in a table "sweep".
-        algos, envs: Names to compare.
+        algos: Algorithms to compare, each given as to `train`.
+        envs: Names of environments.
         seeds: Numbers, or text such as "1-5". By default 1, 2 and 3.
         vary: The values to try for each of some dotted keys.
         cases: Named groups of settings to try, for what is not a grid.
@@ -131,6 +137,15 @@ def _check_case(name: str, config: Config) -> None:
 @contextmanager
 def _workers(todo: Sequence[Job], count: int | None, ray_address: str | None) -> Iterator[list[Worker]]:
     cores = max((_cores(job.config) for job in todo), default=1)
+    kinds = dict.fromkeys(kind for job in todo for kind in job.config.classes.values())
+    if hidden := [kind.__name__ for kind in kinds if not (is_findable(kind) or notebook_source(kind))]:
+        problem = f"No other process can import {hidden[0]}"
+        advice = "Define it at the top level of a file or notebook, and let it read no changing variable."
+        if ray_address is not None:
+            raise UsageError(f"{problem}, so it cannot go to a cluster. {advice}")
+        log.warning(f"{problem}, so the runs train one at a time in this one. {advice}")
+        yield [OwnProcessWorker()]
+        return
     if ray_address is None or not todo:
         yield [LocalWorker() for _ in range(min(count or max(usable_cores() // cores, 1), len(todo)))]
         return

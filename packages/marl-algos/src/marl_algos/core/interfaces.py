@@ -213,6 +213,8 @@ class Algorithm(Settings, ABC):
     """Whether its policy serves any preference between objectives, as those of marl-morl do."""
     presets_from: ClassVar[str | None] = None
     """The built-in method whose tuned presets a user's subclass gets, if no class above it has a name."""
+    untuned_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings that are better than the class's own, for a new run that no preset covers."""
     defining_settings: ClassVar[tuple[str, ...]] = ()
     """Those that set it apart from its relatives, which a preset of theirs must not pass on to it."""
     unused_settings: ClassVar[tuple[str, ...]] = ()

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -14,7 +14,7 @@ import torch
 from marl_algos.classes import import_class, is_built_in
 from marl_algos.core.interfaces import Algorithm, Policy, Sizes
 from marl_algos.registry import BUILT_IN, IMPORTED, RESERVED, algorithm_plugins, find_algorithm, find_named
-from marl_algos.settings import rules_of
+from marl_algos.settings import class_settings
 
 FORMAT = 2
 
@@ -105,8 +105,8 @@ def _algorithm_class(path: object, header: Mapping[str, Any], given: list[type])
     if package := header.get("package"):
         raise ValueError(f"{path} holds a {name!r} policy, from the plug-in {package}. Install that first.")
     raise ValueError(
-        f"{path} holds a {name!r} policy. Import the package that defines it first, pass its class in "
-        "classes=[...], or open its run folder."
+        f"{path} holds a {name!r} policy. Import the package that defines it first, give its class, or "
+        "open its run folder."
     )
 
 
@@ -118,15 +118,12 @@ def _module_classes(
     known = {module.__name__: module for module in (*defaults, *given)}
     for key, name in header.get("classes", {}).items():
         if name not in known:
-            raise ValueError(
-                f"The {key} of {path} is a {name}. Pass classes=[{name}], or open its run folder."
-            )
+            raise ValueError(f"The {key} of {path} is a {name}. Give that class too, or open its run folder.")
     return {key: known[name] for key, name in header.get("classes", {}).items()}
 
 
 def _refuse_references(kind: type[Algorithm], settings: Mapping[str, Any]) -> None:
     """A setting that takes a class would import PATH.py:CLASS, which a policy file must not bring about."""
-    for key, rule in rules_of(kind).items():
-        takes_class = any(get_origin(hint) is type for hint in (rule["type"], *get_args(rule["type"])))
-        if takes_class and ":" in str(settings.get(key)):
+    for key in class_settings(kind):
+        if ":" in str(settings.get(key)):
             raise ValueError(f"its {key} names code to import")
