@@ -34,7 +34,8 @@ class DuplexValue(MixedValue):
         hidden = [width] * (n_layers - 1)
         self.of_head = MLP([state, *hidden, n_heads])
         self.of_agent = MLP([state, *hidden, n_heads * n_agents])
-        self.of_action = MLP([state + n_agents * task.n_actions, *hidden, n_heads * n_agents])
+        # Without the norm its sigmoids saturate early, and then value all joint actions alike for good.
+        self.of_action = MLP([state + n_agents * task.n_actions, *hidden, n_heads * n_agents], norm="layer")
 
     def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
         state, values = rows["state"], self.head(features)
