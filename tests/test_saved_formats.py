@@ -61,3 +61,11 @@ def test_a_run_of_each_other_family_plays_as_it_did_and_resumes(version, algo, t
     )
     assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
     assert "inexactly" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["qplex", "qtran", "notebook"])
+def test_a_run_of_a_kind_that_format_2_added_scores_as_it_did_and_resumes(name, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "saved" / f"format-2-{name}", tmp_path / "run")
+    last = logged(folder)[-1]
+    assert evaluate(folder, episodes=1)["return_mean"] == last["eval/return_mean"]
+    assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]

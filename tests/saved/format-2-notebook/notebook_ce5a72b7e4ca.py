@@ -1,0 +1,4 @@
+import marl_algos, marl_runner
+
+class Mine(marl_algos.VDN):
+    pass
