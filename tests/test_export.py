@@ -28,6 +28,7 @@ from marl_runner.exporting.frames import random_frames
 from marl_runner.exporting.signature import axes_for, frame_ports
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.storage.policy_files import read_policy
+from own_parts import Plain, Remembering
 from toys import short_run
 
 ROOT = Path(__file__).parents[1]
@@ -128,6 +129,10 @@ VARIANTS = [
     ("qmix", GRAPH | {"graph_layer": "attention", "graph_layers": 2, "history": 2, "head_hidden": (8,)}),
     ("ippo", GRAPH | {"graph_layer": "attention", "execution": "central", "history": 1, "pooling": "relu"}),
     ("iql", GRAPH | {"graph_layer": "relational", "aggregate": "mean", "feed_inputs": True}),
+    *((name, GRAPH) for name in ("dcg", "qtran", "mackrl", "bgn", "envelope", "mo-dcg", "gpi-ls")),
+    ("graph-ac", {"encoder": "gru"}),
+    ("mo-vdn", {"encoder": Remembering, "sharing": "none"}),
+    ("bgn", {"encoder": Plain}),
     ("graph-pg", {"graph_layer": "relational", "backend": "dgl", "shared_update": True}),
 ]
 

@@ -6,7 +6,7 @@ from marl_envs import make_env
 from marl_runner import evaluate, load_config, train
 from marl_runner.evaluation.playing import play
 from marl_runner.training.streams import WEIGHTS, stream_seed
-from toys import BrightSide, OneState, TwoGoods
+from toys import BrightSide, Marked, OneState, TwoGoods
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -94,6 +94,17 @@ def test_a_time_limit_bootstraps_through_the_whole_stack(terminated, truncated, 
     settings["algo.last_action"] = False  # Or the frame after a step would differ from any before one.
     run = learn("iql", lambda: OneState(terminated, truncated), settings, steps=4000)
     assert run.rows[-1]["train/value_mean"] == pytest.approx(value, rel=0.02)
+
+
+@pytest.mark.parametrize("algo", ["dcg", pytest.param("mo-dcg", marks=pytest.mark.slow), "envelope"])
+def test_coordination_graphs_and_preferences_learn_through_the_graph_encoder(algo, learn):
+    settings = {"algo.encoder": "graph", "algo.weights": [1, 0], "algo.lr": 0.01, "replay.batch_size": 32}
+    settings |= {"update.every": 16, "eval.every": "100%"}
+    settings |= {} if algo == "dcg" else {"front.preferences": 2, "algo.head_hidden": [16]}
+    run = learn(algo, Marked, settings, steps=3200)
+    assert returns(run)[0][0] < 0.8
+    assert returns(run)[1] == [1, 0]
+    assert algo == "dcg" or evaluate(run, env=Marked, preference=[0, 1])["return_mean"] == [0, 1]
 
 
 def test_byte_images_are_learned_through_the_cnn(learn):

@@ -183,6 +183,37 @@ class TwoGoods(gymnasium.Env):
         return 0, np.eye(2)[action], True, False, {}
 
 
+class Marked(ParallelEnv):
+    """Only the entities show which of two targets is marked. Both agents must aim at the same one.
+
+    The marked target pays 1 in objective 0, and the other in objective 1.
+    """
+
+    metadata = {"name": "marked"}  # noqa: RUF012
+    possible_agents = ["left", "right"]  # noqa: RUF012
+
+    def observation_space(self, agent):
+        return spaces.Discrete(1)
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def reward_space(self, agent):
+        return spaces.Box(0, 1, (2,))
+
+    def reset(self, seed=None, options=None):
+        self.marked, self.agents = np.random.default_rng(seed).integers(2), self.possible_agents
+        self.infos = dict.fromkeys(self.agents, {"entity.features": np.eye(4)[2 + self.marked, :, None]})  # noqa: RUF024
+        return dict.fromkeys(self.agents, 0), self.infos
+
+    def step(self, actions):
+        reward = np.array(
+            [set(actions.values()) == {aim} for aim in (1 + self.marked, 2 - self.marked)], float
+        )
+        self.agents = []
+        return *(dict.fromkeys(actions, value) for value in (0, reward, True, False)), self.infos
+
+
 class Fork(gymnasium.Env):
     """Two choices lead to one of four leaves, of which three are best for some preference."""
 
