@@ -77,7 +77,7 @@ class ValueLearner(GradientLearner):
         rows.check_steps(policy.task)
         self.objective.condition(rows, learning=learning)
         reward = self.objective.reward(rows)
-        if not learning or self._inputs or policy.state_norm or policy.reward_norm:
+        if not learning or self._inputs or policy.state_norm or policy.reward_norm or self.modes.matter:
             rows.check_finite()  # One NaN would stay in the statistics, or among the priorities, for good.
         if learning:
             self._observe(rows, reward)
