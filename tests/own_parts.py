@@ -26,9 +26,9 @@ class Remembering(nn.Module):
         super().__init__()
         self.cell = nn.GRUCell(input_size, self.memory_size)
 
-    def forward(self, inputs, memory):
-        memory = self.cell(inputs, memory)
-        return memory, memory
+    def forward(self, inputs, before):
+        after = self.cell(inputs, before)
+        return after, after
 
 
 class Whole(parts.Encoder):

@@ -1,5 +1,6 @@
 """A user's own objects, classes and modules, through every door of the runner."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -8,10 +9,12 @@ from dataclasses import dataclass
 
 import pytest
 from torch import nn
+from torch.testing import assert_close
 
 import marl_algos
 import own_parts
 from marl_algos import DCG, MAPPO, QMIX, VDN, parts
+from marl_envs import make_env
 from marl_runner import UsageError, evaluate, export, load_config, load_policy, resume, sweep, train
 from marl_runner.errors import Interrupted
 from own_parts import Normed, OwnCritic, Plain, Remembering, Whole
@@ -157,6 +160,26 @@ class Undecorated(QMIX):
     width: int = 3
 
 
+class Untyped(QMIX):
+    lr = 0.0123
+
+
+class Misspelt(QMIX):
+    def make_mixer(self, task):
+        return nn.Linear(task.state_dim, 1)
+
+
+class TooManyScores(MAPPO):
+    def make_actor(self, task):
+        encoder = parts.make_encoder(self, task)
+        return parts.Actor(encoder, parts.CategoricalHead(nn.Linear(encoder.output_size, 7)))
+
+
+class Headless(MAPPO):
+    def make_actor(self, task):
+        return parts.Actor(parts.make_encoder(self, task), nn.Identity())
+
+
 @pytest.mark.parametrize(
     ("algo", "message"),
     [
@@ -167,17 +190,45 @@ class Undecorated(QMIX):
         (TwoValues, r"critic Linear.* returned \[2, 2\] .*\[rows, 1\]"),
         (ReadsTheState, "greedy, which may not read the state"),
         (Undecorated, "Add @dataclass"),
+        (Untyped, "sets lr without a type"),
+        (Misspelt, r"test_own_algorithms.py, line \d+: AttributeError.*state_dim"),
+        (TooManyScores, r"returned \[2, 2, 7\] for 2 rows. .*\[2, 2, 2\]"),
+        (Headless, "must return an Actor"),
         (Plain, "not a subclass of marl_algos.Algorithm"),
         ("nowhere.py:Mine", "no file .*nowhere.py"),
         (f"{own_parts.__file__}:Missing", "no class 'Missing'. It defines: Plain"),
         (own_parts.__file__, "Name the algorithm's class too"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_mistake_is_named_before_anything_is_written(algo, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         train(algo=algo, env="two-step", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_method_that_nothing_calls_is_warned_of(tmp_path, caplog):
+    class Unmixed(DCG):
+        def make_mixer(self, task):
+            raise AssertionError
+
+        def make_value(self, task, features):
+            return super().make_value(task, features)
+
+    tiny_run(tmp_path, Unmixed, steps=8)
+    assert re.findall(r"(\w+) of unmixed was never called", caplog.text) == ["make_mixer"]
+
+
+@pytest.mark.parametrize("encoder", ["mlp", "gru", "graph"])
+@pytest.mark.parametrize("parent", [MAPPO, marl_algos.MACKRL, marl_algos.JAL])
+def test_a_sound_actor_of_any_kind_passes_its_trial(parent, encoder):
+    class Own(parent):
+        def make_actor(self, task):
+            return super().make_actor(task)
+
+    task = make_env("combat:3m", extras=Own(encoder=encoder).needs.fields).spec
+    own, baseline = (kind(encoder=encoder).make_policy(task, seed=0) for kind in (Own, parent))
+    assert_close(own.state_dict(), baseline.state_dict())
 
 
 def test_a_class_inside_a_function_sweeps_in_this_process(tmp_path, caplog):

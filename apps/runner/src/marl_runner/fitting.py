@@ -6,6 +6,7 @@ from collections.abc import Collection
 from marl_algos import Algorithm, Policy
 from marl_envs import EnvSpec, TeamLayout
 from marl_runner.errors import UsageError
+from marl_runner.own_code import place_of
 from marl_runner.settings.schema import Config
 
 HOW_TO_SUPPLY = {
@@ -32,7 +33,14 @@ def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
     check_offered(algo, algo.needs.fields, spec, env_name)
     try:
         return algo.make_policy(spec, seed=seed)
-    except ValueError as error:
+    except Exception as error:
+        if place := place_of(error, config):
+            problem = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            raise UsageError(f"{algo.name} cannot be built for {env_name}. At {place}: {problem}") from error
+        if not isinstance(error, ValueError):
+            raise
+        if config.classes:
+            raise UsageError(f"{algo.name} cannot be built for {env_name}. {error}") from None
         raise UsageError(
             f"The algo settings do not fit {env_name}: {error} (Use --set algo.KEY=VALUE.)"
         ) from None
@@ -43,6 +51,8 @@ def check_offered(algorithm: Algorithm, fields: Collection[str], spec: EnvSpec, 
     offered = (*spec.extras, "state") if spec.has_state or not algorithm.needs.true_state else spec.extras
     if missing := [name for name in fields if name not in offered]:
         advice = HOW_TO_SUPPLY.get(missing[0].partition(".")[0], "Return it in info under that name.")
+        if f"obs.{missing[0]}" in spec.obs_shapes:
+            advice = f"Its observation of that name is the field obs.{missing[0]}."
         advice += f" {algorithm.advice_without(missing[0])}"
         raise UsageError(f"{algorithm.name} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
 

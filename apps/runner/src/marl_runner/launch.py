@@ -10,6 +10,7 @@ from marl_runner.devices import check_device, torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy
+from marl_runner.own_code import warning_of_surprises
 from marl_runner.settings.schema import Config
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import Run, RunFolder
@@ -41,15 +42,17 @@ def open_trainer(config: Config, env: str | Factory | None, init_from: str | Non
         open_env(config.env, config.collect, factory, needs) as copies,
         open_eval_env(config, factory, needs, evaluator_for(config.algo).copies_wanted(config)) as others,
     ):
-        policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
-        if init_from is not None:
-            source = read_policy(init_from)
-            check_fit(source, copies.spec, config.env.name)
-            copy_weights(source, policy)
-        policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
-        if "state" in needs.fields and not copies.spec.has_state:
-            log.info("The joined observations stand in for the environment's state.")
-        yield Trainer(config, policy.to(config.device), copies, others)
+        with warning_of_surprises(config):
+            policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
+            if init_from is not None:
+                source = read_policy(init_from)
+                check_fit(source, copies.spec, config.env.name)
+                copy_weights(source, policy)
+            policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
+            if "state" in needs.fields and not copies.spec.has_state:
+                log.info("The joined observations stand in for the environment's state.")
+            trainer = Trainer(config, policy.to(config.device), copies, others)
+        yield trainer
 
 
 def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback], progress: bool) -> Run:

@@ -150,7 +150,7 @@ def _restore(trainer: Trainer, run: RunFolder) -> None:
         raise
     except (KeyError, RuntimeError, ValueError) as error:
         raise UsageError(
-            f"The checkpoint in {run.checkpoints} does not fit {run.config} or its environment. "
+            f"The checkpoint in {run.checkpoints} does not fit {run.config}, its environment or its classes. "
             "Undo the changes to them, or start a new run with --init-from."
         ) from error
 

@@ -1,7 +1,6 @@
 """A user's classes by reference, as PATH.py:CLASS or MODULE:CLASS, so that a settings file can name them."""
 
 import ast
-import contextlib
 import functools
 import importlib
 import importlib.util
@@ -11,12 +10,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from marl_algos.definitions import defining, top_level
+from marl_algos.definitions import defining
+from marl_algos.scripts import faithful_definition, notebook_statements, run, script_statements
 
-__all__ = ["import_class", "is_built_in", "is_findable", "notebook_source", "reference_to"]
+__all__ = ["import_class", "is_built_in", "notebook_source", "reference_to", "why_unfindable"]
 
 _handed_out: dict[str, type] = {}
 """By reference. No import could find a class again that a function or a notebook defined."""
+_notebook_sources: dict[type, str] = {}
+"""They are kept for the runs of a class whose cell has been run again since."""
+_already_run: dict[str, set[int]] = {}
+"""By the name of a script's module, the lines of the statements that have been run."""
 
 
 def is_built_in(kind: type | None) -> bool:
@@ -29,43 +33,45 @@ def reference_to(kind: type, file: Path | None = None) -> str:
 
     `file` is where its `notebook_source` was written.
     """
-    reference = f"{file or _own_file(kind) or kind.__module__}:{kind.__qualname__}"
+    own = _own_file(kind)
+    if own and "<locals>" not in kind.__qualname__ and why_unfindable(kind):
+        reference = f"__main__:{kind.__qualname__}"  # Its file would give another process a different class.
+    else:
+        reference = f"{file or own or kind.__module__}:{kind.__qualname__}"
     _handed_out[reference] = kind
     return reference
 
 
-def is_findable(kind: type) -> bool:
-    """Say whether another process could import `kind` by its reference."""
-    module = sys.modules.get(kind.__module__)
-    if not hasattr(module, "__file__") or getattr(module, kind.__qualname__, None) is not kind:
-        return False
-    if (file := _own_file(kind)) is None:
-        return kind.__module__ != "__main__"
+def why_unfindable(kind: type) -> str | None:
+    """Say why another process could not get `kind`, as it is here, from its file or `notebook_source`."""
+    names, file = vars(sys.modules.get(kind.__module__, sys)), _own_file(kind)
     try:
-        script = _script_definitions(file)
-    except (OSError, SyntaxError, ValueError):
-        return False
-    return script is None or any(getattr(statement, "name", None) == kind.__name__ for statement in script)
+        if file is None and kind.__module__ == "__main__":
+            _notebook_source(kind)
+        elif names.get(kind.__qualname__) is not kind:
+            return "it is not defined at the top level of a file or notebook"
+        elif file and kind.__module__ not in _already_run and (statements := script_statements(file)):
+            faithful_definition(statements, kind.__name__, names, latest=False)
+    except (OSError, SyntaxError, ValueError) as error:
+        return str(error)
+    return None
 
 
-@functools.cache
 def notebook_source(kind: type) -> str | None:
     """Return a module that defines `kind`, from the cells that IPython has run; or None if there is none."""
-    names = vars(sys.modules["__main__"])
-    if names.get(kind.__qualname__) is not kind or "get_ipython" not in names:
-        return None
-    statements: list[ast.stmt] = []
-    for cell in names.get("_ih", ()):
-        with contextlib.suppress(SyntaxError):  # Such a cell never ran.
-            compile(cell, "<cell>", "exec")
-            statements += top_level(ast.parse(cell).body)
     try:
-        found = defining(statements, [kind.__name__], latest=True)
+        return _notebook_source(kind) if kind.__module__ == "__main__" and not _own_file(kind) else None
     except ValueError:
         return None
-    if not any(getattr(statement, "name", None) == kind.__name__ for statement in found):
-        return None
-    return ast.unparse(ast.Module(found, [])) + "\n"
+
+
+def _notebook_source(kind: type) -> str:
+    names = vars(sys.modules["__main__"])
+    if names.get(kind.__qualname__) is kind or kind not in _notebook_sources:
+        cells = names.get("_ih", ()) if names.get(kind.__qualname__) is kind else ()
+        found = faithful_definition(notebook_statements(cells), kind.__name__, names, latest=True)
+        _notebook_sources[kind] = ast.unparse(ast.Module(found, [])) + "\n"
+    return _notebook_sources[kind]
 
 
 def import_class(reference: str) -> Any:
@@ -81,11 +87,16 @@ def import_class(reference: str) -> Any:
             f"{reference} was defined inside a function, where no other process can find it. "
             "Define it at the top level of its file."
         )
+    if place in ("__main__", "builtins"):
+        raise ValueError(
+            f"{name} exists only in the Python process that defined it. Define it as it was there, "
+            "and give the algorithm as algo=..."
+        )
     path = Path(place).expanduser().resolve() if place.endswith(".py") else None
     if path and not path.is_file():
         raise ValueError(f"There is no file {path} to take {name} from. Correct its path.")
     try:
-        module = _import_file(path) if path else importlib.import_module(place)
+        module = _import_file(path, name.partition(".")[0]) if path else importlib.import_module(place)
     except (Exception, SystemExit) as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         where = f" in line {lines[-1]}" if lines else ""
@@ -95,12 +106,9 @@ def import_class(reference: str) -> Any:
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        if place in ("__main__", "builtins"):
-            raise ValueError(
-                f"{name} was defined in another Python session, and has no file. Define it again, "
-                "and give it as algo."
-            ) from None
         own = [k for k, v in vars(module).items() if isinstance(v, type) and v.__module__ == module.__name__]
+        if path and (statements := script_statements(path)):
+            own = [each.name for each in statements if isinstance(each, ast.ClassDef)]
         raise ValueError(f"{place} has no class {name!r}. It defines: {', '.join(own) or 'none'}.") from None
 
 
@@ -111,21 +119,11 @@ def _own_file(kind: type) -> Path | None:
     return file.resolve() if file.suffix == ".py" and not is_installed else None
 
 
-def _script_definitions(path: Path) -> list[ast.stmt] | None:
-    """Return what defines the classes of a script, which must not train again; or None for a plain module."""
-    tree = ast.parse(path.read_bytes(), path)
-    imported = [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    imported += [node.name for node in ast.walk(tree) if isinstance(node, ast.alias)]
-    if "marl_runner" not in (name.partition(".")[0] for name in imported):
-        return None
-    statements = list(top_level(tree.body))
-    return defining(
-        statements, [each.name for each in statements if isinstance(each, ast.ClassDef)], latest=False
-    )
+def _import_file(path: Path, wanted: str) -> ModuleType:
+    """Import a file as Python would: as part of its package, and able to import the files beside it.
 
-
-def _import_file(path: Path) -> ModuleType:
-    """Import a file as Python would: as part of its package, and able to import the files beside it."""
+    Of a script, only what defines the `wanted` name is run.
+    """
     root, packages = path.parent, list[str]()
     while (root / "__init__.py").is_file():
         root, packages = root.parent, [root.name, *packages]
@@ -136,6 +134,8 @@ def _import_file(path: Path) -> ModuleType:
     for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path:
+            if module.__name__ in _already_run:
+                _define(module, script_statements(path) or [], wanted)
             return module
     name = ".".join([*packages, path.stem.replace(".", "_")])
     while name in sys.modules or (not packages and _means_another_file(name, path)):
@@ -144,14 +144,22 @@ def _import_file(path: Path) -> ModuleType:
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        if (definitions := _script_definitions(path)) is None:
+        if (statements := script_statements(path)) is None:
             spec.loader.exec_module(module)
         else:
-            exec(compile(ast.Module(definitions, []), path, "exec"), vars(module))
+            _already_run[name] = set()
+            _define(module, statements, wanted)
     except BaseException:
         del sys.modules[name]
         raise
     return module
+
+
+def _define(module: ModuleType, statements: list[ast.stmt], wanted: str) -> None:
+    done = _already_run[module.__name__]
+    needed = [each for each in defining(statements, [wanted], latest=False) if each.lineno not in done]
+    run(needed, vars(module), str(module.__file__))
+    done.update(each.lineno for each in needed)
 
 
 def _means_another_file(name: str, path: Path) -> bool:

@@ -1,10 +1,12 @@
 """The statements of a script or a notebook that define some classes, without those that train or plot."""
 
 import ast
+import re
 import symtable
 from collections.abc import Iterable, Iterator
 
 IMPORTS = (ast.Import, ast.ImportFrom)
+TRAINING = re.compile(r"\b(train|resume|sweep)\([^)]")
 
 
 def top_level(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -41,9 +43,9 @@ def defining(statements: list[ast.stmt], names: Iterable[str], *, latest: bool) 
             chosen.extend(each for each in dict.fromkeys([*same, last]) if each not in chosen)
             return
         if isinstance(last, ast.For | ast.While | ast.With | ast.AugAssign) or (setters[1:] and not latest):
-            raise ValueError(
-                f"its classes read {name}, which changes as it runs. Make that a setting instead"
-            )
+            raise ValueError(f"it reads {name}, which changes as its file runs")
+        if isinstance(last, ast.Assign | ast.AnnAssign) and TRAINING.search(ast.unparse(last)):
+            raise ValueError(f"it reads {name}, which only training again would give")
         add(last)
         for statement in statements[statements.index(last) :]:
             if _changed_by(statement) == name and not isinstance(last, ast.FunctionDef):
@@ -54,6 +56,16 @@ def defining(statements: list[ast.stmt], names: Iterable[str], *, latest: bool) 
     for name in names:
         define(name)
     return sorted(chosen, key=lambda statement: getattr(statement, "module", None) != "__future__")
+
+
+def constants_of(statements: list[ast.stmt]) -> list[str]:
+    """Return the variables that the `statements` set, but for those that their own functions change."""
+    code = [each for each in statements if isinstance(each, ast.ClassDef | ast.FunctionDef)]
+    inside = [node for each in code for node in ast.walk(each) if isinstance(node, ast.stmt)]
+    changed = {_changed_by(node) for node in inside}
+    changed |= {name for node in inside if isinstance(node, ast.Global) for name in node.names}
+    data = [each for each in statements if each not in code and not isinstance(each, IMPORTS)]
+    return sorted({name for each in data for name in _bound(each)} - changed)
 
 
 def _prepares_imports(statement: ast.stmt) -> bool:
@@ -68,6 +80,8 @@ def _changed_by(statement: ast.stmt) -> str | None:
         place = statement.value.func
     elif isinstance(statement, ast.Assign):
         place = statement.targets[0]
+    elif isinstance(statement, ast.AugAssign):
+        place = statement.target
     else:
         return None
     return getattr(place.value, "id", None) if isinstance(place, ast.Attribute | ast.Subscript) else None

@@ -133,6 +133,8 @@ def find_algorithm(wanted: str | type) -> Any:
                 f'{kind.__name__} would pass for the built-in {name}. Set name = "my-{name}" in it.'
             )
         kind.name, IMPORTED[name] = name, kind
+        if (fault := _lost_default(kind)) and reference_needed(kind):
+            raise ValueError(f"The algorithm {kind.__name__} {fault}.")
     return kind
 
 
@@ -198,6 +200,18 @@ def _fault_in_settings(kind: Any) -> str | None:
             )
         if field.default is field.default_factory is dataclasses.MISSING:
             return f"cannot be built, as its setting {field.name} has no default. Give it one"
+    return None
+
+
+def _lost_default(kind: Any) -> str | None:
+    """Find a setting that was given a new default without a type, which a dataclass ignores."""
+    fields = {field.name for field in dataclasses.fields(kind)}
+    for base in kind.__mro__:
+        if lost := sorted(fields & vars(base).keys() - inspect.get_annotations(base).keys()):
+            return (
+                f"sets {lost[0]} without a type, which has no effect. Write it as in `lr: float = 0.01`, "
+                "under @dataclass(frozen=True, kw_only=True)"
+            )
     return None
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_algos.classes import is_findable, notebook_source
+from marl_algos.classes import why_unfindable
 from marl_envs.lookup import file_factory, is_batched, is_file_name
 from marl_runner.collection.envs import builder
 from marl_runner.errors import Interrupted, RunFailure, UsageError
@@ -138,12 +138,12 @@ def _check_case(name: str, config: Config) -> None:
 def _workers(todo: Sequence[Job], count: int | None, ray_address: str | None) -> Iterator[list[Worker]]:
     cores = max((_cores(job.config) for job in todo), default=1)
     kinds = dict.fromkeys(kind for job in todo for kind in job.config.classes.values())
-    if hidden := [kind.__name__ for kind in kinds if not (is_findable(kind) or notebook_source(kind))]:
-        problem = f"No other process can import {hidden[0]}"
-        advice = "Define it at the top level of a file or notebook, and let it read no changing variable."
+    if hidden := [(kind.__name__, reason) for kind in kinds if (reason := why_unfindable(kind))]:
+        problem = "No other process can import {}, as {}".format(*hidden[0])
+        advice = "Define it at the top level, and make what varies a setting."
         if ray_address is not None:
-            raise UsageError(f"{problem}, so it cannot go to a cluster. {advice}")
-        log.warning(f"{problem}, so the runs train one at a time in this one. {advice}")
+            raise UsageError(f"{problem}. So it cannot go to a cluster. {advice}")
+        log.warning(f"{problem}. So the runs train one at a time in this one. {advice}")
         yield [OwnProcessWorker()]
         return
     if ray_address is None or not todo:

@@ -48,7 +48,11 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class Sizes:
-    """A policy's own copy of its `Task`."""
+    """A policy's own copy of its `Task`, which every `make_` method is given.
+
+    `obs_shapes` has one agent's vector as "obs", and its images as "obs.NAME"; a lone one is "obs.image".
+    `extra_shapes` has the further fields of a frame.
+    """
 
     n_agents: int
     n_actions: int

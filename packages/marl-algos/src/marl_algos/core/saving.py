@@ -105,8 +105,8 @@ def _algorithm_class(path: object, header: Mapping[str, Any], given: list[type])
     if package := header.get("package"):
         raise ValueError(f"{path} holds a {name!r} policy, from the plug-in {package}. Install that first.")
     raise ValueError(
-        f"{path} holds a {name!r} policy. Import the package that defines it first, give its class, or "
-        "open its run folder."
+        f"{path} holds a {name!r} policy. Import the package that defines it first, give its class (--algo, "
+        "algo= or classes=), or open its run folder."
     )
 
 
@@ -118,7 +118,10 @@ def _module_classes(
     known = {module.__name__: module for module in (*defaults, *given)}
     for key, name in header.get("classes", {}).items():
         if name not in known:
-            raise ValueError(f"The {key} of {path} is a {name}. Give that class too, or open its run folder.")
+            raise ValueError(
+                f"The {key} of {path} is a {name}. Open its run folder, or from Python give that class "
+                "too, in algo= or classes=."
+            )
     return {key: known[name] for key, name in header.get("classes", {}).items()}
 
 

@@ -29,7 +29,8 @@ def trial(module: M, call: Callable[[M], Any], what: str) -> Any:
         with torch.random.fork_rng(devices=[]):
             return call(copy.deepcopy(module).eval())
     except KeyError as error:
-        raise ValueError(f"{what} read {error}, which it did not ask for. Add that to its fields.") from error
+        advice = "Add that to its fields. Observations go by the names in task.obs_shapes."
+        raise ValueError(f"{what} read {error}, which it did not ask for. {advice}") from error
     except Exception as error:
         raise ValueError(f"{what} failed in a trial call: {type(error).__name__}: {error}") from error
 

@@ -13,7 +13,12 @@ from marl_algos.core.trials import TRIAL_ROWS, check_shape, described, trial
 
 def takes_memory(kind: type[nn.Module]) -> bool:
     """Say whether such a module is recurrent: `forward(inputs, memory)` returns features and a new memory."""
-    return "memory" in inspect.signature(kind.forward).parameters
+    parameters = inspect.signature(kind.forward).parameters
+    return "memory" in parameters or (len(parameters) > 2 and _is_required(list(parameters.values())[2]))
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
 
 
 class ModuleNetwork(nn.Module):

@@ -158,8 +158,9 @@ def _construct(kind: Any, first: Any, settings: NetworkSettings, task: Sizes) ->
             f"The encoder {kind.__name__} requires {unknown[0]}, which is no setting of {settings.name}. "
             "Give it a default, or add a setting of that name in a subclass."
         )
+    takes_anything = not parameters and not arguments and bool(inspect.signature(kind).parameters)
     try:
-        return kind(**arguments)
+        return kind(first) if takes_anything else kind(**arguments)
     except Exception as error:
         raise ValueError(
             f"Building the encoder {kind.__name__} raised {type(error).__name__}: {error}"

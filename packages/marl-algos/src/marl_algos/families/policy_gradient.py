@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
+from marl_algos.classes import is_built_in
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
@@ -35,6 +36,7 @@ from marl_algos.families.networks import (
 )
 from marl_algos.heads.actors import Actor
 from marl_algos.heads.categorical import CategoricalHead
+from marl_algos.heads.checks import check_actor
 from marl_algos.learners.baselines import Baseline, LambdaReturn, TemporalDifference
 from marl_algos.learners.policy_gradient import PolicyGradientLearner
 from marl_algos.learners.rollouts import Passes
@@ -168,6 +170,8 @@ class PolicyGradientSettings(NetworkSettings):
 
     def _build_policy(self, task: Sizes) -> Policy:
         actor, critic = self.make_actor(task), self.make_critic(task)
+        if not is_built_in(next(base for base in type(self).__mro__ if "make_actor" in vars(base))):
+            check_actor(self.name, actor, task, self.needs)
         return ActorCriticPolicy(
             self,
             task,

@@ -35,10 +35,9 @@ def _check_head(what: str, head: nn.Module, features: Tensor, task: Sizes) -> No
 
 def _check_mixer(what: str, mixer: nn.Module, n_rows: int, task: Sizes) -> None:
     alive = (torch.arange(n_rows) != 1).unsqueeze(1).repeat(1, task.n_agents)
-    team = trial(
-        mixer, lambda tried: tried(torch.ones(alive.shape), alive, torch.ones(n_rows, task.state_size)), what
-    )
-    check_shape(team, (n_rows,), what, "Return one value a row.")
+    arguments = torch.ones(alive.shape), alive, torch.ones(n_rows, task.state_size)
+    team = trial(mixer, lambda tried: tried(*arguments), f"{what}, given values, alive and state,")
+    check_shape(team, (n_rows,), what, "Return one value a row, as [rows] with no further axis.")
     if not team.isfinite().all():
         raise ValueError(f"{what} returned {team.tolist()} for a full and an empty team. Keep both finite.")
 
