@@ -45,13 +45,14 @@ def reference_to(kind: type, file: Path | None = None) -> str:
 def why_unfindable(kind: type) -> str | None:
     """Say why another process could not get `kind`, as it is here, from its file or `notebook_source`."""
     names, file = vars(sys.modules.get(kind.__module__, sys)), _own_file(kind)
+    outer, *inner = kind.__qualname__.split(".")
     try:
         if file is None and kind.__module__ == "__main__":
             _notebook_source(kind)
-        elif names.get(kind.__qualname__) is not kind:
+        elif functools.reduce(lambda at, name: getattr(at, name, None), inner, names.get(outer)) is not kind:
             return "it is not defined at the top level of a file or notebook"
         elif file and kind.__module__ not in _already_run and (statements := script_statements(file)):
-            faithful_definition(statements, kind.__name__, names, latest=False)
+            faithful_definition(statements, outer, names, latest=False)
     except (OSError, SyntaxError, ValueError) as error:
         return str(error)
     return None
@@ -77,7 +78,7 @@ def _notebook_source(kind: type) -> str:
 def import_class(reference: str) -> Any:
     """Return what `reference` names. This runs the file's code, once in each process.
 
-    A file that imports marl_runner is a script. Only the statements that its classes need are run.
+    A file that imports marl_runner is a script. Only the statements that the class needs are run.
     """
     if reference in _handed_out:
         return _handed_out[reference]
