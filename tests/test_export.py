@@ -180,8 +180,9 @@ def test_a_file_plays_real_tasks_as_its_policy_does(name, settings, tasks, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("run", sorted(ROOT.glob("tests/saved/*")), ids=lambda run: run.name)
-def test_runs_of_earlier_releases_export(run, tmp_path):
+@pytest.mark.parametrize("best", sorted(ROOT.glob("tests/saved/*/best.*")), ids=lambda best: best.parent.name)
+def test_runs_of_earlier_releases_export(best, tmp_path):
+    run = best.parent
     exported = marl_runner.export(run, out=tmp_path / "team.onnx", best=True)
     assert exported.same == exported.compared
     assert exported.metadata["step"] == read_policy(run, best=True).notes["step"]

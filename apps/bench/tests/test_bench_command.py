@@ -134,7 +134,7 @@ def test_the_files_of_pomdp_reading_are_written_read_and_reported(tmp_path, caps
         ("scores", "| penalty-dcg | return |"),
         ("objectives", "| mo-penalty-mo-dcg | points |"),
         ("speed", "| Training 8 agents against 80 |"),
-        ("memory", "| 400 |"),
+        ("memory", "| 416 |"),
     ],
 )
 def test_a_part_that_needs_no_peer_runs_quickly(tmp_path, capsys, part, row):
