@@ -264,12 +264,14 @@ def test_vector_returns_are_weighted_and_unlike_scores_are_not_ranked(tmp_path, 
     assert ("vdn", "envelope") in column(page, "improvement", "method", "beats")
 
 
-def test_runs_of_earlier_releases_are_read(tmp_path, report):
-    page = report(SAVED, out=tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_runs_of_earlier_releases_are_read(version, tmp_path, report):
+    folders = sorted(SAVED.glob(f"format-{version}*"))
+    page = report(folders, out=tmp_path)
     for folder, score, status in column(page, "runs", "folder", "score", "status"):
         scores = json.loads((Path(folder) / "summary.json").read_text())["eval"]
         assert (score, status) == (scores.get("mean_utility", scores["return_mean"]), "finished")
-    assert len(column(page, "runs", "seed")) == len(list(SAVED.rglob("config.toml")))
+    assert len(column(page, "runs", "seed")) == sum(len(list(f.rglob("config.toml"))) for f in folders)
     assert "graph-ac (decentralised)" in text_of(page)
 
 

@@ -68,7 +68,8 @@ def test_default_sizes_are_the_papers():
 def test_the_gain_is_limited_only_where_it_could_pass_its_bound():
     def mix(max_gain, state):
         torch.manual_seed(0)
-        mixer, values = QMixer(3, 4, max_gain=max_gain), torch.randn(500, 3, requires_grad=True)
+        # Such high values put ELU where its slope is 1, so the gain meets its bound.
+        mixer, values = QMixer(3, 4, max_gain=max_gain), torch.full((500, 3), 100.0, requires_grad=True)
         (team := mixer(values, torch.ones(500, 3, dtype=torch.bool), state)).sum().backward()
         assert values.grad.min() >= 0
         return team, values.grad.mean(-1).max().item()
