@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 
@@ -7,6 +8,17 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # The first keeps Ray on loopback, on any system. It is read once, when Ray is imported, as Tianshou does.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Seed the global generators, so that no test depends on chance or on the tests before it."""
+    import numpy as np  # Both read OMP_NUM_THREADS as they load, so they must wait until it is set.
+    import torch
+
+    random.seed(0)
+    np.random.seed(0)
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture

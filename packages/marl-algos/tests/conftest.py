@@ -7,13 +7,6 @@ import torch
 from marl_algos import DCG, DCGS, IQL, QMIX, VDN
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
-
-
 @pytest.fixture(params=[IQL, VDN, QMIX, DCG, DCGS], ids=lambda method: method.name)
 def method(request):
     """Each algorithm in turn, with a small encoder."""

@@ -7,13 +7,6 @@ import torch
 from marl_morl import GPILS, MODCG, MOVDN, OLS, Envelope, Scalarised
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
-
-
 @pytest.fixture(params=[Scalarised, Envelope, MOVDN, MODCG, GPILS, OLS], ids=lambda method: method.name)
 def method(request):
     """Each algorithm in turn, with a small network."""

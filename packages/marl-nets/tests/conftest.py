@@ -4,13 +4,6 @@ import torch
 from marl_nets import Units
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
-
-
 @pytest.fixture
 def battle():
     """Return a function that makes random float64 `Units` with 4 features and the given leading axes."""
