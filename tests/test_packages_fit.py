@@ -28,8 +28,8 @@ def test_a_bare_loop_joins_an_environment_a_buffer_and_a_learner(name):
     replay = TransitionReplay(64, frame, step)
     replay.add(frame, step, outcome.frame, outcome.done)
     learner, batch = policy.algorithm.make_learner(policy), replay.sample(8, np.random.default_rng(0))
-    first, *later = (learner.update(batch).metrics["loss"] for _ in range(20))
-    assert min(later) < first  # Adam can overshoot, so the last loss need not be the lowest.
+    losses = [learner.update(batch).metrics["loss"] for _ in range(20)]
+    assert losses[-1] < losses[0]
 
 
 @pytest.mark.parametrize("algorithm", [QMIX(lam=0.5), MAPPO(encoder="gru")], ids=lambda method: method.name)
