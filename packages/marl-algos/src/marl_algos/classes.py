@@ -47,7 +47,7 @@ def why_unfindable(kind: type) -> str | None:
     names, file = vars(sys.modules.get(kind.__module__, sys)), _own_file(kind)
     outer, *inner = kind.__qualname__.split(".")
     try:
-        if file is None and kind.__module__ == "__main__":
+        if _is_interactive(kind):
             _notebook_source(kind)
         elif functools.reduce(lambda at, name: getattr(at, name, None), inner, names.get(outer)) is not kind:
             return "it is not defined at the top level of a file or notebook"
@@ -61,15 +61,21 @@ def why_unfindable(kind: type) -> str | None:
 def notebook_source(kind: type) -> str | None:
     """Return a module that defines `kind`, from the cells that IPython has run; or None if there is none."""
     try:
-        return _notebook_source(kind) if kind.__module__ == "__main__" and not _own_file(kind) else None
+        return _notebook_source(kind) if _is_interactive(kind) else None
     except ValueError:
         return None
 
 
+def _is_interactive(kind: type) -> bool:
+    """Say whether `kind` was defined in a notebook or at a prompt, and so has no file."""
+    return kind.__module__ == "__main__" and _own_file(kind) is None
+
+
 def _notebook_source(kind: type) -> str:
     names = vars(sys.modules["__main__"])
-    if names.get(kind.__qualname__) is kind or kind not in _notebook_sources:
-        cells = names.get("_ih", ()) if names.get(kind.__qualname__) is kind else ()
+    is_current = names.get(kind.__qualname__) is kind
+    if is_current or kind not in _notebook_sources:
+        cells = names.get("_ih", ()) if is_current else ()
         found = faithful_definition(notebook_statements(cells), kind.__name__, names, latest=True)
         _notebook_sources[kind] = ast.unparse(ast.Module(found, [])) + "\n"
     return _notebook_sources[kind]
