@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from marl_envs.lookup import env_plugins
+from marl_envs.lookup import env_plugins, is_built_in
 from marl_runner.registry import algorithm_plugins
+from marl_runner.settings.algorithms import own_defaults
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
-from marl_runner.settings.loading import resolve
+from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.presets import preset_plugins
-from marl_runner.settings.schema import Config
+from marl_runner.settings.schema import VIEW, Config, EnvSettings
 from marl_runner.storage.folder import RunFolder
 
 
@@ -22,12 +23,18 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
     Args:
         source: A preset's name, the path of a TOML file, a dictionary laid out like one, or a `Config`.
             What a file or dictionary leaves out comes from the preset tuned for its algorithm and
-            environment, if there is one, and then from the defaults.
+            environment, if there is one, and then from the defaults. `train` may yet replace defaults
+            with values that suit the task: see `Config.fit`.
         settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
     """
     layer, preset = combine(source, flatten((settings or {}).items()), _inherited)
+    is_new = "auto" not in layer
     with naming_package_of(preset):
-        config = resolve(layer)
+        config = resolve({"fit": True} | layer)
+        if is_new and config.init_from is not None:  # The weights need the view that they were trained with.
+            config = resolve(layer := {"fit": True} | saved_view(Path(config.init_from)) | layer)
+    if is_new and config.fit:
+        config = dataclasses.replace(config, auto=_left_open(config, layer, preset))
     for name, claims in (
         (config.algo.name, algorithm_plugins()),
         (config.env.name, env_plugins()),
@@ -36,6 +43,26 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
         if name in claims.ignored:  # The user may well have meant the plug-in's.
             warnings.warn(claims.ignored[name], stacklevel=1)
     return config
+
+
+def _left_open(config: Config, given: Layer, preset: str | None) -> tuple[str, ...]:
+    """Return the keys that the runner may choose. Presets and our own tasks were tuned with the defaults."""
+    keys = ["replay.capacity"] if preset or is_built_in(config.env.name) else keys_of(config)
+    own = own_defaults(type(config.algo))
+    return tuple(key for key in keys if key not in given and key not in own)
+
+
+def saved_view(path: Path) -> Layer:
+    """Return by dotted key how a saved policy is shown its task. One without a record of it sees all."""
+    from marl_runner.storage.policy_files import read_policy  # It imports torch.
+
+    return view_of(read_policy(path).notes)
+
+
+def view_of(notes: Mapping[str, Any]) -> Layer:
+    """Return that from the policy's `notes`."""
+    plain = {name: getattr(EnvSettings, name) for name in VIEW if name not in ("image_layout", "one_hot")}
+    return flatten([("env", plain | notes.get("layout", {}).get("view", {}))])
 
 
 def _inherited(start: Path) -> Layer:

@@ -41,9 +41,19 @@ def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
             raise
         if config.classes:
             raise UsageError(f"{algo.name} cannot be built for {env_name}. {error}") from None
-        raise UsageError(
-            f"The algo settings do not fit {env_name}: {error} (Use --set algo.KEY=VALUE.)"
-        ) from None
+        raise _misfit(env_name, error) from None
+
+
+def check_objectives(config: Config, spec: EnvSpec) -> None:
+    """Refuse a task whose rewards the algorithm cannot learn from."""
+    try:
+        config.algo.check_objectives(spec.n_objectives)
+    except ValueError as error:
+        raise _misfit(config.env.name, error) from None
+
+
+def _misfit(env_name: str, error: ValueError) -> UsageError:
+    return UsageError(f"The algo settings do not fit {env_name}: {error} (Use --set algo.KEY=VALUE.)")
 
 
 def check_offered(algorithm: Algorithm, fields: Collection[str], spec: EnvSpec, env_name: str) -> None:

@@ -4,14 +4,21 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from marl_algos import Policy
+from marl_envs import TeamEnv
+from marl_envs.lookup import is_batched
+from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.allocation import keep_freed_memory
+from marl_runner.choosing import choose_settings, open_keys, random_steps
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
 from marl_runner.devices import check_device, torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy
 from marl_runner.own_code import warning_of_surprises
+from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import Config
+from marl_runner.settings.values import as_flags
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import Run, RunFolder
 from marl_runner.storage.policy_files import read_policy
@@ -19,6 +26,7 @@ from marl_runner.training.callbacks import Callback
 from marl_runner.training.peers import Peers
 from marl_runner.training.progress import ProgressBar
 from marl_runner.training.recorder import Recorder, summarise_run
+from marl_runner.training.replay import fitting_capacity
 from marl_runner.training.signals import SaveOnSignal
 from marl_runner.training.streams import WEIGHTS, stream_seed
 from marl_runner.training.trainer import Trainer
@@ -27,32 +35,84 @@ log = logging.getLogger("marl")
 
 
 @contextmanager
-def open_trainer(config: Config, env: str | Factory | None, init_from: str | None) -> Iterator[Trainer]:
-    """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists."""
+def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> Iterator[Trainer]:
+    """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists.
+
+    A run that `is_new` first looks at its task, and takes the weights of `init_from`.
+    """
     check_device(config.device)
     keep_freed_memory()
-    Peers(config.processes, config.device)  # It chooses this process's GPU, so it comes before the policy.
+    peers = Peers(config.processes, config.device)  # It chooses this process's GPU, before any policy exists.
     if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
         raise UsageError(
             "With two_sided=true the enemies would learn to lose, for the allies' reward. Remove it."
         )
-    factory, needs = None if isinstance(env, str) else env, config.algo.needs
+    factory, asked = None if isinstance(env, str) else env, config
+    keys, played = open_keys(config) if is_new else set(), None
+    config = config.changed({"fit": False, "auto": () if config.fit else config.auto})
+    if keys - {"replay.capacity"}:
+        chosen, played = choose_settings(config, factory, keys)
+        config = _with_choices(config, chosen, peers)
+    needs = config.algo.needs
     with (
         torch_threads(config.threads),
         open_env(config.env, config.collect, factory, needs) as copies,
         open_eval_env(config, factory, needs, evaluator_for(config.algo).copies_wanted(config)) as others,
     ):
         with warning_of_surprises(config):
-            policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
-            if init_from is not None:
-                source = read_policy(init_from)
-                check_fit(source, copies.spec, config.env.name)
-                copy_weights(source, policy)
-            policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
-            if "state" in needs.fields and not copies.spec.has_state:
-                log.info("The joined observations stand in for the environment's state.")
-            trainer = Trainer(config, policy.to(config.device), copies, others)
+            policy = _first_policy(config, copies, config.init_from if is_new else None)
+            if "replay.capacity" in keys:
+                capacity = fitting_capacity(config, copies, policy)
+                resized = {} if capacity == config.replay.capacity else {"replay.capacity": capacity}
+                config = _with_choices(config, resized, peers)
+            trainer = Trainer(config, policy, copies, others)
+        if is_new:
+            played = played or play_at_random(others, random_steps(config))
+            trainer.random_play = trainer.evaluator.score_random(played)
+            if peers.rank == 0:
+                _announce_task(asked, config, played, others)
         yield trainer
+
+
+def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
+    """Apply the choices of the first process, as the others may have seen other episodes or memory."""
+    chosen = {key: tuple(v) if isinstance(v, list) else v for key, v in peers.exchange(chosen)[0].items()}
+    return config.changed(chosen | {"auto": (*config.auto, *chosen)})
+
+
+def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Policy:
+    policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
+    if init_from is not None:
+        source = read_policy(init_from)
+        check_fit(source, copies.spec, config.env.name)
+        copy_weights(source, policy)
+    policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
+    if "state" in config.algo.needs.fields and not copies.spec.has_state:
+        log.info("The joined observations stand in for the environment's state.")
+    return policy.to(config.device)
+
+
+def _announce_task(asked: Config, config: Config, played: RandomPlay, env: TeamEnv) -> None:
+    """Say what was chosen, and give the warnings of `marl check-env` that still apply."""
+    if changed := {
+        key: config.get(key) for key in config.auto if asked.fit and config.get(key) != asked.get(key)
+    }:
+        log.info(f"Chosen for this task: {as_flags(changed)}")
+    if not is_batched(config.env.name) and not repeats_from_seed(env, seed=0, most_steps=50):
+        log.info(UNSEEDED)  # It does no harm to learning.
+    for doubt in doubts_about(played, scales_obs=_scales_obs(config), scales_rewards=_scales_rewards(config)):
+        log.warning(doubt)
+
+
+def _scales_obs(config: Config) -> bool:
+    return getattr(config.algo, "normalise_obs", True) or not config.algo.needs.observations
+
+
+def _scales_rewards(config: Config) -> bool:
+    switches = ("normalise_reward", "normalise_value", "reward_offset", "objective_units")
+    return getattr(config.algo, "reward_unit", 0) != 1 or any(
+        getattr(config.algo, name, 0) for name in switches
+    )
 
 
 def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback], progress: bool) -> Run:

@@ -11,6 +11,7 @@ from marl_envs import EnvCrash
 from marl_envs.lookup import is_file_name
 from marl_runner.collection.envs import Factory, is_same_task, name_of
 from marl_runner.configuring import load_config
+from marl_runner.devices import check_device
 from marl_runner.errors import UsageError
 from marl_runner.launch import open_trainer, run_in_folder
 from marl_runner.registry import GivenAlgorithm
@@ -21,7 +22,7 @@ from marl_runner.storage.class_files import replace_classes
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import own_state
-from marl_runner.training.peers import is_first_process, launched_processes
+from marl_runner.training.peers import Peers, is_first_process, launched_processes
 from marl_runner.training.trainer import Trainer
 
 
@@ -57,7 +58,7 @@ def train(
     _check_processes(resolved, "train ...")
     if out is not None and is_first_process():
         RunFolder(out).check_unused()
-    with open_trainer(resolved, env, init_from=resolved.init_from) as trainer, ExitStack() as stack:
+    with open_trainer(resolved, env, is_new=True) as trainer, ExitStack() as stack:
         path = None
         if is_first_process():
             folder = RunFolder.reserve(resolved) if out is None else RunFolder(out)
@@ -97,9 +98,10 @@ def resume(
         replace_classes(saved, algo)
         config = load_config(saved, overrides(None, steps=steps, device=device))
         _check_processes(config, f"resume {shlex.quote(str(run.path))}")
-        is_new = not run.has_begun
-        with open_trainer(config, env, init_from=config.init_from if is_new else None) as trainer:
-            if not trainer.peers.exchange(is_new)[0]:
+        check_device(config.device)
+        is_new = Peers(config.processes, config.device).exchange(not run.has_begun)[0]
+        with open_trainer(config, env, is_new=is_new) as trainer:
+            if not is_new:
                 _restore(trainer, run)
             if steps is not None:
                 _extend(trainer)

@@ -13,12 +13,12 @@ from marl_algos import Policy
 from marl_envs import TeamEnv
 from marl_morl import fit_preference, infer_preference
 from marl_runner.collection.envs import Factory, builder, open_eval_env
-from marl_runner.configuring import load_config
+from marl_runner.configuring import load_config, view_of
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.evaluation.fronts import FrontScorer, read_preference
-from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play, sampling
 from marl_runner.fitting import check_fit
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
@@ -44,8 +44,9 @@ def evaluate(
     best: bool = False,
     device: str = "cpu",
     preference: Sequence[float] | np.ndarray | None = None,
+    sample: bool = False,
 ) -> dict[str, Any]:
-    """Play a saved policy greedily on episodes that training never saw, and return its scores.
+    """Play a saved policy on episodes that training never saw, and return its scores.
 
     Args:
         folder: A run's folder, or a .safetensors file from one.
@@ -59,12 +60,18 @@ def evaluate(
         device: Where the policy runs.
         preference: The one trade-off that a multi-objective policy is to play. Without it, the episodes
             are at its probe preference, and its whole front is scored as the `front` settings say.
+        sample: Draw the actions as at the end of training, instead of playing greedily.
+
+    Returns:
+        What `marl eval --json` prints. "returns" has each episode's, and "info" the environment's numbers.
     """
     policy = read_policy(folder, best=best, device=device, algo=algo)
     chosen = None if preference is None else read_preference(policy, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
     with open_task(policy, folder, env, changes) as (config, copies):
-        return evaluator_for(policy.algorithm)(config, copies).after_training(policy, chosen)
+        acting = sampling(policy, config.seed) if sample else {}
+        scores = evaluator_for(policy.algorithm)(config, copies).after_training(policy, chosen, acting)
+    return scores | ({"sampled": True} if sample else {})
 
 
 def infer(
@@ -156,6 +163,7 @@ def open_task(
         )
     else:  # How an environment is read by default depends on the kind of algorithm.
         saved = {"algo": {"name": type(policy.algorithm), "gamma": policy.algorithm.gamma}}
+        changes = view_of(policy.notes) | changes
     replace_env(saved, env, keep_args=False)
     config = load_config(saved, changes)
     factory, needs = None if isinstance(env, str) else env, policy.algorithm.needs

@@ -6,6 +6,7 @@ with `make_actor` or `make_critic`. Any of them takes a class as its `encoder`.
 
 from marl_algos.core.batches import StepRows
 from marl_algos.core.frames import Sequences
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Frames, Sizes
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
@@ -13,6 +14,7 @@ from marl_algos.critics.critic import Critic
 from marl_algos.critics.inputs import CriticInputs
 from marl_algos.encoders.base import Encoder, Features
 from marl_algos.encoders.inputs import AgentInputs, Inputs
+from marl_algos.families.defaults import unit_of
 from marl_algos.families.making import make_encoder, make_head
 from marl_algos.families.networks import MAX_WIDTH
 from marl_algos.families.policy_gradient import PolicyGradientSettings
@@ -41,6 +43,7 @@ __all__ = [
     "Features",
     "FramePolicy",
     "Frames",
+    "Glimpse",
     "Head",
     "Inputs",
     "MixedValue",
@@ -59,4 +62,5 @@ __all__ = [
     "make_encoder",
     "make_head",
     "setting",
+    "unit_of",
 ]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from marl_envs.errors import EnvCrash, EnvError, InexactRestore
     from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
     from marl_envs.layout.team import TeamLayout
+    from marl_envs.layout.view import View
     from marl_envs.parallel import parallel_env
     from marl_envs.pomdp.gym_env import POMDPEnv
     from marl_envs.pomdp.model import POMDP
@@ -33,6 +34,7 @@ __all__ = [
     "POMDPEnv",
     "TeamEnv",
     "TeamLayout",
+    "View",
     "check_env",
     "episode_seed",
     "list_tasks",
@@ -46,6 +48,7 @@ __all__ = [
 
 _HOMES = {
     "layout.team": ("TeamLayout",),
+    "layout.view": ("View",),
     "checks": ("EnvReport", "check_env"),
     "errors": ("EnvCrash", "EnvError", "InexactRestore"),
     "interface": ("EnvSpec", "KnownFront", "Outcome", "TeamEnv"),

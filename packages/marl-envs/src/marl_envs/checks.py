@@ -1,17 +1,19 @@
 """Play an environment at random, and report what training would see."""
 
-import time
-import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from marl_envs.frames import Frame
-from marl_envs.interface import EnvSpec, Outcome, TeamEnv
+from marl_envs.interface import EnvSpec, TeamEnv
+from marl_envs.random_play import RandomPlay, repeats_from_seed
 from marl_envs.seeds import episode_seed
 
 LARGE_OBSERVATION = 100.0
 LARGE_REWARD = 100.0
+UNSEEDED = (
+    "The same seed and actions gave different episodes, so runs will not repeat or resume exactly. "
+    "Draw all randomness from the seed given to reset(), and keep nothing between episodes."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,112 +48,84 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
     if episodes < 1:
         raise ValueError(f"episodes={episodes} must be at least 1.")
     seeds = [episode_seed(0, 0, episode) for episode in range(episodes)]
-    _play(env, seeds[0])  # Compilation and other first-call costs stay out of the speed.
-    played = [_play(env, seed) for seed in seeds]
-    repeats = all(
-        _play(env, seed).checksum == episode.checksum and _starts_alike(env, seed)
-        for seed, episode in zip(seeds[:3], played, strict=False)
+    RandomPlay(env).play(env, seeds[:1])  # Compilation and other first-call costs stay out of the speed.
+    played = RandomPlay(env)
+    for seed in seeds:
+        played.play(env, [seed])
+    repeats = all(repeats_from_seed(env, seed) for seed in seeds[:3])
+    rewards, actions_per_agent = (
+        np.concatenate(played.rewards),
+        [actions.size for actions in env.layout.actions],
     )
-
-    rewards = np.concatenate([episode.rewards for episode in played])
-    alive = np.concatenate([episode.alive for episode in played])
-    n_legal = np.concatenate([episode.n_legal for episode in played])
-    actions_per_agent = [actions.size for actions in env.layout.actions]
-    obs_range = (min(episode.obs_low for episode in played), max(episode.obs_high for episode in played))
-    agent_rewards = [reward for episode in played for reward in episode.agent_rewards]
-    doubts = {
-        "The same seed and actions gave different episodes, so runs will not repeat or resume exactly. "
-        "Draw all randomness from the seed given to reset(), and keep nothing between episodes.": not repeats,
-        "The rewards look competitive: when one agent gains, another loses. Training maximises one team "
-        "reward, in which opposed rewards cancel. Script the opponents inside the environment.": bool(
-            agent_rewards and _looks_competitive(np.concatenate(agent_rewards))
-        ),
-        "Random play never earned a reward, so learning may be slow to start.": not rewards.any(),
-        f"Observations exceed {LARGE_OBSERVATION:g} in size. Scale them, or set algo.normalise_obs=true.": (
-            max(map(abs, obs_range)) > LARGE_OBSERVATION
-        ),
-        f"Rewards exceed {LARGE_REWARD:g} in size. Scale them, or set algo.normalise_reward=true.": (
-            np.abs(rewards).max() > LARGE_REWARD
-        ),
-    }
     return EnvReport(
         spec=env.spec,
         actions_per_agent=actions_per_agent,
         episodes=episodes,
-        terminated=sum(episode.terminated for episode in played),
+        terminated=played.terminated,
         length_mean=len(rewards) / episodes,
-        return_mean=(rewards.sum(0, np.float64) / episodes).tolist(),
+        return_mean=(rewards.sum(0) / episodes).tolist(),
         reward_range=(float(rewards.min()), float(rewards.max())),
-        obs_range=obs_range,
-        legal_share=float((n_legal / actions_per_agent)[alive].mean()),
-        present_share=float(alive.mean()),
-        steps_per_second=len(rewards) / sum(episode.seconds for episode in played),
+        obs_range=played.obs_range,
+        legal_share=float((played.n_legal / actions_per_agent).sum() / played.n_present.sum()),
+        present_share=float(played.n_present.mean() / len(rewards)),
+        steps_per_second=len(rewards) / played.seconds,
         repeats_from_seed=repeats,
-        warnings=[doubt for doubt, applies in doubts.items() if applies],
+        warnings=[UNSEEDED] * (not repeats) + doubts_about(played),
     )
 
 
-@dataclass
-class _Episode:
-    """A summary that stays small even if observations are large."""
-
-    rewards: list[np.ndarray] = field(default_factory=list)
-    agent_rewards: list[np.ndarray] = field(default_factory=list)
-    alive: list[np.ndarray] = field(default_factory=list)
-    n_legal: list[np.ndarray] = field(default_factory=list)
-    obs_low: float = np.inf
-    obs_high: float = -np.inf
-    checksum: int = 0
-    seconds: float = 0.0
-    terminated: bool = False
-
-    def record(self, frame: Frame, outcome: Outcome) -> None:
-        self.rewards.append(outcome.reward[0])
-        if "agent_reward" in outcome.extras:
-            self.agent_rewards.append(outcome.extras["agent_reward"])
-        self.alive.append(frame["alive"][0])
-        self.n_legal.append(frame["action_mask"][0].sum(-1))
-        self.obs_low = min(self.obs_low, float(np.fmin.reduce(frame["obs"], None)))  # These skip NaN.
-        self.obs_high = max(self.obs_high, float(np.fmax.reduce(frame["obs"], None)))
-        for array in (*frame.values(), *outcome.frame.values(), outcome.reward):
-            self.checksum = zlib.crc32(array.tobytes(), self.checksum)
-        self.terminated = bool(outcome.terminated[0])
-
-
-def _play(env: TeamEnv, seed: int) -> _Episode:
-    rng, episode, copy = np.random.default_rng(seed), _Episode(), np.array([0])
-    started = time.perf_counter()
-    frame = env.reset([seed], copy)
-    episode.seconds = time.perf_counter() - started
-    while True:
-        mask = frame["action_mask"]
-        actions = np.where(mask, rng.random(mask.shape), -1.0).argmax(-1)
-        started = time.perf_counter()
-        outcome = env.step(actions, copy)
-        episode.seconds += time.perf_counter() - started
-        episode.record(frame, outcome)
-        if outcome.done[0]:
-            return episode
-        frame = outcome.frame
+def doubts_about(played: RandomPlay, *, scales_obs: bool = False, scales_rewards: bool = False) -> list[str]:
+    """Return warnings of what would make a task learn badly, less those that a learner's scaling meets."""
+    rewards, spread = np.concatenate(played.rewards), played.obs.spread
+    doubts = {
+        "The rewards look competitive: when one agent gains, another loses. Training maximises one team "
+        "reward, in which opposed rewards cancel. Script the opponents inside the environment.": bool(
+            played.agent_rewards and _looks_competitive(played.agent_rewards)
+        ),
+        "Random play never earned a reward, so learning may be slow to start.": not rewards.any(),
+        f"Observations exceed {LARGE_OBSERVATION:g} in size. Scale them, or set algo.normalise_obs=true, "
+        "as a run without a preset does by itself.": (
+            not scales_obs and max(map(abs, played.obs_range)) > LARGE_OBSERVATION
+        ),
+        f"Rewards exceed {LARGE_REWARD:g} in size. Scale them, or set algo.normalise_reward=true or "
+        "algo.reward_unit, as a run without a preset does by itself.": (
+            not scales_rewards and np.abs(rewards).max() > LARGE_REWARD
+        ),
+        "An observation varies only in the last of the seven digits that training keeps. Subtract its "
+        "offset in the environment.": (
+            (spread > 0)
+            & (spread < np.finfo(np.float32).eps * np.abs(played.obs.mean))
+            & (np.abs(played.obs.mean) > LARGE_OBSERVATION)
+        ).any(),
+    }
+    return [doubt for doubt, applies in doubts.items() if applies]
 
 
-def _starts_alike(env: TeamEnv, seed: int) -> bool:
-    """Reset twice in a row. A task that spawns around its last positions rarely shows it otherwise."""
-    first, second = (env.reset([seed], np.array([0])) for _ in range(2))
-    return all(np.array_equal(first[name], second[name], equal_nan=True) for name in first)
-
-
-def _looks_competitive(rewards: np.ndarray) -> bool:
-    """Say whether the rewards [steps, A, K] of some pair of agents are opposed.
+def _looks_competitive(episodes: list[np.ndarray]) -> bool:
+    """Say whether, in `episodes` of rewards [T, A, K], those of some pair of agents are opposed.
 
     That is so if they have opposite signs in most steps where both are paid, and do not simply rise
-    and fall together around different levels.
+    and fall together around different levels; or if one falls when the other rises.
     """
-    rewards = rewards.transpose(0, 2, 1).reshape(-1, rewards.shape[1]).astype(np.float64)
-    signs, deviations = np.sign(rewards), rewards - rewards.mean(0)
+    rewards, changes = _by_agent(episodes), _by_agent([np.diff(episode, axis=0) for episode in episodes])
+    signs = np.sign(rewards)
     agreement, both_paid = signs.T @ signs, np.abs(signs).T @ np.abs(signs)
-    covariance = deviations.T @ deviations
-    spread = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
-    opposite_signs = (agreement < -0.5 * both_paid) & (covariance <= 0.5 * spread)
-    mirrored = (both_paid >= 10) & (covariance < -0.9 * spread)
-    return bool((opposite_signs | mirrored).any())
+    correlation = _correlation(rewards - rewards.mean(0))
+    opposite_signs = (agreement < -0.5 * both_paid) & (correlation <= 0.5)
+    # Changes from step to step are nearly independent samples, which the rewards themselves are not.
+    beyond_chance = max(0.4, 6 / max(len(changes), 1) ** 0.5)
+    mirrored = (correlation < -0.9) | ((correlation < 0) & (_correlation(changes) < -beyond_chance))
+    return bool((opposite_signs | (mirrored & (both_paid >= 10))).any())
+
+
+def _by_agent(episodes: list[np.ndarray]) -> np.ndarray:
+    """Join episodes [T, A, K] into [rows, A]."""
+    steps = np.concatenate(episodes)
+    return steps.transpose(0, 2, 1).reshape(-1, steps.shape[1])
+
+
+def _correlation(deviations: np.ndarray) -> np.ndarray:
+    """Return [A, A] of the columns of `deviations`, with 0 for one that never varies."""
+    lengths = np.linalg.norm(deviations, axis=0)
+    directions = deviations / np.where(lengths > 0, lengths, 1)
+    return directions.T @ directions

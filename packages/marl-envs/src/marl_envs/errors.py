@@ -1,6 +1,7 @@
 """The ways in which an environment can fail, and help with saying why."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 from numbers import Integral
 
@@ -15,6 +16,24 @@ class EnvCrash(RuntimeError):
 
 class InexactRestore(RuntimeError):
     """Replaying an episode from its seed led somewhere else. Reset the environment before using it."""
+
+
+def warn(message: str) -> None:
+    """Warn from one place, so that Python shows a message once and not for every copy."""
+    warnings.warn(message, stacklevel=1)
+
+
+def refuse_old_gym(space: object) -> None:
+    if is_from_old_gym(space):
+        raise EnvError(
+            f"is {space} from the old `gym` package, and not from Gymnasium. "
+            "Write `from gymnasium import spaces` in the environment."
+        )
+
+
+def is_from_old_gym(thing: object) -> bool:
+    """Say whether an environment or a space is the `gym` package's, without importing that."""
+    return any(base.__module__.partition(".")[0] == "gym" for base in type(thing).__mro__)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -72,6 +72,8 @@ class Outcome:
     """[E] bool. A limit cut the episode short. Never set together with `terminated`."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     """Declared values that belong to the step, such as "agent_reward" [E, A, K]."""
+    infos: tuple[Mapping[str, float], ...] = ()
+    """For each copy whose episode ended, the last value of each number in its infos. Empty if none has."""
 
     @property
     def done(self) -> np.ndarray:
@@ -80,12 +82,14 @@ class Outcome:
     @classmethod
     def join(cls, parts: Sequence["Outcome"]) -> Self:
         """Concatenate the outcomes of several groups of copies."""
+        infos = tuple(info for part in parts for info in part.infos or [{}] * len(part.reward))
         return cls(
             join_arrays([part.frame for part in parts]),
             np.concatenate([part.reward for part in parts]),
             np.concatenate([part.terminated for part in parts]),
             np.concatenate([part.truncated for part in parts]),
             join_arrays([part.extras for part in parts]),
+            infos if any(infos) else (),
         )
 
 
@@ -186,6 +190,19 @@ class TeamEnv(ABC):
         """
         return None
 
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every environment behind the copies, and return the results.
+
+        A task that steps its copies all at once is one such environment.
+        """
+        self._check_has(name)
+        return [getattr(self, name)(*args, **kwargs)]
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set an attribute that those environments already have."""
+        self._check_has(name)
+        setattr(self, name, value)
+
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
         """Return all that is needed to carry on, as nested arrays and plain values."""
@@ -211,6 +228,10 @@ class TeamEnv(ABC):
 
     def _render(self, copy: int) -> np.ndarray:
         raise EnvError(NO_PICTURE)
+
+    def _check_has(self, name: str) -> None:
+        if not hasattr(self, name):
+            raise EnvError(f"The task has no attribute {name!r}. Define it there first.")
 
     def _checked(self, copies: np.ndarray | None) -> np.ndarray:
         if copies is None:

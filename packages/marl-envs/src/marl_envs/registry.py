@@ -17,6 +17,7 @@ from marl_envs.tasks.tabular.names import GENERATORS, is_pomdp
 
 if TYPE_CHECKING:
     from marl_envs.interface import TeamEnv
+    from marl_envs.layout.view import View
 
 TASKS: dict[str, str] = {
     "predator-prey": "tasks.hunt.task:predator_prey",
@@ -89,6 +90,7 @@ def make_env(
     one_hot: bool = False,
     allow_nan: bool = False,
     first_copy: int = 0,
+    view: "View | None" = None,
 ) -> "TeamEnv":
     """Build `num_envs` copies of a task in this process.
 
@@ -112,11 +114,22 @@ def make_env(
             Images stay as they are, and so does a Box with over 256 values a coordinate or 4,096 in all.
         allow_nan: Pass on NaN, but not infinity, in observations, the state and extras.
         first_copy: Errors number the copies from here, for a batch that is part of a larger one.
+        view: Keys to keep or drop, and how to resize and stack. It replaces `image_layout` and `one_hot`.
 
-    The last six concern adapted environments only, and SMAC uses only `first_copy`.
+    The last seven concern adapted environments only, and SMAC uses only `first_copy`.
     """
     if isinstance(extras, str):
         raise EnvError(f"extras={extras!r} must be a collection of names, such as [{extras!r}].")
+    if (
+        view
+        and view.selects
+        and isinstance(source, str)
+        and (source.startswith("smac:") or is_batched(source))
+    ):
+        raise EnvError(
+            f"keep, drop, codes, resize, grey and stack are for PettingZoo and Gymnasium environments, and "
+            f"not for {source}. Remove them; a memory, such as algo.encoder=gru, can stand in for a stack."
+        )
     args = dict(args or {})
     if isinstance(source, str) and source.startswith(("combat:", "smac:")):
         args |= _battle_arguments(extras, two_sided=bool(args.get("two_sided")))
@@ -133,6 +146,7 @@ def make_env(
 
         return SmacEnv(source.removeprefix("smac:"), args, num_envs, max_steps, first_copy)
     from marl_envs.adapters.batch import AdaptedEnv
+    from marl_envs.layout.view import View
 
     adapt = functools.partial(
         AdaptedEnv,
@@ -141,8 +155,7 @@ def make_env(
         max_steps=max_steps,
         team_reward=team_reward,
         own_state=own_state,
-        image_layout=image_layout,
-        one_hot=one_hot,
+        view=view or View(image_layout=image_layout, one_hot=one_hot),
         extras=extras,
         allow_nan=allow_nan,
         first_copy=first_copy,

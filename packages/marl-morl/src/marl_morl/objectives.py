@@ -35,7 +35,13 @@ class PreferenceObjective(Objective):
         )
         if len(drawn) > 1:  # A sequence keeps its preferences, or its multi-step target would mix them.
             drawn = rows.select(drawn.expand(len(rows.valid), -1, -1, -1))
-        rows.before["preferences"] = rows.after["preferences"] = drawn
+        rows.before["preferences"] = rows.after["preferences"] = self.policy.objective_units.preferences(
+            drawn
+        )
+
+    def vector_reward(self, rows: StepRows) -> Tensor:
+        """Return [N, K], in the units of the "preferences" of the `rows`."""
+        return self.policy.objective_units.rewards(rows.select(rows.steps["reward"]).float())
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self.rng.bit_generator.state}
@@ -49,7 +55,7 @@ class Utility(PreferenceObjective):
 
     def reward(self, rows: StepRows) -> Tensor:
         """Return [N, W, 1]."""
-        return rows.before["preferences"] @ rows.select(rows.steps["reward"]).float().unsqueeze(-1)
+        return rows.before["preferences"] @ self.vector_reward(rows).unsqueeze(-1)
 
     def compare(
         self, prediction: Tensor, target: Tensor, rows: StepRows, env_steps: int
@@ -67,7 +73,7 @@ class VectorReturn(PreferenceObjective):
 
     def reward(self, rows: StepRows) -> Tensor:
         """Return [N, 1, K]."""
-        return rows.select(rows.steps["reward"]).float().unsqueeze(1)
+        return self.vector_reward(rows).unsqueeze(1)
 
     def compare(
         self, prediction: Tensor, target: Tensor, rows: StepRows, env_steps: int

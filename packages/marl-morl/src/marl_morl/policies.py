@@ -1,6 +1,6 @@
 """A preference as one more input of a policy. E is environments, A agents and K objectives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from marl_algos import Decision
 from marl_algos.parts import FramePolicy, Frames, QPolicy
 from marl_morl.interfaces import PreferencePolicy
 from marl_morl.preferences import sample_preferences
+from marl_morl.units import ObjectiveUnits
 from marl_morl.values.conditioned import PreferenceValue
 
 
@@ -18,12 +19,15 @@ class TakesPreference(FramePolicy, PreferencePolicy):
     """Gives the networks of any policy of marl-algos the field "preferences" [E, 1, K].
 
     List it first among the bases. While exploring, it draws a preference by `sampling` at each episode's
-    start, unless the frame has a "preference".
+    start, unless the frame has a "preference". The networks get it in any `objective_units`.
     """
 
-    def __init__(self, *arguments: Any, sampling: str, **options: Any) -> None:
+    def __init__(
+        self, *arguments: Any, sampling: str, objective_units: Sequence[float] | None = None, **options: Any
+    ) -> None:
         super().__init__(*arguments, **options)
         self._sampling: Any = sampling
+        self.objective_units = ObjectiveUnits(objective_units, self.task.n_objectives)
 
     def act(
         self,
@@ -43,12 +47,16 @@ class TakesPreference(FramePolicy, PreferencePolicy):
         return decision
 
     def read(self, frame: Mapping[str, Any], memory: Frames | None) -> dict[str, Tensor]:
-        return super().read(frame, memory) | {"preferences": frame["preferences"]}
+        return super().read(frame, memory) | {
+            "preferences": self.objective_units.preferences(frame["preferences"])
+        }
 
     def draw_preferences(self, count: int, rng: np.random.Generator) -> Tensor:
         """Return `count` preferences [count, K] to explore or learn with."""
         drawn = sample_preferences(count, self.task.n_objectives, rng, self._sampling)
-        return torch.as_tensor(drawn, dtype=torch.float32, device=self.device)
+        return self.objective_units.task_preferences(
+            torch.as_tensor(drawn, dtype=torch.float32, device=self.device)
+        )
 
     def _episode_preference(
         self, frame: Mapping[str, Any], memory: Frames | None, generator: torch.Generator | None
@@ -75,8 +83,9 @@ class ConditionedPolicy(TakesPreference, QPolicy):
 
     @torch.no_grad()
     def predict(self, frame: Mapping[str, Any]) -> Tensor:
-        rows = self.read({**frame, "preferences": self.preference_in(frame).unsqueeze(1)}, None)
+        preference = self.preference_in(frame)
+        rows = self.read({**frame, "preferences": preference.unsqueeze(1)}, None)
         features = self.encoder({name: values.unsqueeze(0) for name, values in rows.items()})[0][0]
         actions, source = self.search(features, rows)
         value = self.value(features, actions, {**rows, "preferences": source}).squeeze(1)
-        return value if self.reward_norm is None else value / self.reward_norm(value.new_ones(1))
+        return self.objective_units.task_values(self.unnormalised(value) * self.units.unit, preference)

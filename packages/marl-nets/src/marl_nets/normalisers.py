@@ -12,6 +12,9 @@ class RunningNorm(nn.Module):
         centre: With False, only divide, by the root mean square. Rewards need that: a shift would
             change whether a long or a short episode is better.
         clip: Outputs are limited to this size, so a feature that has been constant cannot explode.
+
+    Attributes:
+        epsilon: Added to the variance. It must be small beside that of every feature.
     """
 
     count: Tensor
@@ -20,7 +23,7 @@ class RunningNorm(nn.Module):
 
     def __init__(self, size: int, *, centre: bool = True, clip: float = 10.0) -> None:
         super().__init__()
-        self.centre, self.clip = centre, clip
+        self.centre, self.clip, self.epsilon = centre, clip, 1e-8
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
@@ -42,7 +45,7 @@ class RunningNorm(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         if self.centre:
-            scaled = (values - self.mean) * (self.variance + 1e-8).rsqrt()
+            scaled = (values - self.mean) * (self.variance + self.epsilon).rsqrt()
         else:
-            scaled = values * (self.variance + self.mean.square() + 1e-8).rsqrt()
+            scaled = values * (self.variance + self.mean.square() + self.epsilon).rsqrt()
         return scaled.clamp(-self.clip, self.clip)

@@ -16,6 +16,7 @@ from marl_bench.parts import (
     spread_check,
     startup,
     sweep,
+    untuned,
 )
 
 COMPARISONS = {
@@ -34,6 +35,8 @@ COMPARISONS = {
 PARTS = COMPARISONS | {
     "scores": scores.RETURNS,
     "objectives": scores.OBJECTIVES,
+    "untuned": untuned.SCORES,
+    "units": untuned.UNITS,
     "speed": speed.PART,
     "sweep": sweep.PART,
     "memory": memory.PART,

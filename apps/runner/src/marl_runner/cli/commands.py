@@ -24,6 +24,7 @@ from marl_runner.cli.flags import (
 )
 from marl_runner.errors import UsageError
 from marl_runner.settings.loading import load_env_settings
+from marl_runner.settings.schema import VIEW
 from marl_runner.settings.values import convert
 
 
@@ -103,9 +104,10 @@ def evaluate(
     best: bool = False,
     device: str = "cpu",
     preference: Weights = None,
+    sample: bool = False,
     json: bool = False,
 ) -> None:
-    """Score a saved policy, played greedily.
+    """Score a saved policy, played greedily unless it is to sample.
 
     Args:
         folder: A run's folder, or a .safetensors file from one.
@@ -118,6 +120,7 @@ def evaluate(
         best: Play the run's best policy instead of its last.
         device: Where the policy runs.
         preference: Play this one trade-off between the objectives, instead of scoring the whole front.
+        sample: Draw the actions as at the end of training.
         json: Print one JSON object.
     """
     settings = read_settings(env_arg, set, {}, only=("env.", "collect.", "front."))
@@ -132,6 +135,7 @@ def evaluate(
             best=best,
             device=device,
             preference=read_weights(preference),
+            sample=sample,
         )
     print(json_format.dumps(scores) if json else views.describe_scores(scores))
 
@@ -192,18 +196,22 @@ def check_env(
     # These load numpy, which `marl --help` does without.
     from marl_envs.parts import COMMON_FIELDS, ENTITY_FIELDS
     from marl_runner.collection.envs import builder
+    from marl_runner.collection.views import open_with_view
 
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
-    settings = load_env_settings(read_settings(env_arg, set, {"env": spec}, only=("env.",)))
+    given = read_settings(env_arg, set, {"env": spec}, only=("env.",))
+    settings, keys = load_env_settings(given), {f"env.{name}" for name in VIEW} - given.keys()
     # A user's environment is checked on whatever it supplies. A built-in one has arguments for that.
     extras = () if is_batched(settings.name) else (*COMMON_FIELDS, *ENTITY_FIELDS, "belief", "belief.target")
-    with output_to_standard_error(), builder(settings, None, ("state", *extras))(1) as env:
-        report = marl_envs.check_env(env, episodes=episodes)
+    with output_to_standard_error():
+        view, env = open_with_view(settings, keys, lambda own: builder(own, None, ("state", *extras))(1))
+        with env:
+            report = marl_envs.check_env(env, episodes=episodes)
     if json:
         print(json_format.dumps(dataclasses.asdict(report)))
     else:
-        views.show_report(settings, report)
+        views.show_report(settings, report, view)
 
 
 def _loggers(project: str | None) -> "list[marl_runner.Callback]":

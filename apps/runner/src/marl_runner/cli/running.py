@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import functools
 import inspect
 import io
 import logging
@@ -19,6 +20,7 @@ from marl_envs import EnvCrash, EnvError
 from marl_envs.lookup import suggest
 from marl_runner.allocation import collect_garbage_rarely
 from marl_runner.errors import Interrupted, RunFailure, UsageError
+from marl_runner.settings.synonyms import our_name
 
 FAILURE, MISTAKE = 1, 2
 OTHER_SETTINGS = {
@@ -106,6 +108,8 @@ def _check_names(program: str, commands: Mapping[str, Callable[..., None]], argu
     for flag in (word.partition("=")[0].replace("_", "-") for word in rest if word.startswith("--")):
         if flag not in (*flags, "--"):
             nearest = difflib.get_close_matches(flag, flags, n=1, cutoff=0.8)
+            if (ours := our_name(flag.removeprefix("--"))) and "--set" in flags:
+                nearest = [f"--{ours}" if f"--{ours}" in flags else f"--set {ours}=VALUE"]
             advice = f"Did you mean {nearest[0]}?" if nearest else f"See `{program} {name} --help`."
             others = OTHER_SETTINGS.get(name, "") if not nearest else ""
             raise UsageError(f"`{program} {name}` has no flag {flag}. {advice} {others}".strip())
@@ -131,9 +135,10 @@ def _plain_messages() -> Iterator[None]:
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    show_once = functools.cache(log.warning)  # A task is built several times, and would repeat itself.
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: log.warning(COLOUR_CODE.sub("", str(message)))
+            warnings.showwarning = lambda message, *_, **__: show_once(COLOUR_CODE.sub("", str(message)))
             yield
     finally:
         log.removeHandler(handler)

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from marl_envs import list_tasks
 from marl_envs.lookup import env_plugins
+from marl_runner.digits import digits
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, algorithm_plugins
 from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import EnvSettings
+from marl_runner.settings.values import as_flags
 
 if TYPE_CHECKING:
     from marl_envs import EnvReport
@@ -32,25 +34,36 @@ def by_objective(value: float | list[float]) -> list[float]:
     return value if isinstance(value, list) else [value]
 
 
-def describe_scores(scores: Mapping[str, Any]) -> str:
+def describe_scores(scores: Mapping[str, Any], end: str = "") -> str:
+    info = ", ".join(f"{name} {digits(number)}" for name, number in scores.get("info", {}).items())
+    return _describe_returns(scores) + end + (info and f"\nFrom the info: {info}")
+
+
+def _with_error(mean: float, error: float, decimals: int) -> str:
+    return f"{digits(mean, decimals, like=error)} +/- {digits(error, decimals, like=mean)}"
+
+
+def _describe_returns(scores: Mapping[str, Any]) -> str:
     pairs = zip(by_objective(scores["return_mean"]), by_objective(scores["return_se"]), strict=True)
-    returns = ", ".join(f"{mean:.2f} +/- {error:.2f}" for mean, error in pairs)
+    returns = ", ".join(_with_error(mean, error, 2) for mean, error in pairs)
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
     played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
-    text = f"Greedy return {returns} over {played}{wins}"
+    text = f"{'Sampled' if scores.get('sampled') else 'Greedy'} return {returns} over {played}{wins}"
     if "execution" in scores:
         text += f", with {scores['execution']} execution"
     if "preference" not in scores:
         if isinstance(error := scores.get("discounted_return_se"), float):
-            text += f"; discounted, {scores['discounted_return_mean']:.3f} +/- {error:.3f}"
+            text += f"; discounted, {_with_error(scores['discounted_return_mean'], error, 3)}"
         return text
-    text += (
-        f"\nAt preference {_numbers(scores['preference'])}: "
-        f"discounted utility {scores['utility']:.3f}, predicted {scores['predicted_utility']:.3f}"
-    )
+    utility, predicted = (digits(scores[name], 3) for name in ("utility", "predicted_utility"))
+    text += f"\nAt preference {_numbers(scores['preference'])}: "
+    text += f"discounted utility {utility}, predicted {predicted}"
+    shown = {name: digits(scores[name], 3) for name in SHOWN if name in scores}
+    if "mean_regret" in shown:  # It is a difference of utilities, and has no more digits than they.
+        shown["mean_regret"] = digits(scores["mean_regret"], 3, like=scores["mean_utility"])
     if "front" not in scores:
-        return text + (f", regret {scores['mean_regret']:z.3f}" if "mean_regret" in scores else "")
-    figures = ", ".join(f"{name.replace('_', ' ')} {scores[name]:z.3f}" for name in SHOWN if name in scores)
+        return text + (f", regret {shown['mean_regret']}" if "mean_regret" in shown else "")
+    figures = ", ".join(f"{name.replace('_', ' ')} {figure}" for name, figure in shown.items())
     return (
         f"{text}\nOver {scores['preferences']:,} preferences: {len(scores['front'])} on the front, {figures}"
     )
@@ -65,8 +78,10 @@ def describe_inference(found: Mapping[str, Any]) -> str:
         else f"Least squares on the returns gives {_numbers(found['fitted'])}",
     ]
     if "utility" in found:
-        best = f", with regret {found['regret']:z.3f}" if "regret" in found else ""
-        lines.append(f"Under the hidden preference, the best is worth {found['utility']:.3f}{best}")
+        best = (
+            f", with regret {digits(found['regret'], 3, like=found['utility'])}" if "regret" in found else ""
+        )
+        lines.append(f"Under the hidden preference, the best is worth {digits(found['utility'], 3)}{best}")
     return "\n".join(lines)
 
 
@@ -74,9 +89,7 @@ def ask_score(returns: Iterable[float]) -> float:
     """Show an episode's return, and read a number from standard input."""
     while True:
         try:
-            score = float(
-                input(f"Return {', '.join(f'{r:.2f}' for r in returns)}. Your score, higher is better: ")
-            )
+            score = float(input(f"Return {', '.join(map(digits, returns))}. Your score, higher is better: "))
         except EOFError:
             raise UsageError(
                 "The input ended early. Give a score for each episode, or use --hidden."
@@ -94,7 +107,10 @@ def _numbers(weights: Iterable[float]) -> str:
 
 def show_run(run: "Run") -> None:
     summary = run.summary
-    print(f"{describe_scores(summary['eval'])}.")
+    print(describe_scores(summary["eval"], "."))
+    if random := summary.get("random"):
+        name = "mean utility" if "mean_utility" in summary["eval"] else "return"
+        print(f"Random play has a {name} of {_with_error(random['score'], random['score_se'], 2)}.")
     print(f"Trained for {summary['steps']:,} steps in {summary['train_seconds']:.0f} s.")
     print(f"Curve: {run.folder / 'curve.png'}")
     if (run.folder / "front.png").exists():
@@ -130,13 +146,14 @@ def _credit(description: str, package: str | None) -> str:
     return f"{description} (from {package})".strip() if package else description
 
 
-def show_report(settings: EnvSettings, report: "EnvReport") -> None:
+def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, Any]) -> None:
     spec = report.spec
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in spec.obs_shapes.items())
-    returns = ", ".join(f"{value:.2f}" for value in report.return_mean)
+    returns = ", ".join(map(digits, report.return_mean))
     facts = {
         "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; {report.present_share:.0%} present",
-        "Observations": f"{shapes} per agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}",
+        "Observations": f"{shapes} per agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}"
+        + (f"; read with {as_flags(view)}" if view else ""),
         "State": f"{spec.state_size} numbers, "
         + ("its own" if spec.has_state else "the joined observations"),
         "Extras": ", ".join(f"{name} {list(shape)}" for name, shape in spec.extra_shapes.items()) or "none",

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from marl_envs import TeamEnv, make_env
+from marl_envs import TeamEnv, View, make_env
 from marl_envs.lookup import is_batched
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import CollectSettings, Config, EnvSettings
+from marl_runner.settings.schema import VIEW, CollectSettings, Config, EnvSettings
 from marl_runner.settings.values import live_argument
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ def builder(
         max_steps=settings.max_steps,
         team_reward=settings.team_reward,
         own_state=settings.own_state and "state" in fields,
-        image_layout=settings.image_layout,
-        one_hot=settings.one_hot,
+        view=View(**{name: getattr(settings, name) for name in VIEW}),
         extras=fields,
         allow_nan=allow_nan,
     )

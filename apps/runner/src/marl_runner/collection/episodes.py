@@ -1,12 +1,15 @@
 """What playing produces: steps, and the totals of the episodes that they belong to."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from marl_envs import Outcome
 from marl_envs.parts import Frame
+
+WINS = ("is_success", "won", "battle_won")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ class Episode:
     """[K] the discounted return."""
     length: int
     won: bool | None
-    """None unless the task declares "won"."""
+    """None unless the task declares "won", or its info has one of the `WINS`."""
+    info: Mapping[str, float] = field(default_factory=dict)
+    """The last value of each number in the environment's infos."""
 
 
 class Tally:
@@ -49,9 +54,11 @@ class Tally:
         episodes = []
         for row in np.flatnonzero(outcome.done):
             copy = copies[row]
-            won = bool(outcome.extras["won"][row]) if "won" in outcome.extras else None
+            info = outcome.infos[row] if outcome.infos else {}
+            won = next((info[name] > 0 for name in WINS if name in info), None)
+            won = bool(outcome.extras["won"][row]) if "won" in outcome.extras else won
             totals = self._total[copy].copy(), self._discounted[copy].copy()
-            episodes.append(Episode(*totals, int(self._length[copy]), won))
+            episodes.append(Episode(*totals, int(self._length[copy]), won, info))
             self.clear(copy)
         return episodes
 

@@ -84,6 +84,12 @@ class WorkerEnv(TeamEnv):
     def known_front(self, gamma: float) -> KnownFront | None:
         return self._call({0: ("known_front", gamma)})[0]
 
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        return [result for group in self._call_all("call", name, args, kwargs) for result in group]
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self._call_all("set_attr", name, value)
+
     def state_dict(self) -> dict[str, Any]:
         return {"groups": self._call_all("state_dict")}
 
@@ -111,8 +117,8 @@ class WorkerEnv(TeamEnv):
                 calls[index] = (method, rows[own], copies[own] - group[0])
         return self._call(calls)
 
-    def _call_all(self, method: str) -> list[Any]:
-        return self._call(dict.fromkeys(range(len(self._groups)), (method,)))
+    def _call_all(self, method: str, *args: Any) -> list[Any]:
+        return self._call(dict.fromkeys(range(len(self._groups)), (method, *args)))
 
     def _call(self, calls: Mapping[int, tuple]) -> list[Any]:
         *_, infos = self._vector.step(list(calls.values()), list(calls))
@@ -139,6 +145,8 @@ class _Group(gymnasium.Env):
 
     def _answer(self, method: str, *args: Any) -> dict[str, Any]:
         env = self._env = self._env or self._build()
+        if method == "call":
+            return {"result": env.call(args[0], *args[1], **args[2])}
         return {"result": (env.spec, env.layout) if method == "describe" else getattr(env, method)(*args)}
 
 

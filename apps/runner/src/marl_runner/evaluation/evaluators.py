@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from marl_algos import Algorithm, Policy
 from marl_envs import TeamEnv
+from marl_envs.parts import RandomPlay
 from marl_morl import PreferencePolicy
 from marl_runner.collection.episodes import PlayedStep
 from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES, FrontScorer
@@ -19,6 +20,7 @@ from marl_runner.evaluation.playing import (
     DURING_TRAINING,
     evaluation_seeds,
     play,
+    standard_error,
     summarise,
 )
 from marl_runner.settings.schema import Config
@@ -69,16 +71,45 @@ class Evaluator(ABC):
         """Score `policy` on the episodes that every evaluation of a run plays."""
 
     @abstractmethod
-    def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
-        """Score `policy` on episodes that its run never played; at `preference` [K] alone, if given."""
+    def after_training(
+        self, policy: Policy, preference: np.ndarray | None, acting: Mapping[str, Any]
+    ) -> Scores:
+        """Score `policy` on episodes that its run never played; at `preference` [K] alone, if given.
+
+        `acting` has further arguments of its `act`.
+        """
+
+    def score_error(self, row: Mapping[str, Any]) -> float:
+        """Return the standard error of the `score`, or 0 if it is not known."""
+        return 0.0
+
+    def steps_played(self, row: Mapping[str, Any]) -> float:
+        """Return about how many steps the evaluation of `row` took."""
+        front = row.get("eval/preferences", 0) * self._config.front.episodes
+        return (row["eval/episodes"] + front) * row["eval/length_mean"]
+
+    def score_random(self, played: RandomPlay) -> Scores:
+        """Return the returns of random play, and the `score` that it earns with its standard error."""
+        returns, scores = played.returns(), self._episode_scores(played)[:, None]
+        return {
+            "episodes": len(returns),
+            "return_mean": returns.mean(0).squeeze().tolist(),
+            "return_se": standard_error(returns),
+            "score": float(scores.mean()),
+            "score_se": standard_error(scores),
+        }
+
+    @abstractmethod
+    def _episode_scores(self, played: RandomPlay) -> np.ndarray:
+        """Return what each episode adds to a `score`, as [episodes]."""
 
     @abstractmethod
     def announce_start(self) -> None:
         """Log what a user should know about the evaluations before a run starts."""
 
     @abstractmethod
-    def draw_curve(self, rows: LogRows, title: str) -> Figure:
-        """Draw the scores of a run against its steps."""
+    def draw_curve(self, rows: LogRows, title: str, random_play: Scores) -> Figure:
+        """Draw the scores of a run against its steps, beside any from `score_random`."""
 
     @functools.cached_property
     def front(self) -> FrontScorer | None:
@@ -116,19 +147,30 @@ class ReturnEvaluator(Evaluator):
     def score(self, row: Mapping[str, Any]) -> float:
         return float(np.dot(np.atleast_1d(row["eval/return_mean"]), self._config.algo.weights or [1]))
 
+    def score_error(self, row: Mapping[str, Any]) -> float:
+        return float(np.linalg.norm(np.multiply(row["eval/return_se"], self._config.algo.weights or [1])))
+
     def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
         seeds = self._seeds(DURING_TRAINING, self._config.eval.episodes)
         return summarise(play(policy, self._env, seeds, on_step))
 
-    def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
+    def after_training(
+        self, policy: Policy, preference: np.ndarray | None, acting: Mapping[str, Any]
+    ) -> Scores:
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
-        return summarise(play(policy, self._env, seeds)) | policy.algorithm.result_labels
+        return (
+            summarise(play(policy, self._env, seeds, acting=acting), each=True)
+            | policy.algorithm.result_labels
+        )
+
+    def _episode_scores(self, played: RandomPlay) -> np.ndarray:
+        return played.returns() @ np.array(self._config.algo.weights or [1] * played.spec.n_objectives)
 
     def announce_start(self) -> None:
         """Plain episodes need no advice."""
 
-    def draw_curve(self, rows: LogRows, title: str) -> Figure:
-        return returns_figure(rows, title, self.best_score)
+    def draw_curve(self, rows: LogRows, title: str, random_play: Scores) -> Figure:
+        return returns_figure(rows, title, self.best_score, random_play.get("return_mean"))
 
     def _points(self, row: Mapping[str, Any]) -> list[list[float]]:
         return [row["eval/discounted_return_mean"]]
@@ -160,14 +202,19 @@ class FrontEvaluator(Evaluator):
         probe = self.front.probe(policy, policy.default_preference, seeds, on_step)
         return probe | self.front(policy, self._seeds(DURING_TRAINING, self._config.front.episodes))
 
-    def after_training(self, policy: Policy, preference: np.ndarray | None) -> Scores:
+    def after_training(
+        self, policy: Policy, preference: np.ndarray | None, acting: Mapping[str, Any]
+    ) -> Scores:
         assert isinstance(policy, PreferencePolicy)
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
         if preference is not None:
-            probe = self.front.probe(policy, preference, seeds)
+            probe = self.front.probe(policy, preference, seeds, each=True)
             return probe | self.front.at(policy, preference, seeds, judged_by=preference)
         whole = self.front(policy, self._seeds(AFTER_TRAINING, self._config.front.episodes))
-        return self.front.probe(policy, policy.default_preference, seeds) | whole
+        return self.front.probe(policy, policy.default_preference, seeds, each=True) | whole
+
+    def _episode_scores(self, played: RandomPlay) -> np.ndarray:
+        return played.returns(self.front.gamma) @ self.front.preferences.mean(0)
 
     def announce_start(self) -> None:
         spec, each = self._env.spec, self._config.front.episodes
@@ -183,8 +230,8 @@ class FrontEvaluator(Evaluator):
                 "If that is slow, lower front.preferences or front.episodes."
             )
 
-    def draw_curve(self, rows: LogRows, title: str) -> Figure:
-        return utilities_figure(rows, title, self.best_score)
+    def draw_curve(self, rows: LogRows, title: str, random_play: Scores) -> Figure:
+        return utilities_figure(rows, title, self.best_score, random_play.get("score"))
 
     def _points(self, row: Mapping[str, Any]) -> list[list[float]]:
         return row["eval/front"]

@@ -103,6 +103,8 @@ class FrontScorer:
         preference: np.ndarray,
         seeds: Sequence[int],
         on_step: Callable[[PlayedStep], object] | None = None,
+        *,
+        each: bool = False,
     ) -> dict[str, Any]:
         """Return the scores of an episode from each seed, with what the policy expected of them."""
         predictions = []
@@ -115,8 +117,8 @@ class FrontScorer:
 
         # A network predicts at the discount that it learns with. A set of policies quotes its rounds.
         gamma = self.gamma if policy.quotes_returns else None
-        each = np.tile(preference, (len(seeds), 1))
-        scores = summarise(play(policy, self._env, seeds, note, preferences=each, gamma=gamma))
+        repeated = np.tile(preference, (len(seeds), 1))
+        scores = summarise(play(policy, self._env, seeds, note, preferences=repeated, gamma=gamma), each=each)
         predicted = np.concatenate(predictions).mean(0, np.float64)
         scores |= {
             "preference": preference.tolist(),

@@ -1,16 +1,26 @@
 """Greedy play on episodes with fixed seeds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from marl_algos import Policy
 from marl_envs import TeamEnv, episode_seed
 from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
+from marl_runner.errors import UsageError
 
 # Copy numbers that no run has, so that these episodes are neither trained on nor shared with each other.
 DURING_TRAINING, AFTER_TRAINING, BETWEEN_ROUNDS = range(2**31, 2**31 + 3)
+AFTER_EVERY_SCHEDULE = 2**62
+
+
+def sampling(policy: Policy, seed: int) -> dict[str, Any]:
+    """Return the arguments of `act` with which `policy` draws its actions, as it did when training ended."""
+    if policy.algorithm.multi_objective or not policy.can_sample:
+        raise UsageError(f"A {policy.algorithm.name} policy is only played greedily. Leave out sample.")
+    return {"explore_at": AFTER_EVERY_SCHEDULE, "generator": torch.Generator().manual_seed(seed)}
 
 
 def evaluation_seeds(seed: int, stream: int, episodes: int) -> list[int]:
@@ -26,11 +36,13 @@ def play(
     on_reset: Callable[[], object] | None = None,
     preferences: np.ndarray | None = None,
     gamma: float | None = None,
+    acting: Mapping[str, Any] | None = None,
 ) -> list[Episode]:
     """Play one whole episode from each of the `seeds`, and no other, so that short ones count no more.
 
     `preferences` has a row for each seed. `gamma` replaces the policy's own in the discounted returns.
     `on_reset` is called when a batch of episodes has started, before its first step.
+    `acting` has further arguments of the policy's `act`, such as those of `sampling`.
     """
     episodes: dict[int, Episode] = {}
     for start in range(0, len(seeds), env.num_envs):
@@ -43,7 +55,7 @@ def play(
             on_reset()
         while len(playing):
             # Finished copies keep their row, as only the policy knows how its memory is laid out.
-            decision = policy.act(frame | given, memory)
+            decision = policy.act(frame | given, memory, **acting or {})
             actions, memory = decision.actions.cpu().numpy()[playing], decision.memory
             outcome = env.step(actions, playing)
             episodes.update(zip(start + playing[outcome.done], tally.add(outcome, playing), strict=True))
@@ -54,23 +66,35 @@ def play(
     return [episodes[index] for index in range(len(seeds))]
 
 
-def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Return the scores of `episodes`. Returns are numbers, or lists with several objectives."""
+def summarise(episodes: Sequence[Episode], *, each: bool = False) -> dict[str, Any]:
+    """Return the scores of `episodes`. Returns are numbers, or lists with several objectives.
+
+    With `each`, "returns" lists the return of every episode.
+    """
     totals = np.array([episode.total for episode in episodes])
     discounted = np.array([episode.discounted for episode in episodes])
     scores = {
         "episodes": len(episodes),
         "return_mean": totals.mean(0).squeeze().tolist(),
-        "return_se": _standard_error(totals),
+        "return_se": standard_error(totals),
         "discounted_return_mean": discounted.mean(0).squeeze().tolist(),
-        "discounted_return_se": _standard_error(discounted),
+        "discounted_return_se": standard_error(discounted),
         "length_mean": float(np.mean([episode.length for episode in episodes])),
     }
-    if episodes[0].won is not None:
+    if any(episode.won is not None for episode in episodes):
         scores["win_rate"] = sum(bool(episode.won) for episode in episodes) / len(episodes)
-    return scores
+    if names := dict.fromkeys(name for episode in episodes for name in episode.info):
+        scores["info"] = {
+            name: float(np.mean([episode.info[name] for episode in episodes if name in episode.info]))
+            for name in names
+        }
+    return scores | ({"returns": _plain(totals)} if each else {})
 
 
-def _standard_error(returns: np.ndarray) -> Any:
+def _plain(totals: np.ndarray) -> list[Any]:
+    return (totals[:, 0] if totals.shape[1] == 1 else totals).tolist()
+
+
+def standard_error(returns: np.ndarray) -> Any:
     spread = returns.std(0, ddof=1) if len(returns) > 1 else np.zeros(returns.shape[1])
     return (spread / len(returns) ** 0.5).squeeze().tolist()

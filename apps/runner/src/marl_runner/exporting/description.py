@@ -37,7 +37,11 @@ MEANINGS = {
 ENCODING = {
     "observation": "A part is found by following its path of keys and indices. Of kind numbers or bytes it "
     "is flattened. Of kind one-hot, entry i takes counts[i] places, with a 1 at its value less starts[i]. "
-    "Of kind image-last, its channels move to the front.",
+    "Of kind image-last, its channels move to the front; those of a stack of images follow each other. With "
+    "resize, each channel is scaled to that height and width by Pillow's box filter. With grey, each three "
+    "channels then become one, weighted 0.299, 0.587 and 0.114, and rounded. With stack, an input joins that "
+    "many of the latest steps along its first axis after the agents', the oldest first, and an agent's first "
+    "observation stands in for those before it.",
     "actions": "With shape [], the environment takes the action plus starts[0]. Otherwise it takes "
     "unravel_index(action, counts) + starts in that shape, where the last entry changes fastest.",
 }
@@ -72,6 +76,8 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
             for slot, (name, own) in enumerate(zip(layout.agents, layout.actions, strict=True))
         ]
         description["encoding"] = ENCODING
+        if layout.view.stack > 1:
+            description["stack"] = layout.view.stack
     return description
 
 
@@ -90,6 +96,7 @@ def _parts(layout: TeamLayout, slot: int) -> list[dict[str, Any]]:
         entry: dict[str, Any] = {"path": part.path, "kind": part.kind, "shape": part.shape}
         if part.is_image:
             entry["input"] = part.name
+            entry |= ({"resize": part.size} if part.size else {}) | ({"grey": True} if part.grey else {})
         else:
             entry |= {"input": "obs", "offset": offset, "size": math.prod(part.output_shape)}
             offset += entry["size"]

@@ -1,6 +1,7 @@
 """From grouped runs to every number that a report shows."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class Result:
     curves: dict[str, Band]
     """Against step and against seconds."""
     win_rates: Band | None
+    random: float
+    """The score of random play, or NaN."""
 
     @property
     def is_provisional(self) -> bool:
@@ -55,6 +58,12 @@ class Task:
     @property
     def units(self) -> list[str]:
         return sorted({result.unit for result in self.results.values()})
+
+    @property
+    def random(self) -> float:
+        """The score of random play, in the unit of the `compared` methods, or NaN."""
+        measured = [score for name in self.compared if not math.isnan(score := self.results[name].random)]
+        return float(np.mean(measured)) if measured else math.nan
 
     def normalised(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.worst) / (self.best - self.worst or 1)
@@ -143,7 +152,9 @@ def _result(runs: list[SavedRun], metric: Metric, seed: int) -> Result:
     curves = {against: _band(runs, column, against, seed) for against in ("step", "seconds")}
     has_wins = metric.name is None and WIN_RATE.name in runs[0].rows[-1]
     win_rates = _band(runs, WIN_RATE.column(runs[0]), "step", seed) if has_wins else None
-    return Result(metric.unit(runs[0]), runs, scored, scores, final, curves, win_rates)
+    measured = [score for run in runs if not math.isnan(score := run.at_random(column))]
+    random = float(np.mean(measured)) if measured else math.nan
+    return Result(metric.unit(runs[0]), runs, scored, scores, final, curves, win_rates, random)
 
 
 def _band(runs: Sequence[SavedRun], column: str, against: str, seed: int) -> Band:

@@ -16,6 +16,7 @@ from marl_runner.reporting.analysis import AGGREGATES, Analysis, Result, front_o
 from marl_runner.reporting.curves import Band, draw_band, label_steps, line_style
 from marl_runner.reporting.figure_labels import choose_fonts, literal, spell_out
 from marl_runner.reporting.statistics import Estimate
+from marl_runner.storage.curve_figure import RANDOM_LINE
 
 DPI = 200
 STYLE = {
@@ -89,6 +90,8 @@ class _Drawing:
         for axes, (task, own) in zip(panels, bands.items(), strict=True):
             for method, band in own.items():
                 draw_band(axes, band, method, self._index[method])
+            if not y:
+                self._mark_random(axes, task)
             label_steps(axes)
             axes.locator_params(axis="x", nbins=5)
             axes.set_ylabel(y or self._unit(task))
@@ -99,6 +102,14 @@ class _Drawing:
                 axes.set_ylim(-0.03, 1.03)
         self._legend(figure, (method for own in bands.values() for method in own), line_style)
         return figure
+
+    def _mark_random(self, axes: Axes, task: str) -> None:
+        if not math.isnan(score := self._analysis.tasks[task].random):
+            axes.axhline(score, color="grey", **RANDOM_LINE)
+            place = axes.get_yaxis_transform()
+            axes.text(
+                0.99, score, "random play", transform=place, ha="right", va="bottom", color="0.4", size=7
+            )
 
     def _scores(self) -> Figure:
         tasks = self._analysis.tasks

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from marl_runner.reporting.reading import SavedRun, Value
-from marl_runner.settings.schema import EnvSettings
+from marl_runner.settings.schema import VIEW, EnvSettings
 
 Settings = Mapping[str, Value]
 Mark = tuple[tuple[str, Value], ...]
@@ -14,9 +14,18 @@ Groups = dict[str, dict[str, list[SavedRun]]]
 """Runs by task and method, in order of seed."""
 
 # Evaluation has its own environments and seeds, so eval.* changes how a run is watched but not the run.
-NO_EFFECT = ("format", "seed", "collect.timeout", "collect.ray_address", "checkpoint.", "eval.")
-# An encoding of the task that multi-objective algorithms turn on, which must not part them from the rest.
-OF_THE_METHOD = "env.one_hot"
+NO_EFFECT = (
+    "format",
+    "seed",
+    "fit",
+    "auto",
+    "collect.timeout",
+    "collect.ray_address",
+    "checkpoint.",
+    "eval.",
+)
+# How a task is shown to a policy is the method's choice, and must not part it from the other methods.
+OF_THE_METHOD = tuple(f"env.{name}" for name in VIEW)
 FEW_KEYS, LONGEST_VALUE = 2, 28
 UNSET = "unset"
 
@@ -42,15 +51,20 @@ def group_runs(runs: Sequence[SavedRun], warnings: list[str]) -> Groups:
 def method_settings(run: SavedRun) -> dict[str, Value]:
     """Return the settings that can change how well or how fast `run` learns its task."""
     own_seed = re.compile(rf"(?<=seed){run.seed}(?!\d)")  # Each seed may start from its own earlier run.
+    # What the runner chose rests on random play and on free memory, and so may differ between seeds.
     return {
-        key: own_seed.sub("N", value) if isinstance(value, str) else value
+        key: "auto"
+        if f'"{key}"' in str(run.settings.get("auto"))
+        else own_seed.sub("N", value)
+        if isinstance(value, str)
+        else value
         for key, value in run.settings.items()
-        if key == OF_THE_METHOD or not (key == "algo.name" or key.startswith(("env.", *NO_EFFECT)))
+        if key in OF_THE_METHOD or not (key == "algo.name" or key.startswith(("env.", *NO_EFFECT)))
     }
 
 
 def task_settings(run: SavedRun) -> dict[str, Value]:
-    return {key: v for key, v in run.settings.items() if key.startswith("env.") and key != OF_THE_METHOD}
+    return {key: v for key, v in run.settings.items() if key.startswith("env.") and key not in OF_THE_METHOD}
 
 
 def differing(settings: Iterable[Settings]) -> list[str]:

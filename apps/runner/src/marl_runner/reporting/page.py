@@ -16,6 +16,7 @@ from marl_runner.reporting.tables import Record, settings_that_differ
 
 PIXELS_PER_INCH = 105
 MOST_UNFOLDED = 12
+INFO = "eval/info/"
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 CAPTIONS = {
     "curves-steps": "Interquartile mean (IQM) over seeds against steps, with pointwise 95% intervals. A line "
@@ -51,6 +52,7 @@ def make_page(
     sections = {
         "Curves": [*figures("curves-steps", "curves-time", "win-rates"), *files("curves")],
         "Final scores": [*figures("scores"), _scores(analysis), *files("scores")],
+        "From the info": list(_info(analysis)),
         "Across tasks": [
             *_coverage(analysis),
             *figures("aggregates", "profiles"),
@@ -115,12 +117,37 @@ def _scores(analysis: Analysis) -> Markup:
             str(len(result.scores)),
             _number(result.final.value),
             _interval(result.final),
-            *map(_number, (result.scores.mean(), result.scores.min(), result.scores.max())),
+            *map(_number, (result.scores.mean(), result.scores.min(), result.scores.max(), result.random)),
         )
         for task, method, result in analysis.results
     ]
-    header = ("Task", "Method", "Metric", "Seeds", "IQM", "95% interval", "Mean", "Lowest", "Highest")
-    return table(header, rows, range(3, 9))
+    header = (
+        "Task",
+        "Method",
+        "Metric",
+        "Seeds",
+        "IQM",
+        "95% interval",
+        "Mean",
+        "Lowest",
+        "Highest",
+        "Random play",
+    )
+    return table(header, rows, range(3, 10))
+
+
+def _info(analysis: Analysis) -> Iterator[Markup]:
+    rows = []
+    for task, method, result in analysis.results:
+        for column in dict.fromkeys(name for run in result.scored for name in run.rows[-1]):
+            if column.startswith(INFO):
+                values = [run.value(run.rows[-1], column) for run in result.scored if column in run.rows[-1]]
+                rows.append((task, method, column.removeprefix(INFO), _number(sum(values) / len(values))))
+    if rows:
+        yield tag(
+            "p", "Means over seeds, at the last evaluation. For curves, choose one with --metric info/NAME."
+        )
+        yield _folded("Every number", table(("Task", "Method", "Number", "Mean"), rows, (3,)), len(rows))
 
 
 def _coverage(analysis: Analysis) -> Iterator[Markup]:

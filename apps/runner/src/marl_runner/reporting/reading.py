@@ -70,6 +70,14 @@ class SavedRun:
         """What `stop_at` and the best policy go by."""
         return "eval/mean_utility" if self.is_multi_objective else "eval/return_mean"
 
+    def at_random(self, column: str) -> float:
+        """Return what random play scores in `column`, or NaN if that was not measured."""
+        random = self.summary.get("random")
+        if not isinstance(random, dict):
+            return math.nan
+        row = {self.score_column: random.get("score"), "eval/return_mean": random.get("return_mean")}
+        return self.value(row | {"eval/preference": self.rows[-1].get("eval/preference")}, column)
+
     def weights_of(self, row: Row, column: str) -> list[float] | None:
         """Return the weights that make one number of `column`, if it is a vector of returns."""
         if not (isinstance(row.get(column), list) and "return" in column and not column.endswith("_se")):

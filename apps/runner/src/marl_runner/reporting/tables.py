@@ -73,6 +73,7 @@ def _scores(analysis: Analysis) -> Iterator[Record]:
             "min": result.scores.min(),
             "max": result.scores.max(),
             "provisional": result.is_provisional,
+            "random": result.random,
         }
 
 

@@ -46,7 +46,10 @@ def combine(source: Source, overrides: Layer, inherited: Callable[[Path], Layer]
     layer = spelled_out(flatten(_read(source).items()))
     if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
         check_format(layer.pop("format"), "These settings")
-        return _stack([layer, overrides]), None
+        auto = [
+            key for key in convert("auto", layer.get("auto", ()), tuple[str, ...]) if key not in overrides
+        ]
+        return {"fit": False} | _stack([layer | {"auto": auto}, overrides]), None
     layers = [layer, overrides]
     if start := convert("init_from", _stack(layers).get("init_from"), str | None):
         layers.insert(0, inherited(Path(start).expanduser()))

@@ -16,6 +16,7 @@ from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, find_algorithm
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import TABLES, Config, EnvSettings
+from marl_runner.settings.synonyms import our_name
 from marl_runner.settings.values import convert, plain_argument
 
 T = TypeVar("T")
@@ -63,6 +64,12 @@ def load_env_settings(layer: Layer) -> EnvSettings:
     return env
 
 
+def keys_of(config: Config) -> list[str]:
+    """Return the dotted key of every setting in the tables of `config`."""
+    tables = {"algo": type(config.algo), **TABLES}
+    return [key for table, kind in tables.items() for key in _settings(kind, table)]
+
+
 def _settings(kind: Any, table: str) -> dict[str, dataclasses.Field]:
     """Return a table's own settings by dotted key, without the tables inside it."""
     keyed = {f"{table}.{setting.name}".lstrip("."): setting for setting in dataclasses.fields(kind)}
@@ -108,6 +115,13 @@ def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> st
         if owners:
             return f"{key} belongs to {', '.join(owners)}, not to {kinds['algo'].name}. Remove it."
     misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    if not misplaced and (ours := our_name(key)):
+        applies = (
+            ""
+            if ours in (*known, "env.args") or "algo" not in kinds
+            else f" But {kinds['algo'].name} has no such setting."
+        )
+        return f"Unknown setting {key!r}. Did you mean {ours!r}?{applies}"
     nearest = difflib.get_close_matches(key, misplaced or known, n=1, cutoff=0 if misplaced else 0.6)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else "docs/settings.md lists them all."
     return f"Unknown setting {key!r}. {advice}"

@@ -1,12 +1,14 @@
 """Every setting of a run but the algorithm's own, with its default, meaning and range."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from marl_algos.classes import reference_to
 from marl_algos.registry import reference_needed
-from marl_algos.settings import Settings, setting
+from marl_algos.settings import POSITIVE, Settings, setting
 
 if TYPE_CHECKING:
     from marl_algos import Algorithm
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 FORMAT = 2
 """Of config.toml, summary.json and checkpoints."""
 MOST_EPISODES = 1_000_000
+VIEW = ("image_layout", "one_hot", "keep", "drop", "codes", "stacked_images", "resize", "grey", "stack")
+"""The settings of `env` that say how the task is shown to a policy, and not which task it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,20 @@ class EnvSettings(Settings):
     """Where images keep their channels."""
     one_hot: bool = False
     """Encode bounded integer observations one-hot. Multi-objective algorithms do so on mo: tasks."""
+    keep: tuple[str, ...] = ()
+    """Only these keys of a Dict observation are read; one inside another is "outer.inner"."""
+    drop: tuple[str, ...] = ()
+    """These are not."""
+    codes: tuple[str, ...] = ()
+    """Byte images that hold codes and not colours, and so are read as numbers. A lone one is "image"."""
+    stacked_images: bool = False
+    """Read bytes with four axes as a stack of images, and not as numbers."""
+    resize: tuple[int, ...] = ()
+    """The height and width to which images are scaled."""
+    grey: bool = False
+    """Turn colour images grey."""
+    stack: int = setting(1, 1, 64)
+    """The agents see this many of the latest observations at once."""
 
     @property
     def short_name(self) -> str:
@@ -100,6 +118,8 @@ class EvalSettings(Settings):
     """Steps between greedy evaluations, each a row of the log. The default is never under 2,000."""
     episodes: int = setting(32, 1, MOST_EPISODES)
     """Episodes in each. They have the same seeds every time."""
+    share: float | None = setting(None, POSITIVE)
+    """Skip evaluations to keep their steps near this share of training's; none skips none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +172,10 @@ class Config(Settings):
     """Where the networks run, such as cpu, cuda or cuda:1."""
     init_from: str | None = setting(None, is_path=True)
     """A run folder or policy file whose weights the run starts from."""
+    fit: bool = field(default=False, compare=False)
+    """Look at the task, and choose the `auto` settings to suit it. A new run does, and then saves false."""
+    auto: tuple[str, ...] = field(default=(), compare=False)
+    """The keys that are left to that choice; in a run's config.toml, those that it set."""
     algo: "Algorithm"
     env: EnvSettings = EnvSettings()
     collect: CollectSettings = CollectSettings()
@@ -185,6 +209,22 @@ class Config(Settings):
         """The user's classes by their keys in `algo`. The algorithm's own has the key "class" there."""
         own = {"class": type(self.algo)} if reference_needed(type(self.algo)) else {}
         return own | {key: value for key, value in vars(self.algo).items() if isinstance(value, type)}
+
+    def get(self, key: str) -> Any:
+        """Return the setting with this dotted `key`."""
+        return functools.reduce(getattr, key.split("."), self)
+
+    def changed(self, settings: Mapping[str, Any]) -> "Config":
+        """Return a copy with other values under some dotted keys."""
+        tables: dict[str, dict[str, Any]] = {}
+        for key, value in settings.items():
+            table, _, name = key.rpartition(".")
+            tables.setdefault(table, {})[name] = value
+        own = tables.pop("", {})
+        inner = {
+            table: dataclasses.replace(getattr(self, table), **values) for table, values in tables.items()
+        }
+        return dataclasses.replace(self, **own, **inner)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as nested plain values, which `load_config` turns back into this."""

@@ -80,6 +80,17 @@ def plain_argument(key: str, value: Any) -> Any:
     )
 
 
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """Return `settings` as KEY=VALUE words, as --set takes them."""
+    return " ".join(f"{key}={_spelled(value)}" for key, value in settings.items())
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{','.join(map(_spelled, value))}]"
+    return str(value).lower() if isinstance(value, bool | None) else str(value).removesuffix(".0")
+
+
 def live_argument(value: Any) -> Any:
     """Undo `plain_argument`, but for the difference between lists and tuples."""
     if isinstance(value, list):
@@ -107,7 +118,11 @@ def _convert(value: Any, hint: Any) -> Any:
         return value  # The record that holds it imports and checks it.
     if hint is str and isinstance(value, str | PathLike) and fspath(value).strip():
         return fspath(value).strip()
-    if word is not None:
+    if origin is tuple and options[0] is str and word and not word.startswith(("[", "(")):
+        value = value.split(",")  # As in --set env.keep=image,direction.
+    elif origin is tuple and options[0] is str and word and isinstance(parse_text(value), str):
+        value = value.strip("[]() ").split(",")  # A shell has taken the quotes away.
+    elif word is not None:
         value = parse_text(value)
     if origin is tuple and isinstance(value, list | tuple):
         return tuple(_convert(item, options[0]) for item in value)
@@ -131,6 +146,6 @@ def _describe(hint: Any) -> str:
     if origin is type:
         return "a class, as PATH.py:CLASS"
     if origin is tuple:
-        examples = {int: "[64, 64]", float: "[0.5, 0.5]"}
+        examples = {int: "[64, 64]", float: "[0.5, 0.5]", str: '["image", "direction"]'}
         return f"a list such as {examples.get(options[0], '[[0, 1], [1, 2]]')}"
     return _KINDS[hint]

@@ -8,22 +8,30 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 LogRows = list[dict[str, Any]]
+RANDOM_LINE: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
 
 
-def returns_figure(rows: LogRows, title: str, best_score: float | None) -> Figure:
+def returns_figure(
+    rows: LogRows, title: str, best_score: float | None, random: float | list[float] | None
+) -> Figure:
     """Draw the returns of a policy with one trade-off against the steps."""
     figure, axes = _blank()
     _draw_returns(axes, rows)
+    for objective, level in enumerate(levels := np.ravel([] if random is None else random)):
+        colour = f"C{objective}" if len(levels) > 1 else "grey"
+        axes.axhline(level, color=colour, label=None if objective else "random play", **RANDOM_LINE)
     if best_score is not None:
         axes.axhline(best_score, color="grey", linestyle="--", linewidth=1, label="best possible")
     _label(axes, title)
     return figure
 
 
-def utilities_figure(rows: LogRows, title: str, best_score: float | None) -> Figure:
+def utilities_figure(rows: LogRows, title: str, best_score: float | None, random: float | None) -> Figure:
     """Draw the utilities of a policy that serves many preferences against the steps."""
     figure, axes = _blank()
     _draw_utilities(axes, rows)
+    if random is not None:
+        axes.axhline(random, color="grey", label="mean of random play", **RANDOM_LINE)
     if best_score is not None:
         axes.axhline(best_score, color="C0", linestyle="--", linewidth=1, label="best possible mean")
     _label(axes, title)

@@ -1,5 +1,6 @@
 """One run of a sweep, and what it takes to bring it to its end."""
 
+import dataclasses
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from marl_runner.storage.folder import RunFolder
 if TYPE_CHECKING:
     from marl_runner.training.callbacks import Callback
 
-FREE_TO_CHANGE = ("checkpoint.", "collect.timeout", "collect.ray_address")
+FREE_TO_CHANGE = ("fit", "auto", "checkpoint.", "collect.timeout", "collect.ray_address")
 """Settings that have no part in a run's result."""
 
 
@@ -25,17 +26,23 @@ class Job:
     config: Config
     wandb: str | None = None
 
-    def check_folder(self) -> None:
-        """Refuse a folder that holds anything but this run, so that no results are mixed up."""
+    def in_its_folder(self) -> "Job":
+        """Return the job with the settings that its run has chosen for itself, if that has begun.
+
+        Refuse a folder that holds anything but this run, so that no results are mixed up.
+        """
         if not self.folder.config.exists():
             self.folder.check_unused()
         if not self.folder.has_begun:
-            return
+            return self
+        begun = load_config(self.folder.read_config())
+        chosen = {key: begun.get(key) for key in begun.auto if key in self.config.auto}
+        own = self.config.changed(chosen | {"fit": False, "auto": tuple(chosen)})
         saved, wanted = (
             # A class goes by its name, as a notebook's has a file in one process and none in another.
             flatten(config.to_dict().items())
             | {f"algo.{key}": kind.__name__ for key, kind in config.classes.items()}
-            for config in (load_config(self.folder.read_config()), self.config)
+            for config in (begun, own)
         )
         for key in saved | wanted:
             if saved.get(key) != wanted.get(key) and not key.startswith(FREE_TO_CHANGE):
@@ -43,6 +50,7 @@ class Job:
                     f"{self.folder.path} holds a run with {key}={saved.get(key)}, not {wanted.get(key)}. "
                     "Choose another --out, or move that run away."
                 )
+        return dataclasses.replace(self, config=own)
 
 
 class Worker(Protocol):

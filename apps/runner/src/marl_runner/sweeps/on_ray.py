@@ -82,6 +82,8 @@ class RayWorker:
         self._wait(begun, f"{folder.path.name} is waiting for a node with free {self._resources}.")
         while True:
             parcel = self._wait(self._actor.parcel.remote())
+            if parcel.chosen is not None:
+                folder.write_config(job.config.changed(parcel.chosen))
             for name, data in parcel.files.items():
                 (folder.path / name).parent.mkdir(exist_ok=True)
                 with replacing(folder.path / name) as file:

@@ -28,6 +28,8 @@ class Parcel:
     removed: list[str]
     is_last: bool = False
     error: str | None = None
+    chosen: dict[str, Any] | None = None
+    """The settings that the run chose for its task, by dotted key. The caller's config.toml must get them."""
 
 
 def run_files(folder: RunFolder) -> list[Path]:
@@ -68,21 +70,25 @@ class NodeRuns(Callback):
             (self._folder.path / name).write_bytes(data)
         self._sent, self._sent_at = self._stamps(), time.monotonic()
         self._parcels: queue.Queue[Parcel] = queue.Queue(maxsize=1)
+        self._chosen: dict[str, Any] | None = None
         threading.Thread(target=self._train, args=(wandb,), daemon=True).start()
 
     def parcel(self) -> Parcel:
         return self._parcels.get()
 
+    def on_start(self, trainer: Trainer) -> None:
+        self._chosen = {key: trainer.config.get(key) for key in ("fit", "auto", *trainer.config.auto)}
+
     def on_iteration_end(self, trainer: Trainer) -> None:
         # Packing in the trainer's own thread, while it writes nothing, gives a folder that is whole.
         if time.monotonic() - self._sent_at >= SECONDS_BETWEEN_PARCELS and self._parcels.empty():
-            self._parcels.put(Parcel(*self._changes()))
+            self._parcels.put(Parcel(*self._changes(), chosen=self._chosen))
 
     def _train(self, wandb: str | None) -> None:
         error = finish_here(self._folder, wandb, [self])
         try:
             with self._scratch:
-                last = Parcel(*self._changes(), is_last=True, error=error)
+                last = Parcel(*self._changes(), is_last=True, error=error, chosen=self._chosen)
         except (OSError, MemoryError) as problem:
             last = Parcel(
                 {}, [], is_last=True, error=error or f"The node could not send the run: {problem!r}"

@@ -18,6 +18,7 @@ import numpy as np
 from marl_algos.classes import why_unfindable
 from marl_envs.lookup import file_factory, is_batched, is_file_name
 from marl_runner.collection.envs import builder
+from marl_runner.digits import digits
 from marl_runner.errors import Interrupted, RunFailure, UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import new_policy
@@ -102,8 +103,7 @@ def sweep(
     # Seed by seed, so that a sweep which is cut short can already be compared.
     every = [job for same_seed in zip(*by_case.values(), strict=True) for job in same_seed]
     with root.writing():
-        for job in every:
-            job.check_folder()
+        every = [job.in_its_folder() for job in every]
         todo = [job for job in every if not job.folder.is_finished]
         say = _say if progress else lambda _: None
         with _workers(todo, jobs, ray_address) as workers:
@@ -217,7 +217,7 @@ def _outcome(job: Job, error: str | None) -> str:
     job.folder.error.unlink(missing_ok=True)
     summary = job.folder.read_run().summary
     evaluator = evaluator_for(job.config.algo)
-    scores = ", ".join(f"{value:.2f}" for value in np.atleast_1d(summary["eval"][evaluator.headline]))
+    scores = ", ".join(map(digits, np.atleast_1d(summary["eval"][evaluator.headline])))
     return f"{evaluator.headline_name} {scores} in {summary['train_seconds']:.0f} s"
 
 

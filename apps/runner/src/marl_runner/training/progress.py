@@ -5,6 +5,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from marl_runner.digits import digits
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.trainer import Trainer
 
@@ -52,4 +53,4 @@ def _score(trainer: Trainer) -> str:
     if trainer.score is None:
         return ""
     name, best = trainer.evaluator.score_name, trainer.best_score
-    return f"{name} {trainer.score:.2f}" + (f" of {round(best, 2):g}" if best else "")
+    return f"{name} {digits(trainer.score)}" + (f" of {float(digits(best)):g}" if best else "")

@@ -78,7 +78,7 @@ class Recorder(Callback):
             return
         self._save_policy(trainer, folder.policy)
         title = f"{config.algo.name} on {config.env.short_name}, seed {config.seed}"
-        _save_figure(trainer.evaluator.draw_curve(trainer.rows, title), folder.curve)
+        _save_figure(trainer.evaluator.draw_curve(trainer.rows, title, trainer.random_play), folder.curve)
         if (front := trainer.evaluator.draw_front(trainer.rows[-1], title)) is not None:
             _save_figure(front, folder.front)
         # Last, since a sweep never returns to a run whose summary says that it has finished.
@@ -110,6 +110,8 @@ def summarise_run(trainer: Trainer) -> dict[str, Any]:
     """Return what summary.json holds."""
     seconds, last = sum(trainer.seconds.values()), trainer.rows[-1]
     scores = {name.removeprefix("eval/"): value for name, value in last.items() if name.startswith("eval/")}
+    info = {name.removeprefix("info/"): scores.pop(name) for name in list(scores) if name.startswith("info/")}
+    scores |= {"info": info} if info else {}
     return {
         "format": FORMAT,
         "algo": trainer.config.algo.name,
@@ -122,6 +124,7 @@ def summarise_run(trainer: Trainer) -> dict[str, Any]:
         "steps_per_second": round(trainer.step / seconds, 1),
         "phase_seconds": {phase: round(spent, 3) for phase, spent in trainer.seconds.items()},
         "eval": {"step": last["step"], **scores, **trainer.config.algo.result_labels},
+        **({"random": trainer.random_play} if trainer.random_play else {}),
         "versions": {
             "python": platform.python_version(),
             **{name: metadata.version(name) for name in VERSIONS},

@@ -11,12 +11,34 @@ import psutil
 from marl_algos import Policy
 from marl_buffers import EpisodeReplay, HistoryReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay
 from marl_envs import Outcome, TeamEnv
+from marl_envs.lookup import is_built_in
 from marl_runner.collection.collector import frame_fields, step_fields
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config, ReplaySettings
 
 Buffer = SequenceReplay | EpisodeReplay | PrioritisedReplay | RolloutBuffer
 SHARE_OF_MEMORY = 0.8
+BOOKKEEPING_BYTES = 16
+USUAL_BYTES = 1_000_000_000
+"""The most that a replay takes unasked on a task of someone else's. Every checkpoint holds it too."""
+
+
+def fitting_capacity(config: Config, env: TeamEnv, policy: Policy) -> int:
+    """Return `replay.capacity`, or the nearest that holds a batch and fits the memory."""
+    needs, capacity = config.algo.needs, config.replay.capacity
+    if needs.is_on_policy:
+        return capacity
+    frame, step = _examples(env, policy, needs.fields)
+    step_bytes = sum(array[0].nbytes for array in (*frame.values(), *step.values())) + BOOKKEEPING_BYTES
+    room = SHARE_OF_MEMORY * available_memory()
+    if capacity * step_bytes > room:  # Half of it stays free for the rest of the run.
+        capacity = int(room / 2 / step_bytes)
+    if not is_built_in(config.env.name):
+        capacity = min(capacity, USUAL_BYTES // step_bytes)
+    return max(
+        int(float(f"{capacity:.2g}")) if capacity < config.replay.capacity else capacity,
+        _least_capacity(config, env.spec.max_steps),
+    )
 
 
 def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Buffer, int]:
@@ -35,7 +57,7 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Buffer, i
         _check_room_for_episodes(config, env.spec.max_steps)
         build = functools.partial(EpisodeReplay, max_episodes=settings.episodes)
     else:
-        _check_room_for_steps(config)
+        _check_room_for_steps(config, env.spec.max_steps)
         build = functools.partial(HistoryReplay, history=needs.history) if needs.history else SequenceReplay
         build = functools.partial(build, length=settings.sequence_length if needs.data == "sequences" else 1)
     try:
@@ -93,10 +115,17 @@ def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[di
     return {name: array for name, array in frame.items() if name in kept}, step
 
 
-def _check_room_for_steps(config: Config) -> None:
-    settings, envs = config.replay, config.collect.envs
+def _least_capacity(config: Config, max_steps: int) -> int:
+    settings, envs, needs = config.replay, config.collect.envs, config.algo.needs
+    if needs.data == "episodes":
+        return (settings.batch_episodes + 2 * envs) * (max_steps + 1)
     # In the worst case every other place holds an episode's last frame.
-    if settings.capacity < (least := 2 * settings.batch_size + (3 + config.algo.needs.history) * envs):
+    return 2 * settings.batch_size + (3 + needs.history) * envs
+
+
+def _check_room_for_steps(config: Config, max_steps: int) -> None:
+    settings, envs = config.replay, config.collect.envs
+    if settings.capacity < (least := _least_capacity(config, max_steps)):
         raise UsageError(
             f"replay.capacity={settings.capacity} is too small for replay.batch_size={settings.batch_size} "
             f"and collect.envs={envs}. Raise it to {least:,}, or lower those."
@@ -110,7 +139,7 @@ def _check_room_for_episodes(config: Config, max_steps: int) -> None:
             f"replay.episodes={settings.episodes} is less than replay.batch_episodes="
             f"{settings.batch_episodes}. Raise the first or lower the second."
         )
-    if settings.capacity < (least := (settings.batch_episodes + 2 * envs) * (max_steps + 1)):
+    if settings.capacity < (least := _least_capacity(config, max_steps)):
         raise UsageError(
             f"replay.capacity={settings.capacity} is too small for replay.batch_episodes="
             f"{settings.batch_episodes} and collect.envs={envs}, with episodes of up to {max_steps:,} steps. "

@@ -23,6 +23,7 @@ class Phases(Protocol):
     def collect(self, steps: int | None) -> tuple[float, float]: ...
     def can_update(self) -> bool: ...
     def update(self, count: int) -> None: ...
+    def evaluation_is_due(self, before: int) -> bool: ...
     def evaluate(self) -> None: ...
     def returns_at(self, policy: Policy, preferences: np.ndarray) -> np.ndarray: ...
     def stop(self) -> None: ...
@@ -75,7 +76,7 @@ class ReplaySchedule(Schedule):
                 self._earned -= count
                 trainer.update(count)
         self._after_updates(trainer, before)
-        if passed(config.eval.every, before, trainer.step):
+        if trainer.evaluation_is_due(before):
             trainer.evaluate()
 
     def announce_start(self, trainer: Phases) -> None:
@@ -142,7 +143,7 @@ class RolloutSchedule(Schedule):
         config, before = trainer.config, trainer.step
         trainer.collect(config.rollout_length and config.rollout_length * config.collect.envs)
         trainer.update(1)
-        if passed(config.eval.every, before, trainer.step):
+        if trainer.evaluation_is_due(before):
             trainer.evaluate()
 
 

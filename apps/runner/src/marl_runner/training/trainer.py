@@ -23,10 +23,11 @@ from marl_runner.evaluation.playing import (
 )
 from marl_runner.settings.schema import Config
 from marl_runner.training.data_parallel import running_statistics
+from marl_runner.training.health import Health
 from marl_runner.training.means import TrainingMeans
 from marl_runner.training.peers import Peers
 from marl_runner.training.replay import make_replay
-from marl_runner.training.schedule import Schedule, schedule_for
+from marl_runner.training.schedule import Schedule, passed, schedule_for
 from marl_runner.training.streams import EXPLORATION, OTHER_RANKS, SAMPLING, stream_seed
 
 log = logging.getLogger("marl")
@@ -43,6 +44,7 @@ class Trainer:
         peers: The `rank` of this process and their `count`, under torchrun.
         schedule, evaluator: What orders the phases, and what scores the policy.
         front: What scores a policy's front, if the task has several objectives.
+        random_play: The scores of random actions, if they have been measured.
     """
 
     def __init__(
@@ -69,7 +71,10 @@ class Trainer:
         if self.peers.count > 1:
             self._share_gradients()
         self._eval_env, self.evaluator = eval_env, evaluator_for(config.algo)(config, eval_env)
-        self.front = self.evaluator.front
+        self._env, self.front = env, self.evaluator.front
+        self.random_play: dict[str, Any] = {}
+        weights = getattr(policy, "default_preference", config.algo.weights or [1] * self.spec.n_objectives)
+        self._health = Health(config, np.array(weights, float), speaks=self.peers.rank == 0)
         self._replay: Any
         self._replay, self._batch_size = make_replay(config, env, policy)
         seed = stream_seed(config.seed, OTHER_RANKS + self.peers.rank) if self.peers.rank else config.seed
@@ -114,6 +119,19 @@ class Trainer:
         """End the run after the current iteration."""
         self._stopping = True
 
+    def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every copy of the environment, and return the results of the training copies.
+
+        The copies that evaluate are called too, unless `evaluation=False` is given. Wrappers are searched.
+        """
+        envs = self._envs(kwargs.pop("evaluation", True))
+        return [env.call(name, *args, **kwargs) for env in envs][0]  # noqa: RUF015 (all must be called)
+
+    def set_env_attr(self, name: str, value: Any, *, evaluation: bool = True) -> None:
+        """Set an attribute of every copy, likewise."""
+        for env in self._envs(evaluation):
+            env.set_attr(name, value)
+
     def run(self, callbacks: Sequence[object] = ()) -> None:
         """Iterate the schedule until the run is finished. The untrained and final policies are evaluated.
 
@@ -129,6 +147,9 @@ class Trainer:
         self._stopping = self._stopping or not self.finished  # Another process was stopped.
         if self.rows[-1]["step"] != self.step:
             self.evaluate()
+        if self.updates and self.score is not None:
+            error = self.evaluator.score_error(self.rows[-1])
+            self._health.check_end(self.score, error, self.random_play, self.best_score)
         self._call("on_end")
 
     def collect(self, steps: int | None) -> tuple[float, float]:
@@ -145,6 +166,8 @@ class Trainer:
         self.step, self._episodes = self.step + made, self._episodes + ended
         for episode in stats.episodes:
             self._means.add({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
+            self._means.add({f"info/{name}": number for name, number in episode.info.items()})
+            self._health.add_episode(episode)
             self._call("on_episode_end", episode)
         return made / self.peers.count, ended / self.peers.count
 
@@ -167,12 +190,24 @@ class Trainer:
             self.peers.copy_from_rank_zero(self._statistics)
         self._call("on_updates_end")
 
+    def evaluation_is_due(self, before: int) -> bool:
+        """Say whether one has come due since the step `before`, and is within `eval.share`."""
+        settings, last = self.config.eval, self.rows[-1] if self.rows else None
+        if not passed(settings.every, before, self.step):
+            return False
+        if settings.share is None or last is None:
+            return True
+        # An untrained team is often stuck until the time limit, and must not use up the whole curve.
+        wait = min(self.evaluator.steps_played(last) / settings.share, self.config.steps / 2)
+        return self.step - last["step"] >= wait
+
     def evaluate(self) -> None:
         """Play the evaluation episodes greedily, and add a row to the log."""
         with self._timing("evaluate"):
             on_step = functools.partial(self._call, "on_eval_step")
             own = self.evaluator.during_training(self.policy, on_step) if self.peers.rank == 0 else None
             scores = self.peers.exchange(own)[0]
+        scores |= {f"info/{name}": number for name, number in scores.pop("info", {}).items()}
         row = {
             "step": self.step,
             "episodes": self._episodes,
@@ -182,6 +217,7 @@ class Trainer:
             **{f"train/{name}": mean for name, mean in self._means.take(self.peers).items()},
         }
         self.rows.append(row)
+        self._health.check_row(row, self._expected_return(row))
         self._call("on_eval_end", row)
 
     def returns_at(self, policy: Policy, preferences: np.ndarray) -> np.ndarray:
@@ -206,6 +242,8 @@ class Trainer:
             "seconds": self.seconds,
             "since_row": self._means.sums,
             "device": self.config.device,
+            "random_play": self.random_play,
+            "health": self._health.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -219,6 +257,8 @@ class Trainer:
         self._rng.bit_generator.state = state["rng"]
         self.updates, self.rows, self.seconds = state["updates"], state["rows"], state["seconds"]
         self._means.sums = state["since_row"]
+        self.random_play = state.get("random_play", {})
+        self._health.load_state_dict(state.get("health"))
         if state["device"] != self.config.device:
             log.warning(
                 f"The run continues inexactly: it moves from {state['device']} to {self.config.device}."
@@ -241,7 +281,16 @@ class Trainer:
             ) from None
         self._statistics = running_statistics(self.policy)
 
+    def _envs(self, evaluation: bool) -> list[TeamEnv]:
+        return [self._env, self._eval_env] if evaluation and self._eval_env is not self._env else [self._env]
+
+    def _expected_return(self, row: Mapping[str, Any]) -> float | None:
+        if "eval/predicted_utility" in row:
+            return row["eval/predicted_utility"]
+        return self.learner.in_task_units(row["train/value_mean"]) if "train/value_mean" in row else None
+
     def _after_step(self, step: PlayedStep) -> None:
+        self._health.add_step(step.outcome)
         if self.config.replay.priority == "insertion":
             batch = self._replay.newest()
             self._set_priorities(batch, self.learner.priorities(batch))

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.classes import is_built_in
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.randomness import seeded
 from marl_algos.registry import IMPORTED, RESERVED
 from marl_algos.settings import Settings, setting
@@ -134,6 +135,8 @@ class Update:
 class Policy(nn.Module, ABC):
     """Maps a frame and a memory to actions. It holds everything that is saved: see `save_policy`."""
 
+    can_sample: ClassVar[bool] = True
+    """Whether exploring plays this policy's own choices, and not, say, a teacher's."""
     _placed: Tensor
 
     def __init__(self, algorithm: "Algorithm", task: Task) -> None:
@@ -190,6 +193,10 @@ class Learner(ABC):
     def priorities(self, batch: Arrays) -> Tensor:
         """Return the errors [B] of the online network alone on `batch`, and learn nothing."""
         raise NotImplementedError(f"{type(self).__name__} cannot rate steps without learning from them.")
+
+    def in_task_units(self, value: float) -> float | None:
+        """Return the discounted return that its metric "value_mean" stands for, or None if there is none."""
+        return None
 
     def share_gradients(self, add_up: Callable[[Tensor], object]) -> None:
         """From now on, descend on the mean gradient of several processes, which must update in step.
@@ -265,6 +272,10 @@ class Algorithm(Settings, ABC):
             }
         # An on-policy update has only the copies' newest steps to learn from.
         return {"collect.envs": 32} if self.needs.is_on_policy else {}
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        """Return the settings of a run, by dotted key, that suit a `task` that nobody has tuned it for."""
+        return {}
 
     @property
     def result_labels(self) -> dict[str, str]:

@@ -6,12 +6,16 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
 from marl_algos.core.optimiser import Descent
 from marl_algos.core.schedules import Schedule
+from marl_algos.core.units import RewardUnits
 from marl_algos.encoders.base import Encoder
 from marl_algos.encoders.graph import ENTITY_FIELDS
+from marl_algos.encoders.inputs import normalising_inputs
 from marl_algos.encoders.modules import takes_memory
+from marl_algos.families.defaults import input_defaults
 from marl_algos.settings import POSITIVE, setting
 
 MAX_WIDTH, MAX_HISTORY, MAX_LAYERS = 8192, 64, 16
@@ -52,6 +56,14 @@ class NetworkSettings(Algorithm):
     """Show each agent its previous action."""
     normalise_obs: bool = False
     """Standardise vector observations and the state by running statistics."""
+    obs_unit: float = setting(1.0, POSITIVE)
+    """Those statistics count a spread below a ten-thousandth of this as none."""
+    reward_unit: float = setting(1.0, POSITIVE)
+    """Training rewards are divided by this. Scores and predictions stay in the task's own units."""
+    reward_offset: float = 0.0
+    """Subtracted from training rewards first. A step that terminates pays all offsets still to come."""
+    fixed_length: bool = False
+    """No play can end an episode sooner or later, so the step that terminates need not pay them."""
 
     optimiser: Literal["adam", "adamw", "radam", "rmsprop"] = "adam"
     """One of torch's optimisers. RMSprop has alpha 0.99 and eps 1e-5."""
@@ -97,6 +109,10 @@ class NetworkSettings(Algorithm):
         super().__post_init__()
         if not self.hidden and (self.encoder != "mlp" or not self.head_hidden):
             raise ValueError("hidden=[] must have at least one width, such as [64].")
+        if self.reward_offset and self.multi_objective:
+            raise ValueError(f"reward_offset={self.reward_offset} needs one objective. Remove it.")
+        if self.reward_offset and self.gamma == 1 and not self.fixed_length:
+            raise ValueError("reward_offset needs a gamma below 1, or fixed_length=true.")
         if self.encoder != "graph":
             return
         if self.sharing != "all":
@@ -111,7 +127,14 @@ class NetworkSettings(Algorithm):
 
     def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
         """The policy is in evaluation mode. Its learner switches it over while it computes a loss."""
-        return super().make_policy(task, seed=seed).eval()
+        policy = super().make_policy(task, seed=seed).eval()
+        of_states = [getattr(module, "state_norm", None) for module in policy.modules()]
+        for norm in filter(None, [*(inputs.norm for inputs in normalising_inputs(policy)), *of_states]):
+            norm.epsilon *= self.obs_unit**2
+        return policy
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        return input_defaults(task) if self.needs.observations else {}
 
     def advice_without(self, field: str) -> str:
         if field in encoder_fields(self.encoder):
@@ -166,6 +189,15 @@ def make_descent(settings: NetworkSettings, duration: int, **more: Any) -> Desce
         max_grad_norm=settings.max_grad_norm,
         weight_decay=settings.weight_decay,
         **more,
+    )
+
+
+def make_units(settings: NetworkSettings) -> RewardUnits:
+    return RewardUnits(
+        unit=settings.reward_unit,
+        offset=settings.reward_offset,
+        gamma=settings.gamma,
+        fixed_length=settings.fixed_length,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from torch import nn
 
 from marl_algos.classes import is_built_in
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
@@ -15,6 +16,7 @@ from marl_algos.encoders.base import Encoder, InputsEncoder
 from marl_algos.encoders.graph import GraphEncoder
 from marl_algos.encoders.inputs import AgentInputs, Inputs
 from marl_algos.encoders.modules import ModuleNetwork
+from marl_algos.families.defaults import discount_defaults, inherited, ppo_defaults, reward_defaults
 from marl_algos.families.making import (
     make_encoder,
     make_head,
@@ -30,8 +32,10 @@ from marl_algos.families.networks import (
     built_by,
     encoder_fields,
     graph_setting,
+    is_recurrent,
     make_descent,
     make_needs,
+    make_units,
     reads_frames,
 )
 from marl_algos.heads.actors import Actor
@@ -136,6 +140,13 @@ class PolicyGradientSettings(NetworkSettings):
         reads = (*self.reads, *encoder_fields(self.critic_encoder))
         return make_needs(self, "rollouts", reads, self.acts_on, allows_nan=self.nan_inputs == "zero")
 
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        tuned = discount_defaults(task)
+        if self.update == "ppo" and self.encoder in ("mlp", "gru", "lstm"):
+            tuned |= ppo_defaults(task, is_recurrent(self.encoder))
+        rewards = reward_defaults(self, task) if self.reward_clip is None else {}
+        return super().defaults_for(task) | rewards | inherited(tuned, self, PolicyGradientSettings)
+
     def make_actor(self, task: Sizes) -> Actor:
         """Return the actor. By default each agent chooses alone, with a probability of its own."""
         return make_own_actor(self, task)
@@ -193,6 +204,7 @@ class PolicyGradientSettings(NetworkSettings):
             make_descent(self, self.lr_steps, adam_eps=1e-5),
             shaping=RewardShaping(
                 own.return_norm,
+                make_units(self),
                 gamma=self.gamma,
                 clip=self.reward_clip,
                 entropy=entropy,

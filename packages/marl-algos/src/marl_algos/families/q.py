@@ -5,13 +5,22 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.encoders.base import Features
+from marl_algos.families.defaults import discount_defaults, inherited, q_defaults, reward_defaults
 from marl_algos.families.making import make_encoder, make_head, make_unit_actions
-from marl_algos.families.networks import NetworkSettings, built_by, is_recurrent, make_descent, make_needs
+from marl_algos.families.networks import (
+    NetworkSettings,
+    built_by,
+    is_recurrent,
+    make_descent,
+    make_needs,
+    make_units,
+)
 from marl_algos.learners.q import QLearner
 from marl_algos.learners.values import Bootstrapping
 from marl_algos.policies.value import QPolicy, ValueNetwork
@@ -46,6 +55,11 @@ class ValueSettings(NetworkSettings):
         data = "episodes" if is_recurrent(self.encoder) else "sequences" if self.lam > 0 else "transitions"
         return make_needs(self, data, self.reads)
 
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        # Values are learned in the units of the reward, so one that has not been seen needs a running scale.
+        rewards = reward_defaults(self, task) if task.rewards.any() else {"algo.normalise_reward": True}
+        return super().defaults_for(task) | rewards
+
     def make_objective(self, policy: Any) -> Objective:
         """Return what the learner of `policy` maximises."""
         return TeamReward(self.weights, policy.device)
@@ -57,6 +71,7 @@ class ValueSettings(NetworkSettings):
             "last_action": self.last_action,
             "normalise_state": self.normalise_obs and "state" in self.reads,
             "normalise_reward": self.normalise_reward,
+            "units": make_units(self),
         }
 
     def learner_options(self, policy: Policy) -> dict[str, Any]:
@@ -96,6 +111,12 @@ class QSettings(ValueSettings):
             raise ValueError("q_target=clipped is a form of double Q. Remove double_q=false.")
         if self.q_target == "clipped" and self.multi_objective:
             raise ValueError("q_target=clipped takes the lower of two values, so it needs one objective.")
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        tuned = {} if self.multi_objective else discount_defaults(task)
+        if self.encoder == "mlp" and not self.multi_objective:
+            tuned |= q_defaults(task)
+        return super().defaults_for(task) | inherited(tuned, self, QSettings)
 
     def make_mixer(self, task: Sizes) -> nn.Module:
         """Return a module from values [N, A], alive [N, A] bool and state [N, S] to the team's value [N].

@@ -84,6 +84,9 @@ class PolicyGradientLearner(GradientLearner):
         metrics = {name: sum(values) / len(values) for name, values in self._logged.items()}
         return Update(metrics, details={"prediction": value, "target": target, "advantage": advantage})
 
+    def in_task_units(self, value: float) -> float | None:
+        return self.shaping.in_task_units(value)
+
     def actor_loss(self, part: Sequences) -> tuple[Tensor, Metrics]:
         """Return the policy gradient's loss on `part`, less the bonus for entropy, and numbers to log."""
         rows, (distribution, _, features) = MappedFrames(part.frames, part.rows), self.policy.actor(part)

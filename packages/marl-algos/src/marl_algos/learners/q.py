@@ -56,6 +56,10 @@ class QLearner(ValueLearner):
         target = self._target(rows, reward, next_features, [network])
         return rows.sequence_means(self._fit(network, features, actions, target, rows)[2])
 
+    def in_task_units(self, value: float) -> float | None:
+        learned = self.policy.unnormalised(torch.tensor([value], device=self.policy.device))
+        return self.policy.units.restored(learned.item())
+
     def _fit(
         self, network: ValueNetwork, features: Tensor, actions: Tensor, target: Tensor, rows: StepRows
     ) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from marl_algos.core.batches import StepRows
 from marl_algos.core.schedules import Schedule
+from marl_algos.core.units import RewardUnits
 from marl_nets import RunningNorm
 
 LEAST_VALUE_SCALE = 0.01
@@ -29,14 +30,22 @@ def _spread(norm: RunningNorm) -> Tensor:
 
 
 class RewardShaping:
-    """Clips rewards to `clip`, adds a `share` of the bonus for `entropy`, and then scales them by `norm`.
+    """Clips rewards to `clip`, adds a `share` of the bonus for `entropy`, and scales by `units` and `norm`.
 
     The scale is the spread of g = gamma g + r, which restarts with each episode and runs on between rollouts.
     """
 
     def __init__(
-        self, norm: RunningNorm | None, *, gamma: float, clip: float | None, entropy: Schedule, share: float
+        self,
+        norm: RunningNorm | None,
+        units: RewardUnits,
+        *,
+        gamma: float,
+        clip: float | None,
+        entropy: Schedule,
+        share: float,
     ) -> None:
+        self._units = units
         self._norm, self._gamma, self._clip, self._entropy, self._share = norm, gamma, clip, entropy, share
         self._running: Tensor | None = None
         """[B] each environment's g after the previous rollout."""
@@ -48,12 +57,18 @@ class RewardShaping:
         if self._share:
             surprise = -rows.before["log_prob"].sum(-1, keepdim=True) / rows.before["alive"].shape[-1]
             reward = reward + self._share * self._entropy(env_steps) * surprise
+        reward = self._units.learned(reward, rows)
         if (norm := self._norm) is None:
             return reward
         norm.update(self._discounted_sums(reward, rows))
         # No reward is clipped, or rare ones would become equal. A floor serves returns that hardly vary.
         variance = norm.variance.maximum((LEAST_RELATIVE_SPREAD * norm.mean).square())
         return reward * (variance + 1e-8).rsqrt()
+
+    def in_task_units(self, value: float) -> float | None:
+        """Map a value of the learned reward to one of the task's, if the two are in proportion."""
+        is_plain = self._clip is None and not self._share and self._norm is None
+        return self._units.restored(value) if is_plain else None
 
     def _discounted_sums(self, reward: Tensor, rows: StepRows) -> Tensor:
         rewards, ended = rows.spread(reward.squeeze(-1)), rows.steps["terminated"] | rows.steps["truncated"]

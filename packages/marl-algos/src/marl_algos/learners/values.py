@@ -76,7 +76,7 @@ class ValueLearner(GradientLearner):
         policy.check_shapes(rows.before)
         rows.check_steps(policy.task)
         self.objective.condition(rows, learning=learning)
-        reward = self.objective.reward(rows)
+        reward = policy.units.learned(self.objective.reward(rows), rows)
         if not learning or self._inputs or policy.state_norm or policy.reward_norm or self.modes.matter:
             rows.check_finite()  # One NaN would stay in the statistics, or among the priorities, for good.
         if learning:

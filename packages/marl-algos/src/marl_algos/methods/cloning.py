@@ -18,6 +18,7 @@ class BC(BeliefSettings):
     """An actor learns the expert's action at every step of the expert's own episodes."""
 
     name = "bc"
+    unused_settings = ("reward_unit", "reward_offset", "fixed_length")
 
     expert: str = setting(SOLVER, is_path=True)
     """solver, or the folder or policy file of a run whose actor reads the belief, such as one of ab-cb."""

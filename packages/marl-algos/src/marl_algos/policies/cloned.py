@@ -21,6 +21,8 @@ class ClonedPolicy(FramePolicy):
     of the actions that are played while exploring are random.
     """
 
+    can_sample = False
+
     def __init__(
         self,
         algorithm: Algorithm,

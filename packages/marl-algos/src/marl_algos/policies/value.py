@@ -12,6 +12,7 @@ from marl_algos.core.frames import one_step
 from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Task
 from marl_algos.core.released import rename_weights
 from marl_algos.core.schedules import Schedule
+from marl_algos.core.units import RewardUnits
 from marl_algos.encoders.base import Encoder
 from marl_algos.encoders.graph import UnitActions
 from marl_algos.heads.categorical import CategoricalHead
@@ -51,16 +52,22 @@ class ValuePolicy(FramePolicy):
         last_action: bool,
         normalise_state: bool,
         normalise_reward: bool,
+        units: RewardUnits,
     ) -> None:
         super().__init__(algorithm, task, unit_actions)
         self.encoder, self.value, self._reads_last_action = network.encoder, network.value, last_action
         self.state_norm = RunningNorm(task.state_size) if normalise_state else None
         # Clipping would make rare rewards of different sizes equal, which can change the best policy.
         self.reward_norm = RunningNorm(1, centre=False, clip=math.inf) if normalise_reward else None
+        self.units = units
 
     @property
     def is_memoryless(self) -> bool:
         return not (self.encoder.memory_size or self._reads_last_action)
+
+    def unnormalised(self, values: Tensor) -> Tensor:
+        """Undo what the running scale of the rewards has done to `values`."""
+        return values if self.reward_norm is None else values / self.reward_norm(values.new_ones(1))
 
 
 class QPolicy(ValuePolicy):

@@ -22,8 +22,10 @@ from marl_envs.errors import EnvCrash, EnvError, suggest
 from marl_envs.frames import Frame, join_arrays
 from marl_envs.fronts import check_gamma
 from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
-from marl_envs.layout.observations import Part, infer_space, split_space
+from marl_envs.layout.observations import Part
+from marl_envs.layout.spaces import infer_space, split_space
 from marl_envs.layout.team import TeamLayout
+from marl_envs.layout.view import View
 
 DEFAULT_MAX_STEPS = 1000
 
@@ -43,20 +45,17 @@ class AdaptedEnv(TeamEnv):
         max_steps: int | None,
         team_reward: str,
         own_state: bool,
-        image_layout: str,
+        view: View,
         first_copy: int,
-        one_hot: bool = False,
         extras: Collection[str] = (),
         allow_nan: bool = False,
     ) -> None:
         if team_reward not in ("mean", "sum"):
             raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
-        if image_layout not in ("auto", "first", "last"):
-            raise EnvError(f"image_layout={image_layout!r} must be 'auto', 'first' or 'last'.")
         if max_steps is not None and max_steps < 1:
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
         with ExitStack() as opened:
-            readers = [_open(factory, args, image_layout, one_hot, opened) for _ in range(max(num_envs, 1))]
+            readers = [_open(factory, args, view, opened) for _ in range(max(num_envs, 1))]
             if any(reader.layout != readers[0].layout for reader in readers):
                 raise EnvError(
                     "The function returned environments with different agents or spaces. Make them equal."
@@ -66,7 +65,7 @@ class AdaptedEnv(TeamEnv):
                 team_reward=team_reward, max_steps=limit or DEFAULT_MAX_STEPS, warn_at_limit=not limit
             )
             readers[0].layout = dataclasses.replace(readers[0].layout, allow_nan=allow_nan)
-            state_layout = image_layout if own_state else None
+            state_layout = view.image_layout if own_state else None
             rules, spec, self._layout = _probe(readers[0], rules, first_copy, state_layout, extras)
             for reader in readers:
                 reader.layout = self._layout
@@ -74,9 +73,7 @@ class AdaptedEnv(TeamEnv):
             self._copies = [AdaptedCopy(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
             self._opened = opened.pop_all()
         self._fronts: dict[float, KnownFront | None] = {}
-        self._open_to_draw = functools.partial(
-            _open, rendering.with_render_mode(factory), args, image_layout, one_hot
-        )
+        self._open_to_draw = functools.partial(_open, rendering.with_render_mode(factory), args, view)
         self._is_ready_to_draw = readers[0].find("render_mode") == rendering.MODE
         self.renders = rendering.MODE in (rendering.declared(readers[0], "render_modes") or ())
         if isinstance(fps := rendering.declared(readers[0], "render_fps"), Real) and float(fps) > 0:
@@ -106,6 +103,19 @@ class AdaptedEnv(TeamEnv):
         front = self._fronts[gamma]
         return None if front is None else dataclasses.replace(front)
 
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        results = []
+        for copy in self._copies:
+            method = getattr(copy.reader.owner_of(name), name)
+            with own_code(f"{name}() of environment copy {copy.index}"):
+                results.append(method(*_unshared(args), **_unshared(kwargs)))
+        return results
+
+    def set_attr(self, name: str, value: Any) -> None:
+        for copy in self._copies:
+            with own_code(f"Setting {name} of environment copy {copy.index}"):
+                setattr(copy.reader.owner_of(name), name, _unshared(value))
+
     def state_dict(self) -> dict[str, Any]:
         return {"copies": [copy.state_dict() for copy in self._copies]}
 
@@ -134,15 +144,13 @@ class AdaptedEnv(TeamEnv):
         return rendering.picture_of(self._copies[copy].reader, self._copies[copy].index)
 
 
-def _open(
-    factory: Callable[..., Any], args: Mapping[str, Any], image_layout: str, one_hot: bool, opened: ExitStack
-) -> EnvReader:
+def _open(factory: Callable[..., Any], args: Mapping[str, Any], view: View, opened: ExitStack) -> EnvReader:
     """Build one environment, and leave its closing to `opened`."""
     if not callable(factory):
         raise EnvError(f"Got a {type(factory).__name__}. Pass a function that builds a new one on each call.")
     try:
         with own_code("Building the environment"):
-            env = factory(**args)
+            env = factory(**_unshared(dict(args)))
     except EnvCrash as crash:
         _explain_arguments(crash.__cause__, factory)
         raise
@@ -152,9 +160,18 @@ def _open(
     if callable(getattr(env, "close", None)):
         opened.callback(env.close)
     with own_code("Reading the environment's spaces"):
-        reader = _in_use[identity] = reader_for(env, image_layout, one_hot)
+        reader = _in_use[identity] = reader_for(env, view)
     opened.callback(_in_use.pop, identity, None)
     return reader
+
+
+def _unshared(value: Any) -> Any:
+    """Copy the containers in `value`, which one environment might change under the others."""
+    if type(value) is dict:
+        return {key: _unshared(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_unshared, value))
+    return value.copy() if type(value) is np.ndarray else value
 
 
 def _explain_arguments(error: BaseException | None, factory: Callable[..., Any]) -> None:
@@ -174,7 +191,7 @@ def _probe(
 ) -> tuple[Rules, EnvSpec, TeamLayout]:
     """Complete `rules` and the layout from what the environment really returns, wrappers and all."""
     trial = AdaptedCopy(reader, rules, index)
-    frame = trial.reset(seed=0, find_extras=extras)
+    frame = trial.reset(seed=0, probe_for=extras)
     if state_layout is not None:
         rules = dataclasses.replace(rules, state_parts=_state_parts(reader, state_layout))
         if rules.state_parts is None and "state" in extras:
@@ -204,7 +221,7 @@ def _probe(
 
 def _state_parts(reader: EnvReader, image_layout: str) -> tuple[Part, ...] | None:
     """Return how to read `state()`, or None if there is no such method. Its other errors are not hidden."""
-    function = reader.find("state")
+    function = reader.state_function()
     if not callable(function):
         return None
     with own_code("state()"):
@@ -220,6 +237,6 @@ def _state_parts(reader: EnvReader, image_layout: str) -> tuple[Part, ...] | Non
             return None
     space = reader.find("state_space")
     try:
-        return split_space(infer_space(value) if space is None else space, image_layout)
+        return split_space(infer_space(value) if space is None else space, View(image_layout=image_layout))
     except EnvError as error:
         raise EnvError(f"The state space {error}") from None

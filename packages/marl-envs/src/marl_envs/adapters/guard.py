@@ -7,7 +7,16 @@ from contextlib import contextmanager
 
 from marl_envs.errors import EnvCrash, EnvError
 
-PACKAGE_NAMES = {"mo_gymnasium": "mo-gymnasium", "pygame": "pygame-ce", "cv2": "opencv-python"}
+PACKAGE_NAMES = {
+    "mo_gymnasium": "mo-gymnasium",
+    "pygame": "pygame-ce",
+    "cv2": "opencv-python",
+    "Box2D": "box2d",
+}
+OLD_GYM = (
+    "is written for the old `gym` package, and not for Gymnasium. Port it, or install Shimmy and return "
+    "shimmy.GymV26CompatibilityV0(env=your_env), or GymV21CompatibilityV0 if its step() gives four values."
+)
 
 
 def _missing_package(error: ImportError) -> EnvError:
@@ -20,7 +29,8 @@ def _missing_package(error: ImportError) -> EnvError:
     package = PACKAGE_NAMES.get(root, root)
     return EnvError(
         f"The module {root!r} is not installed. Check its spelling, or install its package "
-        f"(usually `pip install {package}`; in a uv project, `uv add {package}`)."
+        f"(usually `pip install {package}`; in a uv project, `uv add {package}`). "
+        "A package of your own is found in the working folder."
     )
 
 

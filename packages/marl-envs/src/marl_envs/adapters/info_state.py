@@ -9,7 +9,9 @@ from gymnasium import spaces
 
 from marl_envs.adapters.readers import EnvReader
 from marl_envs.errors import EnvError
-from marl_envs.layout.observations import Part, infer_space, split_space
+from marl_envs.layout.observations import Part
+from marl_envs.layout.spaces import infer_space, split_space
+from marl_envs.layout.view import View
 
 
 def state_in(infos: Mapping[Any, Any]) -> Any:
@@ -40,7 +42,7 @@ def info_state_parts(
         else:
             return None  # The name is common, and may mean something else, such as a phase of the game.
     try:
-        return split_space(space, image_layout)
+        return split_space(space, View(image_layout=image_layout))
     except EnvError as error:
         raise EnvError(f"The state space {error}") from None
 

@@ -11,13 +11,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.guard import OLD_GYM, own_code
 from marl_envs.errors import EnvError, suggest
 
 
 def _import(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise EnvError(f"{name!r} is not the name of a module. An example is mpe2.simple_spread_v4.")
+    top, here = name.partition(".")[0], Path.cwd()
+    if str(here) not in sys.path and ((here / top).is_dir() or (here / f"{top}.py").is_file()):
+        sys.path.append(str(here))  # Last, so that it hides nothing that is installed.
     with own_code(f"Importing {name}"):
         return importlib.import_module(name)
 
@@ -44,6 +47,8 @@ def gym_factory(env_id: str) -> Callable[..., Any]:
             # Gymnasium's checker objects to lists and vectors of rewards. The adapter checks instead.
             return gymnasium.make(name, **{"disable_env_checker": True, **args})
         except gymnasium.error.UnregisteredEnv as error:
+            if name in str(getattr(sys.modules.get("gym.envs.registration"), "registry", "")):
+                raise EnvError(f"{name} {OLD_GYM}") from error
             raise EnvError(f"{error} If a package registers it, write gym:PACKAGE:{name}.") from error
         except gymnasium.error.Error as error:
             raise EnvError(f"Gymnasium could not make {name}: {error}") from error
@@ -93,7 +98,7 @@ def file_factory(name: str) -> Callable[..., Any]:
 @functools.cache
 def _run_file(path: Path, modified: int) -> ModuleType:
     """Import a file once per version, under a name that cannot hide an installed module."""
-    name = f"marl_user_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = _package_of(path) + _private_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -102,3 +107,29 @@ def _run_file(path: Path, modified: int) -> ModuleType:
     with own_code(f"Importing {path}"):
         spec.loader.exec_module(module)
     return module
+
+
+def _package_of(path: Path) -> str:
+    """Return the prefix, such as "mytask.", that lets a file's relative imports find their package.
+
+    The package itself runs only if the file imports from it.
+    """
+    top = path.parent
+    while (top.parent / "__init__.py").is_file() and top.parent != top:
+        top = top.parent
+    if (top / "__init__.py").is_file() and str(top.parent) not in sys.path:
+        sys.path.append(str(top.parent))
+    name = top.name
+    if not _is_found_at(name, top):  # Another package has that name, or the folder is none.
+        name = _private_name(top)
+        sys.modules.setdefault(name, ModuleType(name)).__path__ = [str(top)]
+    return ".".join([name, *path.parent.relative_to(top).parts, ""])
+
+
+def _is_found_at(name: str, folder: Path) -> bool:
+    spec = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
+    return spec is not None and str(folder) in (spec.submodule_search_locations or ())
+
+
+def _private_name(path: Path) -> str:
+    return f"marl_user_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"

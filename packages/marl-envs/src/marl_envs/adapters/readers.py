@@ -1,7 +1,10 @@
 """PettingZoo's and Gymnasium's interfaces, made to look alike: everything comes keyed by agent."""
 
+import difflib
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,8 +13,10 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from marl_envs.errors import EnvError
-from marl_envs.layout.team import MAPPINGS, TeamLayout
+from marl_envs.adapters.guard import OLD_GYM, own_code
+from marl_envs.errors import EnvError, is_from_old_gym
+from marl_envs.layout.team import MAPPINGS, MASK, TeamLayout
+from marl_envs.layout.view import View
 from marl_envs.pomdp.gym_env import POMDPEnv
 
 RESET_RESULTS = ("observation", "info")
@@ -53,13 +58,51 @@ class EnvReader(ABC):
 
     def find(self, name: str) -> Any:
         """Return the attribute of the outermost wrapper that has it, or None."""
+        return next(
+            (value for layer in self.layers() if (value := getattr(layer, name, None)) is not None), None
+        )
+
+    def layers(self) -> Iterator[Any]:
+        """Yield the wrappers from the outside in, and then the environment itself."""
         layer, seen = self.env, set()
         while layer is not None and id(layer) not in seen:
             seen.add(id(layer))
-            if (value := getattr(layer, name, None)) is not None:
-                return value
+            yield layer
             layer = getattr(layer, "env", getattr(layer, "aec_env", None))
-        return None
+
+    def state_function(self) -> Any:
+        """Return PettingZoo's `state`, or the `get_state` of an environment that was written for PyMARL."""
+        is_pymarl = self.find("get_avail_actions") is not None
+        return (self.find("get_state") if is_pymarl else None) or self.find("state")
+
+    def owner_of(self, name: str) -> Any:
+        """Return the wrapper or environment that has the attribute itself, and does not only pass it on."""
+        for layer in self.layers():
+            if name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name):
+                return layer
+        known = [own for layer in self.layers() for own in dir(layer) if not own.startswith("_")]
+        nearest = difflib.get_close_matches(name, known, n=1)
+        advice = f"Did you mean {nearest[0]!r}?" if nearest else "Define it there first."
+        raise EnvError(f"The environment has no attribute {name!r}. {advice}")
+
+    def with_masks(self, infos: Mapping[Any, Any], agents: list[Any]) -> Mapping[Any, Any]:
+        """Return `infos` with the masks of the `agents`, if it is the environment itself that has them."""
+        if self.layout.mask_place != "environment":
+            return infos
+        with own_code(self.layout.mask_name):
+            masks = self._own_masks(agents)
+        return {**infos, **{agent: {**(infos.get(agent) or {}), MASK: masks.get(agent)} for agent in agents}}
+
+    def _own_masks(self, agents: list[Any]) -> Mapping[Any, Any]:
+        layout = self.layout
+        masks = self.find(layout.mask_name)
+        if callable(masks) and _takes_an_argument(masks):
+            by_name = layout.form == "pettingzoo" and layout.mask_name != "get_avail_agent_actions"
+            return {agent: masks(agent if by_name else layout.slot(agent)) for agent in agents}
+        masks = masks() if callable(masks) else masks
+        if layout.form == "gym":
+            return {layout.agents[0]: masks}
+        return masks if isinstance(masks, MAPPINGS) else layout.spread("action masks", masks)
 
     def declared_objectives(self) -> int | None:
         space = self.find("reward_space")
@@ -85,15 +128,13 @@ class EnvReader(ABC):
 
 
 class PettingZooReader(EnvReader):
-    def __init__(self, env: Any, image_layout: str, one_hot: bool) -> None:
+    def __init__(self, env: Any, view: View) -> None:
         agents = list(getattr(env, "possible_agents", ()))
         if not agents or len(set(agents)) != len(agents):
             raise EnvError(f"possible_agents is {agents}. List, once each, every agent that can ever appear.")
         observation_spaces = {agent: env.observation_space(agent) for agent in agents}
         action_spaces = {agent: env.action_space(agent) for agent in agents}
-        layout = TeamLayout.from_spaces(
-            observation_spaces, action_spaces, form="pettingzoo", image_layout=image_layout, one_hot=one_hot
-        )
+        layout = TeamLayout.from_spaces(observation_spaces, action_spaces, form="pettingzoo", view=view)
         super().__init__(env, layout)
 
     def listed_agents(self) -> list[Any]:
@@ -114,7 +155,7 @@ class PettingZooReader(EnvReader):
 class GymReader(EnvReader):
     """A lone agent, or a team if observations and actions are Tuple spaces of equal length."""
 
-    def __init__(self, env: gymnasium.Env, image_layout: str, one_hot: bool) -> None:
+    def __init__(self, env: gymnasium.Env, view: View) -> None:
         seen, done = env.observation_space, env.action_space
         if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
             form, pairs = "gym-team", list(zip(seen.spaces, done.spaces, strict=True))
@@ -122,9 +163,7 @@ class GymReader(EnvReader):
             form, pairs = "gym", [(seen, done)]
         observation_spaces = {f"agent_{slot}": pair[0] for slot, pair in enumerate(pairs)}
         action_spaces = {f"agent_{slot}": pair[1] for slot, pair in enumerate(pairs)}
-        layout = TeamLayout.from_spaces(
-            observation_spaces, action_spaces, form=form, image_layout=image_layout, one_hot=one_hot
-        )
+        layout = TeamLayout.from_spaces(observation_spaces, action_spaces, form=form, view=view)
         super().__init__(env, layout)
         self._objectives = self.declared_objectives()
 
@@ -152,7 +191,7 @@ class GymReader(EnvReader):
         return {agent: keyed[agent] for agent in acted}  # A list cannot leave out those who have gone.
 
 
-def reader_for(env: Any, image_layout: str, one_hot: bool) -> EnvReader:
+def reader_for(env: Any, view: View) -> EnvReader:
     """Recognise `env`, or refuse it with the reason."""
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
@@ -166,10 +205,23 @@ def reader_for(env: Any, image_layout: str, one_hot: bool) -> EnvReader:
             "The function returned a vector environment. Return a single one; it is copied for you."
         )
     if isinstance(env, gymnasium.Env):
-        return GymReader(env, image_layout, one_hot)
+        return GymReader(env, view)
     if isinstance(env, ParallelEnv) or hasattr(env, "possible_agents"):
-        return PettingZooReader(env, image_layout, one_hot)
+        return PettingZooReader(env, view)
+    if is_from_old_gym(env):
+        raise EnvError(f"{type(env).__name__} {OLD_GYM}")
     raise EnvError(f"Expected a PettingZoo ParallelEnv or a gymnasium.Env, but got {type(env).__name__}.")
+
+
+@functools.lru_cache
+def _needs(function: Any) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def _takes_an_argument(method: Any) -> bool:
+    is_bound = inspect.ismethod(method)
+    return _needs(method.__func__ if is_bound else method) > is_bound
 
 
 def _unpack(result: Any, names: tuple[str, ...]) -> tuple:

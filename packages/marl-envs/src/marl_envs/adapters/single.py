@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.info_numbers import InfoNumbers
 from marl_envs.adapters.info_state import state_in
+from marl_envs.adapters.masks import with_masks
 from marl_envs.adapters.readers import EnvReader, Reply
 from marl_envs.errors import EnvError, InexactRestore
 from marl_envs.frames import Frame, flags, join_arrays
 from marl_envs.interface import Outcome
-from marl_envs.layout.observations import FLOAT32_MAX, Part, check_finite, thumbnail
-from marl_envs.layout.team import about, with_extras
+from marl_envs.layout.images import thumbnail
+from marl_envs.layout.observations import FLOAT32_MAX, Part, check_finite
+from marl_envs.layout.team import UNREADABLE, TeamLayout, about, with_extras
+from marl_envs.layout.view import stacked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +47,11 @@ class CopyStep(NamedTuple):
     """Turns the sum of the agents' rewards into the team's."""
     terminated: bool
     truncated: bool
+    info: dict[str, float]
 
 
 def outcome_of(steps: Sequence[CopyStep]) -> Outcome:
-    frames, tables, divisors, terminated, truncated = zip(*steps, strict=True)
+    frames, tables, divisors, terminated, truncated, infos = zip(*steps, strict=True)
     agent_reward = np.concatenate(tables)
     reward = agent_reward.sum(1) / np.array(divisors)[:, None]
     return Outcome(
@@ -55,6 +60,7 @@ def outcome_of(steps: Sequence[CopyStep]) -> Outcome:
         np.array(terminated),
         np.array(truncated),
         {"agent_reward": agent_reward.astype(np.float32)},
+        infos if any(infos) else (),
     )
 
 
@@ -66,8 +72,9 @@ class AdaptedCopy:
     """
 
     def __init__(self, reader: EnvReader, rules: Rules, index: int) -> None:
-        self.reader, self.layout, self.rules, self.index = reader, reader.layout, rules, index
-        self._state_function = reader.find("state")
+        self.reader, self.rules, self.index = reader, rules, index
+        self._state_function = reader.state_function()
+        self._numbers = InfoNumbers()
         self.was_rewarded = False
         self.infos: Mapping[Any, Any] = {}
         """The latest, by agent."""
@@ -76,9 +83,16 @@ class AdaptedCopy:
         self._present: list[Any] = []
         self._frame: Frame = {}
 
-    def reset(self, seed: int, find_extras: Collection[str] = ()) -> Frame:
-        """Start an episode. Those of `find_extras` that its infos supply become part of `layout`."""
-        self._seed, self._actions = seed, []
+    @property
+    def layout(self) -> TeamLayout:
+        return self.reader.layout
+
+    def reset(self, seed: int, probe_for: Collection[str] | None = None) -> Frame:
+        """Start an episode.
+
+        With `probe_for`, the place of its masks and those extras that its infos supply join the `layout`.
+        """
+        self._seed, self._actions, self._numbers = seed, [], InfoNumbers()
         try:
             result = self.reader.env.reset(seed=seed)
         except Exception:  # Entering `own_code` on every call would cost more than a small task's step.
@@ -90,9 +104,12 @@ class AdaptedCopy:
             self._present = self.reader.listed_agents()
             if not self._present:
                 raise EnvError("`agents` is empty. An episode must start with at least one agent.")
-            if find_extras:
-                self.layout = with_extras(self.layout, find_extras, infos, self._present)
-            frame = self.layout.encode(observations, infos, self._present)
+            if probe_for is not None:
+                self.reader.layout = with_masks(self.reader, observations, infos)
+                self.reader.layout = with_extras(self.layout, probe_for, infos, self._present)
+            frame = self.layout.encode(
+                observations, self.reader.with_masks(infos, self._present), self._present
+            )
             self.infos = infos
             return self._complete(frame, flags(frame["alive"].shape, True))
         except EnvError as error:
@@ -113,15 +130,19 @@ class AdaptedCopy:
             self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
             agent_reward = self._read_rewards(reply.rewards)
             shown, terminated, truncated = self._follow_agents(reply)
+            # Nobody acts after the end, and many a game cannot say what would be legal there.
+            infos = reply.infos if terminated else self.reader.with_masks(reply.infos, shown)
             frame = self.layout.encode(
-                reply.observations, reply.infos, shown, last=terminated or truncated, terminated=terminated
+                reply.observations, infos, shown, last=terminated or truncated, terminated=terminated
             )
             self.infos = reply.infos
             frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
         except EnvError as error:
             raise self._located(f"step() number {len(self._actions)}", error) from None
         divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
-        return CopyStep(frame, agent_reward, divisor, terminated, truncated)
+        self._numbers.add(reply.infos, self.layout.agents)
+        info = self._numbers.means() if terminated or truncated else {}
+        return CopyStep(frame, agent_reward, divisor, terminated, truncated, info)
 
     def state_dict(self) -> dict[str, Any]:
         actions = np.array(self._actions, np.int16).reshape(-1, len(self.layout.agents))
@@ -142,8 +163,8 @@ class AdaptedCopy:
     def _follow_agents(self, reply: Reply) -> tuple[list[Any], bool, bool]:
         """Note who plays on. Return who is in the next frame, and the team's terminated and truncated."""
         acted = self._present
-        ended = {agent for agent, flag in reply.terminated.items() if _is_set(flag)}
-        cut = {agent for agent, flag in reply.truncated.items() if _is_set(flag)} - ended
+        ended = {agent for agent, flag in reply.terminated.items() if _is_set(flag, "terminated", agent)}
+        cut = {agent for agent, flag in reply.truncated.items() if _is_set(flag, "truncated", agent)} - ended
         # Gymnasium has no way to bring an agent back.
         self._present = self.reader.listed_agents() if self.layout.form == "pettingzoo" else acted
         if ended or cut:
@@ -179,6 +200,7 @@ class AdaptedCopy:
         return table
 
     def _complete(self, frame: Frame, first: np.ndarray, terminated: bool = False) -> Frame:
+        frame = stacked(frame, self._frame, first, self.layout.view.stack)
         if self.rules.state_parts is None and len(self.layout.obs_shapes) == 1:
             state = frame["obs"]
         elif self.rules.state_parts is None:
@@ -211,6 +233,10 @@ class AdaptedCopy:
             check_finite(state, self.layout.allow_nan)
         except EnvError as error:
             raise EnvError(f"{source} {error}") from None
+        except UNREADABLE as error:
+            raise EnvError(
+                f"{source} cannot be read ({error}). Give plain numbers or numpy arrays."
+            ) from None
         return state.astype(np.float32)
 
     def _check_names(self, *results: Mapping[Any, Any]) -> None:
@@ -236,8 +262,12 @@ def _reward_vector(value: Any) -> np.ndarray | tuple[float]:
     return vector.reshape(-1)
 
 
-def _is_set(flag: Any) -> bool:
-    is_plain = isinstance(flag, (bool, np.bool_))
-    if not is_plain and (np.size(flag) != 1 or np.asarray(flag).dtype.kind not in "biuf"):
-        raise EnvError(f"terminated and truncated must be True or False, but one is {flag!r}.")
-    return bool(flag)
+def _is_set(flag: Any, name: str, agent: Any) -> bool:
+    return bool(flag) if isinstance(flag, (bool, np.bool_)) else about(f"flag {name}", agent, _as_flag, flag)
+
+
+def _as_flag(flag: Any) -> bool:
+    value = np.asarray(flag)
+    if value.size != 1 or value.dtype.kind not in "biuf" or np.isnan(value).any():
+        raise EnvError(f"is {flag!r}, but terminated and truncated must be True or False.")
+    return bool(value)

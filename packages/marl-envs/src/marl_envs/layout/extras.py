@@ -191,6 +191,8 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         values = np.asarray(value)
     except ValueError:
         raise EnvError(f"info[{name!r}] has rows of unequal length. Pad them with zeros.") from None
+    except (TypeError, RuntimeError) as error:
+        raise EnvError(f"info[{name!r}] cannot be read ({error}). Give a numpy array.") from None
     if values.dtype.kind not in "biuf":
         raise EnvError(f"info[{name!r}] is a {type(value).__name__}, but must be an array of numbers.")
     return values

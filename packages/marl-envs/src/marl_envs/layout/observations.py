@@ -1,21 +1,16 @@
-"""Cut an observation space into parts, and read values of it into a vector and byte images."""
+"""One part of an observation, and how its values are read into a vector or a byte image."""
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from marl_envs.errors import EnvError
+from marl_envs.layout.images import greyed, resized
 
 MAX_OBSERVATION_SIZE = 4_000_000
-SMALLEST_GREY_IMAGE = 16
-THUMBNAIL = 16
-MAX_ONE_HOT_VALUES = 256
-MAX_ONE_HOT_SIZE = 4096
 SHORT = 24
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -33,6 +28,10 @@ class Part:
     """For "one-hot": how many values each entry has."""
     starts: tuple[int, ...] = ()
     """For "one-hot": each entry's lowest value."""
+    size: tuple[int, ...] = ()
+    """For an image: the height and width to which it is scaled, if it is."""
+    grey: bool = False
+    """For an image: each three channels become one."""
 
     @functools.cached_property
     def is_image(self) -> bool:
@@ -48,9 +47,8 @@ class Part:
         """[size], or [C, H, W] for an image."""
         if not self.is_image:
             return (sum(self.counts) if self.kind == "one-hot" else math.prod(self.shape),)
-        if len(self.shape) == 2:
-            return (1, *self.shape)
-        return self.shape if self.kind == "image-first" else (self.shape[2], *self.shape[:2])
+        channels, *size = self._channels_first(np.broadcast_to(np.uint8(0), self.shape)).shape
+        return (channels // 3 if self.grey else channels, *(self.size or size))
 
     def read(self, observation: Any) -> np.ndarray:
         """Return this part of `observation` in `output_shape`. The result may be a view of it."""
@@ -77,9 +75,17 @@ class Part:
             if (exact != value).any():
                 raise self._mismatch("whole numbers that fit a byte", f"{value[exact != value][0]}")
             value = exact
-        if self.kind == "image-last" and value.ndim == 3:
-            return value.transpose(2, 0, 1)
-        return value.reshape(self.output_shape)
+        if not self.is_image:
+            return value.reshape(-1)
+        image = self._channels_first(value)
+        image = resized(image, self.size) if self.size else image
+        return greyed(image) if self.grey else image
+
+    def _channels_first(self, image: np.ndarray) -> np.ndarray:
+        """Return [C, H, W]. The channels of a stack of images follow each other."""
+        if self.kind == "image-last" and image.ndim > 2:
+            image = np.moveaxis(image, -1, -3)
+        return image.reshape(-1, *image.shape[-2:])
 
     def _short_one_hot(self, value: np.ndarray) -> np.ndarray | None:
         """Encode a few integers, for which a loop beats numpy. Return None for anything else, faults too."""
@@ -122,65 +128,6 @@ class Part:
         )
 
 
-def split_space(space: spaces.Space, image_layout: str, one_hot: bool = False) -> tuple[Part, ...]:
-    """Return the parts of `space`, with dictionary keys sorted and a top-level "action_mask" left out.
-
-    With `one_hot`, an integer Box with few enough values is read like a MultiDiscrete.
-    """
-    parts = tuple(_leaves(space, (), image_layout, one_hot))
-    size = sum(math.prod(part.output_shape) for part in parts)
-    if size > MAX_OBSERVATION_SIZE:
-        raise EnvError(
-            f"encodes to {size:,} numbers, above the limit of {MAX_OBSERVATION_SIZE:,}. Shrink it."
-        )
-    return parts
-
-
-def _leaves(
-    space: spaces.Space, path: tuple[str | int, ...], image_layout: str, one_hot: bool
-) -> Iterator[Part]:
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces, key=str):
-            if path or key != "action_mask":
-                yield from _leaves(space[key], (*path, key), image_layout, one_hot)
-    elif isinstance(space, spaces.Tuple):
-        for index, member in enumerate(space.spaces):
-            yield from _leaves(member, (*path, index), image_layout, one_hot)
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        yield Part(path, "one-hot", np.shape(counts), flat_ints(counts), flat_ints(space.start))
-    elif isinstance(space, spaces.MultiBinary):
-        yield Part(path, "bytes", flat_ints(space.shape))
-    elif isinstance(space, spaces.Box):
-        part = Part(path, _box_kind(space, image_layout), flat_ints(space.shape))
-        if one_hot and not part.is_image and (values := _value_counts(space)):
-            part = Part(path, "one-hot", part.shape, values, flat_ints(space.low))
-        yield part
-    else:
-        raise EnvError(
-            f"holds a {type(space).__name__}, which is not supported: every part needs a fixed size. "
-            "Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, padding if need be."
-        )
-
-
-def _box_kind(box: spaces.Box, image_layout: str) -> str:
-    shape = box.shape
-    picture = len(shape) == 3 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
-    if picture and box.dtype == np.uint8 and box.high.max() == 255:
-        first = shape[0] < min(shape[1:]) if image_layout == "auto" else image_layout == "first"
-        return "image-first" if first else "image-last"
-    fits_a_byte = box.dtype in (np.int8, np.bool_) or (box.dtype == np.uint8 and box.high.max() <= 127)
-    return "bytes" if fits_a_byte else "numbers"
-
-
-def _value_counts(box: spaces.Box) -> tuple[int, ...]:
-    """Return how many values each entry of `box` has, or nothing if it is not fit to be made one-hot."""
-    if box.low.dtype.kind not in "iu" or not box.is_bounded() or box.low.size > MAX_ONE_HOT_SIZE:
-        return ()
-    counts = tuple(high - low + 1 for low, high in zip(flat_ints(box.low), flat_ints(box.high), strict=True))
-    return counts if max(counts, default=0) <= MAX_ONE_HOT_VALUES and sum(counts) <= MAX_ONE_HOT_SIZE else ()
-
-
 def check_finite(values: np.ndarray, allow_nan: bool = False) -> None:
     """Refuse infinity, numbers that would become infinite as float32, and NaN unless it is allowed."""
     if values.dtype.kind != "f" or values.size == 0:
@@ -196,21 +143,3 @@ def check_finite(values: np.ndarray, allow_nan: bool = False) -> None:
 
 def flat_ints(values: Any) -> tuple[int, ...]:
     return tuple(int(value) for value in np.ravel(values))
-
-
-def infer_space(value: Any) -> spaces.Space:
-    """Return a space for a state that came without one."""
-    if isinstance(value, Mapping):
-        return spaces.Dict({key: infer_space(member) for key, member in value.items()})
-    if isinstance(value, tuple | list) and not all(np.isscalar(member) for member in value):
-        return spaces.Tuple([infer_space(member) for member in value])
-    array = np.asarray(value)
-    if array.dtype == np.uint8:
-        return spaces.Box(0, 255, array.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, array.shape)
-
-
-def thumbnail(images: np.ndarray) -> np.ndarray:
-    """Return byte images [..., H, W] as a flat vector in [0, 1], thinned to 16x16 at most, for a state."""
-    row_step, column_step = (-(-size // THUMBNAIL) for size in images.shape[-2:])
-    return images[..., ::row_step, ::column_step].reshape(-1) / np.float32(255)

@@ -13,10 +13,15 @@ from marl_envs.errors import EnvError
 from marl_envs.frames import Frame
 from marl_envs.layout.actions import ActionSet
 from marl_envs.layout.extras import ExtrasReader, find_shapes
-from marl_envs.layout.observations import Part, check_finite, split_space
+from marl_envs.layout.observations import Part, check_finite
+from marl_envs.layout.spaces import check_view, split_space
+from marl_envs.layout.view import View
 
 T = TypeVar("T")
 MAPPINGS = (dict, Mapping)  # Asking the abstract class takes several times as long.
+MASK = "action_mask"
+UNREADABLE = (TypeError, ValueError, RuntimeError, OverflowError)
+"""What numpy raises for a value that is no array of numbers, such as a tensor with a gradient."""
 
 
 def about(what: str, agent: Hashable, read: Callable[..., T], *args: Any) -> T:
@@ -25,6 +30,10 @@ def about(what: str, agent: Hashable, read: Callable[..., T], *args: Any) -> T:
         return read(*args)
     except EnvError as error:
         raise EnvError(f"The {what} of agent {agent!r} {error}") from None
+    except UNREADABLE as error:
+        raise EnvError(
+            f"The {what} of agent {agent!r} cannot be read ({error}). Give plain numbers or numpy arrays."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,12 @@ class TeamLayout:
     """Those that the environment leaves to their defaults."""
     allow_nan: bool = False
     """NaN in observations and extras is passed on instead of refused."""
+    view: View = field(default_factory=View)
+    """The settings from which the `parts` were made."""
+    mask_place: str = ""
+    """Where an episode's start had masks, if anywhere: "observation", "info" or "environment"."""
+    mask_name: str = MASK
+    """Their key there, or the environment's method. "action_mask" is always read too."""
 
     @classmethod
     def from_spaces(
@@ -56,19 +71,25 @@ class TeamLayout:
         form: str,
         image_layout: str = "auto",
         one_hot: bool = False,
+        view: View | None = None,
     ) -> Self:
-        """Build the layout of the agents that key the two mappings, or refuse a space by name."""
-        agents = tuple(action_spaces)
+        """Build the layout of the agents that key the two mappings, or refuse a space by name.
+
+        `image_layout` and `one_hot` are short for a `view` with only those.
+        """
+        agents, view = tuple(action_spaces), view or View(image_layout=image_layout, one_hot=one_hot)
         actions = [about("action space", a, ActionSet.from_space, action_spaces[a]) for a in agents]
-        parts = [
-            about("observation space", a, split_space, observation_spaces[a], image_layout, one_hot)
-            for a in agents
-        ]
-        return cls(form, agents, tuple(parts), tuple(actions))
+        parts = [about("observation space", a, split_space, observation_spaces[a], view) for a in agents]
+        check_view(view, observation_spaces.values(), [part for own in parts for part in own])
+        return cls(form, agents, tuple(parts), tuple(actions), view=view)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the layout as values that JSON can hold."""
         saved = {name: value for name, value in asdict(self).items() if value}  # Less the unused options.
+        if self.view == View():
+            del saved["view"]
+        if self.mask_name == MASK:
+            del saved["mask_name"]
         return {**saved, "agents": [_plain(agent) for agent in self.agents]}
 
     @classmethod
@@ -84,6 +105,9 @@ class TeamLayout:
             _tuples(saved.get("extra_shapes", {})),
             tuple(saved.get("optional_extras", ())),
             saved.get("allow_nan", False),
+            View(**saved.get("view", {})),
+            saved.get("mask_place", ""),
+            saved.get("mask_name", MASK),
         )
 
     @functools.cached_property
@@ -92,7 +116,11 @@ class TeamLayout:
 
     @functools.cached_property
     def obs_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each observation field: the largest that any agent needs."""
+        """The shape of each observation field: the largest that any agent needs, times the view's stack."""
+        return {name: (self.view.stack * size, *rest) for name, (size, *rest) in self._step_shapes.items()}
+
+    @functools.cached_property
+    def _step_shapes(self) -> dict[str, tuple[int, ...]]:
         sizes = [sum(math.prod(p.output_shape) for p in own if not p.is_image) for own in self.parts]
         shapes: dict[str, tuple[int, ...]] = {"obs": (max(1, *sizes),)}
         for part in (part for own in self.parts for part in own if part.is_image):
@@ -105,7 +133,9 @@ class TeamLayout:
         team = (1, len(self.agents))
         has_numbers = any(part.kind == "numbers" for own in self.parts for part in own)
         dtypes = {**dict.fromkeys(self.obs_shapes, np.uint8), "obs": np.float32 if has_numbers else np.int8}
-        frame: Frame = {name: np.zeros(team + shape, dtypes[name]) for name, shape in self.obs_shapes.items()}
+        frame: Frame = {
+            name: np.zeros(team + shape, dtypes[name]) for name, shape in self._step_shapes.items()
+        }
         frame |= {"action_mask": np.zeros((*team, self.n_actions), bool), "alive": np.zeros(team, bool)}
         frame["action_mask"][..., 0] = True
         return frame
@@ -129,8 +159,8 @@ class TeamLayout:
         if self.form == "gym":
             return {self.agents[0]: observations}, {self.agents[0]: infos}
         if self.form == "gym-team":
-            masks = self.spread("action masks", infos["action_mask"]) if "action_mask" in infos else {}
-            own = {agent: {**infos, "action_mask": masks.get(agent)} for agent in self.agents}
+            masks = self.spread("action masks", infos[MASK]) if MASK in infos else {}
+            own = {agent: {**infos, MASK: masks.get(agent)} for agent in self.agents}
             return self.spread("observations", observations), own
         if not isinstance(observations, MAPPINGS):
             raise EnvError(
@@ -140,7 +170,7 @@ class TeamLayout:
 
     def spread(self, what: str, values: Any) -> dict[Any, Any]:
         """Key a sequence with one value per agent by the agents' names."""
-        count = len(values) if isinstance(values, Sequence) or np.ndim(values) > 0 else None
+        count = len(values) if isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0 else None
         if count != len(self.agents):
             found = f"a {type(values).__name__}" if count is None else count
             raise EnvError(f"Expected {len(self.agents)} {what}, one per agent, but found {found}.")
@@ -160,6 +190,7 @@ class TeamLayout:
         Agents that are not `present` get zeros and action 0 alone. Only in an episode's `last` frame
         may a present agent have no legal action; it then gets action 0 too. Extras come from the info
         of any present agent. Only in a last frame that is `terminated` may they be missing, and are zeros.
+        The observations are those of one step, whatever the view's stack.
         """
         frame = {name: array.copy() for name, array in self._nobody.items()}
         mask, alive, has_masks = frame["action_mask"], frame["alive"], False
@@ -169,9 +200,9 @@ class TeamLayout:
                 raise EnvError(f"Agent {agent!r} must act, but has no observation.")
             alive[0, slot] = True
             about("observation", agent, self._write_observation, frame, slot, observations[agent])
-            given = _find_mask(observations[agent], infos.get(agent))
+            given = self.find_mask(agent, observations[agent], infos.get(agent))
             actions, has_masks = self.actions[slot], has_masks or given is not None
-            legal = True if given is None else about("action mask", agent, actions.read_mask, given)
+            legal = True if given is None else about("action mask", agent, self._read_mask, slot, given)
             if given is None or np.count_nonzero(legal):
                 mask[0, slot, : actions.size] = legal
             elif not last:
@@ -191,6 +222,17 @@ class TeamLayout:
             ).read(self.extra_shapes, self.optional_extras)
         return frame
 
+    def find_mask(self, agent: Hashable, observation: Any, info: Any) -> Any:
+        """Return the mask in one agent's `observation` or `info`, or None."""
+        for source in (observation, info):
+            if isinstance(source, MAPPINGS) and source.get(MASK) is not None:
+                return source[MASK]
+        source = observation if self.mask_place == "observation" else info
+        if not isinstance(source, MAPPINGS) or (mask := source.get(self.mask_name)) is None:
+            return None
+        is_shared = self.form == "gym-team" and source is info
+        return self.spread("action masks", mask)[agent] if is_shared else mask
+
     def decode(self, actions: Sequence[int], present: Collection[Hashable]) -> Any:
         """Return the joint action [A] in the form that the environment's `step` takes."""
         if self.form == "pettingzoo":
@@ -199,6 +241,12 @@ class TeamLayout:
             [action] = actions
             return self.actions[0].decode(action)
         return tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
+
+    def _read_mask(self, slot: int, mask: Any) -> np.ndarray:
+        if self.mask_name == MASK and self.mask_place != "environment":
+            return self.actions[slot].read_mask(mask)
+        # MaskablePPO joins the entries of compound actions, and PyMARL pads every agent's to the longest.
+        return self.actions[slot].read_mask(mask, by_entry=True, padded_to=self.n_actions)
 
     def _write_observation(self, frame: Frame, slot: int, observation: Any) -> None:
         start = 0
@@ -223,13 +271,6 @@ def with_extras(
 
 def _own_infos(infos: Mapping[Any, Any], present: Collection[Hashable]) -> list[Mapping[str, Any]]:
     return [infos[agent] for agent in present if isinstance(infos.get(agent), Mapping)]
-
-
-def _find_mask(observation: Any, info: Any) -> Any:
-    for source in (observation, info):
-        if isinstance(source, MAPPINGS) and source.get("action_mask") is not None:
-            return source["action_mask"]
-    return None
 
 
 def _plain(agent: Hashable) -> str | int:

@@ -4,9 +4,20 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from marl_algos import Policy
-from marl_algos.parts import MAX_WIDTH, Features, Objective, QSettings, Sizes, TeamValue, setting
+from marl_algos.parts import (
+    MAX_WIDTH,
+    POSITIVE,
+    Features,
+    Glimpse,
+    Objective,
+    QSettings,
+    Sizes,
+    TeamValue,
+    setting,
+)
 from marl_morl.objectives import Utility, VectorReturn
 from marl_morl.policies import ConditionedPolicy
+from marl_morl.units import unit_defaults
 from marl_morl.values.conditioned import Conditioner, PreferenceValue
 from marl_morl.values.heads import CoordinationHead, SumHead
 from marl_nets import CoordinationGraph, make_edges
@@ -14,6 +25,7 @@ from marl_ops import linear_schedule
 
 MAX_PREFERENCES = 256
 """The envelope target scores every pair of them."""
+LONG_RUN = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +48,8 @@ class ConditionedSettings(QSettings):
     """How preferences are drawn: half_normal favours the centre, and dirichlet is uniform."""
     dueling: bool = True
     """Learn a value that all actions share, and each action's advantage."""
+    objective_units: tuple[float, ...] | None = setting(None, POSITIVE)
+    """Each objective is divided by its own in training. Preferences stay in the task's units."""
 
     def __post_init__(self) -> None:
         if not self.head_hidden:
@@ -44,9 +58,16 @@ class ConditionedSettings(QSettings):
             )
         super().__post_init__()
 
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        return unit_defaults(task, super().defaults_for(task))
+
+    def policy_options(self, task: Sizes) -> dict[str, Any]:
+        own = {"sampling": self.sampling, "objective_units": self.objective_units}
+        return super().policy_options(task) | own
+
     def _build_policy(self, task: Sizes) -> Policy:
         options = self.policy_options(task)
-        return ConditionedPolicy(self, task, self.make_network(task), sampling=self.sampling, **options)
+        return ConditionedPolicy(self, task, self.make_network(task), **options)
 
 
 def make_conditioner(settings: ConditionedSettings, task: Sizes, features: Features) -> Conditioner:
@@ -121,6 +142,18 @@ class Envelope(VectorSettings):
 
     target: Literal["envelope", "per_preference"] = "envelope"
     """Take the best next value under any of the update's preferences, or under the preference's own."""
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        """The envelope takes the best of many noisy values, and over a long run that error builds up.
+
+        Traces, a slower target and even replay hold it down.
+        """
+        defaults = super().defaults_for(task)
+        if task.steps < LONG_RUN or self.encoder != "mlp" or not task.leaves_replay_open:
+            return defaults
+        replay = {"replay.priority": "uniform", "replay.batch_size": 16, "replay.sequence_length": 4}
+        steady = {"algo.lam": 0.6, "algo.target_every": 50, "algo.epsilon_end": 0.3}
+        return defaults | replay | steady | task.falling_rate(2e-3, updates=task.steps // 32)
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         return make_summed_value(self, task, features, task.n_objectives, envelope=self.target == "envelope")

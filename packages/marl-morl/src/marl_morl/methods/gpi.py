@@ -38,9 +38,7 @@ class GPILS(VectorSettings):
         return SupportReturn(policy, self.preferences, self.beta_at)
 
     def _build_policy(self, task: Sizes) -> Policy:
-        return GPIPolicy(
-            self, task, self.make_network(task), sampling=self.sampling, **self.policy_options(task)
-        )
+        return GPIPolicy(self, task, self.make_network(task), **self.policy_options(task))
 
     def make_learner(self, policy: Policy) -> Learner:
         options = self.learner_options(policy)
@@ -57,7 +55,8 @@ class GPIPolicy(ConditionedPolicy):
         self.register_buffer("support", torch.eye(self.task.n_objectives))
 
     def search(self, features: Tensor, rows: Frames) -> tuple[Tensor, Tensor]:
-        searched = torch.cat([self.support.expand(features.shape[0], -1, -1), rows["preferences"]], 1)
+        support = self.objective_units.preferences(self.support)
+        searched = torch.cat([support.expand(features.shape[0], -1, -1), rows["preferences"]], 1)
         return self.value.envelope(features, rows, searched)
 
     def draw_preferences(self, count: int, rng: np.random.Generator) -> Tensor:

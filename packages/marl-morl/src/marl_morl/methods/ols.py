@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos import Algorithm, Decision, Learner, Policy
-from marl_algos.parts import QLearner, QPolicy, QSettings, Sizes, TeamReward, setting
+from marl_algos.parts import POSITIVE, Glimpse, QLearner, QPolicy, QSettings, Sizes, TeamReward, setting
 from marl_morl.interfaces import Play, PreferencePolicy, RoundLearner
 from marl_morl.support import LinearSupport
+from marl_morl.units import ObjectiveUnits, unit_defaults
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,11 @@ class OLS(QSettings):
     """Environment steps in each round."""
     max_corners: int = setting(200, 1)
     """Corner weights that a round may consider. Above that it takes a sample."""
+    objective_units: tuple[float, ...] | None = setting(None, POSITIVE)
+    """Each objective is divided by its own in training. Preferences stay in the task's units."""
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        return unit_defaults(task, super().defaults_for(task))
 
     def _build_policy(self, task: Sizes) -> Policy:
         solver = QPolicy(self, task, self.make_network(task), **self.policy_options(task))
@@ -35,8 +41,9 @@ class OLS(QSettings):
         return PolicySet(self, solver, self.round_steps, max(1, 2 * self.epsilon_steps / self.round_steps))
 
     def make_learner(self, policy: Policy) -> Learner:
+        units = ObjectiveUnits(self.objective_units, policy.task.n_objectives).to(policy.device)
         return OLSLearner(
-            cast(PolicySet, policy), max_corners=self.max_corners, **self.learner_options(policy)
+            cast(PolicySet, policy), units, max_corners=self.max_corners, **self.learner_options(policy)
         )
 
 
@@ -115,9 +122,11 @@ class OLSLearner(QLearner, RoundLearner):
 
     objective: TeamReward
 
-    def __init__(self, policies: PolicySet, *, max_corners: int, **options: Any) -> None:
+    def __init__(
+        self, policies: PolicySet, units: ObjectiveUnits, *, max_corners: int, **options: Any
+    ) -> None:
         super().__init__(policies.solver, **options)
-        self.policies, self.round_steps = policies, policies.round_steps
+        self.policies, self.round_steps, self._units = policies, policies.round_steps, units
         n_objectives = policies.task.n_objectives
         self.found = LinearSupport(n_objectives, max_corners=max_corners, seed=policies.solver.seed)
         self.parts["found"] = self.found
@@ -162,4 +171,5 @@ class OLSLearner(QLearner, RoundLearner):
 
     def _aim_at(self, weight: np.ndarray) -> None:
         self.weight = np.array(weight)
-        self.objective.weights = self.objective.weights.new_tensor(self.weight)
+        learned = self._units.preferences(self.objective.weights.new_tensor(self.weight))
+        self.objective.weights = self._units.rewards(learned)  # It weighs the rewards in the task's units.

@@ -11,6 +11,7 @@ FRONT = ((1, 3, 1), (2, 2, 2), (3, 1, 2), (3, 2, 1))
 def item_gathering(num_envs: int = 1, *, steps: int = DEFAULT_STEPS) -> TeamEnv:
     """Two agents have too few steps to collect all of three kinds of item. Needs the momaland extra."""
     from marl_envs.adapters.batch import AdaptedEnv
+    from marl_envs.layout.view import View
     from marl_envs.tasks.item_gathering.game import ItemGathering
 
     check_count("steps", steps, 1, 10_000)
@@ -21,6 +22,6 @@ def item_gathering(num_envs: int = 1, *, steps: int = DEFAULT_STEPS) -> TeamEnv:
         max_steps=steps,
         team_reward="mean",  # Each agent is given the whole team's reward, which must count once.
         own_state=True,
-        image_layout="auto",
+        view=View(),
         first_copy=0,
     )

@@ -1,0 +1,121 @@
+"""The signs that a run is going wrong. Each gets one warning, with the setting to try."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marl_envs import Outcome
+from marl_runner.collection.episodes import Episode
+from marl_runner.digits import digits
+from marl_runner.settings.schema import Config
+
+log = logging.getLogger("marl")
+
+RECENT, FEWEST_RECENT = 100, 10
+"""The training episodes that stand for sampled play."""
+FEWEST_UPDATES = 100
+"""Before these, values are those of the first weights."""
+
+
+class Health:
+    """Follows the training episodes, and judges each row of the log by them.
+
+    `weights` [K] make one number of a reward. Only the process that `speaks` warns.
+    """
+
+    def __init__(self, config: Config, weights: np.ndarray, *, speaks: bool) -> None:
+        self._config, self._weights, self._speaks = config, weights, speaks
+        self._extremes = np.zeros((2, 2))
+        """The least and the greatest reward, and 0, of the steps that go on and of those that terminate."""
+        self._was_paid = False
+        self._recent: list[float] = []
+        self._warned: list[str] = []
+
+    def add_step(self, outcome: Outcome) -> None:
+        if not outcome.reward.any():
+            return
+        rewards, self._was_paid = outcome.reward @ self._weights, True
+        kind = outcome.terminated.astype(np.intp)
+        np.minimum.at(self._extremes[:, 0], kind, rewards)
+        np.maximum.at(self._extremes[:, 1], kind, rewards)
+
+    def add_episode(self, episode: Episode) -> None:
+        self._recent = [*self._recent[1 - RECENT :], float(episode.total @ self._weights)]
+
+    def check_row(self, row: Mapping[str, Any], expected: float | None) -> None:
+        """Judge a run that is under way. `expected` is the discounted return that its values promise."""
+        if row["step"] < self._config.steps / 4:
+            return
+        if not self._was_paid:
+            self._warn(
+                "no reward",
+                f"No reward has been seen in {row['step']:,} steps, so there is nothing to learn from. "
+                f"Explore more, as with {self._exploring}, or reward the steps towards the goal.",
+            )
+        elif expected is not None and row["updates"] >= FEWEST_UPDATES and self._config.algo.gamma < 1:
+            low, high = self._extremes[0] / (1 - self._config.algo.gamma) + self._extremes[1]
+            if high > low and abs(expected - (low + high) / 2) > high - low:
+                self._warn(
+                    "values",
+                    f"The values have run past any possible return: they promise {digits(expected)}, and "
+                    f"the rewards seen allow {digits(low)} to {digits(high)}. Try {self._steadying}.",
+                )
+
+    def check_end(
+        self, score: float, error: float, random_play: Mapping[str, Any], best: float | None
+    ) -> None:
+        """Judge the last `score`, given its standard `error`. `best` is the highest possible."""
+        if not random_play or not self._was_paid or (best is not None and score >= best):
+            return
+        random = random_play["score"]
+        if score - random <= 2 * math.hypot(error, random_play["score_se"]) + 1e-6 * abs(random):
+            self._warn(
+                "random",
+                f"The run ends at {digits(score)}, which is no better than random play at {digits(random)}, "
+                "within the noise of both. Try more steps, another algo.lr, or algo.encoder=gru if the agents "
+                "must remember.",
+            )
+        if self._config.algo.needs.is_on_policy and len(self._recent) >= FEWEST_RECENT:
+            sampled = float(np.mean(self._recent))
+            noise = math.hypot(error, np.std(self._recent, ddof=1) / len(self._recent) ** 0.5)
+            if sampled - score > max(3 * noise, abs(sampled - random) / 2) + 1e-6 * abs(sampled):
+                self._warn(
+                    "sampled",
+                    f"Sampled play scores {digits(sampled)}, far better than greedy play at {digits(score)}. "
+                    "Score it with `marl eval --sample`, or try algo.encoder=gru: a policy may need chance "
+                    "where it cannot tell states apart.",
+                )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "extremes": self._extremes,
+            "was_paid": self._was_paid,
+            "recent": self._recent,
+            "warned": self._warned,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
+        """Carry on from `state`. Without one the earlier rewards are unknown, so nothing is said of them."""
+        if state is None:
+            self._warned = ["no reward", "values"]
+            return
+        self._extremes, self._was_paid = np.array(state["extremes"]), state["was_paid"]
+        self._recent, self._warned = list(state["recent"]), list(state["warned"])
+
+    @property
+    def _exploring(self) -> str:
+        return "a higher algo.entropy" if self._config.algo.needs.is_on_policy else "algo.epsilon_steps=100%"
+
+    @property
+    def _steadying(self) -> str:
+        slower = "" if self._config.algo.needs.is_on_policy else "a higher algo.target_every, "
+        return f"{slower}a lower algo.gamma or a lower algo.lr"
+
+    def _warn(self, sign: str, message: str) -> None:
+        if sign not in self._warned:
+            self._warned.append(sign)
+            if self._speaks:
+                log.warning(message)

@@ -1,0 +1,44 @@
+"""What a method is told about a task, so that it can choose its settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Glimpse:
+    """A few episodes of random play, and the run that is to follow them."""
+
+    steps: int
+    """The environment steps that this learner will get."""
+    given: Mapping[str, Any]
+    """The settings that the user chose, by dotted key. No choice of the method's replaces one."""
+    rewards: Tensor
+    """[N, K] float64, the team's at every step."""
+    lengths: tuple[int, ...]
+    """Of each episode."""
+    terminated: int
+    """How many of the episodes; the rest were truncated."""
+    spreads: Tensor
+    """[D] the standard deviation of each number in the vector observations, and in the state."""
+    means: Tensor
+    """[D] their means."""
+    is_binary: bool
+    """Whether all of those numbers were 0 or 1."""
+
+    def is_free(self, *keys: str) -> bool:
+        """Say whether the user chose none of the settings with these dotted `keys`."""
+        return self.given.keys().isdisjoint(keys)
+
+    @property
+    def leaves_replay_open(self) -> bool:
+        """Whether the user chose none of the settings that together decide what a batch is."""
+        sizes = ("replay.batch_size", "replay.capacity", "replay.priority", "replay.sequence_length")
+        return self.is_free("algo.lam", "update.every", *sizes)
+
+    def falling_rate(self, lr: float, *, updates: int) -> dict[str, Any]:
+        """Return a learning rate that falls over so many `updates` to a fortieth of `lr`, or of the user's."""
+        lr_end = float(f"{self.given.get('algo.lr', lr) / 40:.2g}")
+        return {"algo.lr": lr, "algo.lr_end": lr_end, "algo.lr_updates": updates}

@@ -1,0 +1,106 @@
+"""The settings that each family chooses for a task that nobody has tuned it for, by dotted key.
+
+They were tuned together on the tasks of `marl-bench untuned`.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+from torch import Tensor
+
+from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.interfaces import Algorithm
+
+Defaults = dict[str, Any]
+
+SMALL_SPREAD = 0.01
+LARGE_OFFSET = 3.0
+"""A mean reward of so many standard deviations hides the differences between actions."""
+PEAK_REWARD = 10.0
+"""The most that a rare reward may weigh, in the unit that is chosen."""
+FEWEST_UPDATES = 5000
+"""Updates become rarer only in a run that still gets so many."""
+
+
+def input_defaults(task: Glimpse) -> Defaults:
+    """Standardise the observations, unless they are flags: a rare flag would become a huge input."""
+    if task.is_binary:
+        return {}
+    varying = task.spreads[task.spreads > 0]
+    least = varying.min().item() if len(varying) else 1.0
+    small = {"algo.obs_unit": max(rounded(least), 1e-12)} if least < SMALL_SPREAD else {}
+    return {"algo.normalise_obs": True} | small
+
+
+def reward_defaults(algorithm: Algorithm, task: Glimpse) -> Defaults:
+    """Return a unit in which rewards are about 1, and an offset if they are far from 0."""
+    if not task.is_free("algo.reward_unit", "algo.reward_offset", "algo.normalise_reward"):
+        return {}
+    rewards, defaults = task.rewards, Defaults()
+    if not algorithm.multi_objective:
+        rewards = rewards @ rewards.new_tensor(algorithm.weights or [1])
+        mean, spread = rewards.mean().item(), rewards.std(correction=0).item()
+        # Where play decides when an episode ends, the mean is the price of time, and so part of the task.
+        is_fixed = task.terminated == len(task.lengths) and len(set(task.lengths)) == 1
+        can_shift = is_fixed or (task.terminated == 0 and algorithm.gamma < 1)
+        if can_shift and 0 < LARGE_OFFSET * spread < abs(mean):
+            offset = round(mean, 2 - math.floor(math.log10(spread)))
+            rewards, defaults = rewards - offset, {"algo.reward_offset": offset}
+            defaults |= {"algo.fixed_length": True} if is_fixed else {}
+    return defaults | ({"algo.reward_unit": unit_of(rewards)} if rewards.any() else {})
+
+
+def unit_of(rewards: Tensor) -> float:
+    """Return the root mean square of `rewards`, or more if the largest would then weigh too much."""
+    return rounded(
+        max(rewards.square().mean().sqrt().item(), rewards.abs().max().item() / PEAK_REWARD, 1e-12)
+    )
+
+
+def rounded(number: float) -> float:
+    """Keep two digits. A task whose units differ by a power of ten then gets the same digits."""
+    return float(f"{number:.2g}")
+
+
+def discount_defaults(task: Glimpse) -> Defaults:
+    """Look less far ahead where every step is rewarded, and only a short time limit ends an episode.
+
+    Values are bootstrapped past that limit, so a high discount would fill them with steps that never come.
+    """
+    usual = task.rewards.median(0).values
+    if task.terminated or (task.rewards != usual).any(-1).double().mean() < 0.5:
+        return {}
+    return {"algo.gamma": min(max(round(1 - 2 / max(task.lengths), 2), 0.9), 0.99)}
+
+
+def q_defaults(task: Glimpse) -> Defaults:
+    """For a Q-learner without a memory: short exploration, traces and a falling rate."""
+    exploring = round(0.15 * task.steps)
+    defaults = {"algo.hidden": (128, 128), "algo.last_action": False, "algo.epsilon_steps": exploring}
+    if not task.leaves_replay_open:
+        return defaults
+    every = next((steps for steps in (32, 16) if task.steps >= steps * FEWEST_UPDATES), 8)
+    traces = {"algo.lam": 0.7, "replay.batch_size": 32, "algo.target_every": 25}
+    pace = {"update.every": every, "collect.envs": every}
+    return defaults | traces | pace | task.falling_rate(2e-3, updates=task.steps // every)
+
+
+def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
+    """More passes over each rollout, and longer rollouts in a run that can afford them."""
+    defaults: Defaults = {"algo.epochs": 4, "algo.lr": 3e-3}
+    if task.steps >= 400_000 and task.is_free("collect.envs"):
+        defaults |= {"rollout.length": 32, "algo.lam": 0.95}
+    # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
+    return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
+
+
+def inherited(defaults: Defaults, algorithm: Algorithm, family: type[Algorithm]) -> Defaults:
+    """Return a family's `defaults`, less those for which the method's class has a value of its own."""
+    usual = {field.name: field.default for field in dataclasses.fields(family)}
+    own = {
+        f"algo.{field.name}"
+        for field in dataclasses.fields(algorithm)
+        if field.default != usual.get(field.name, field.default)
+    }
+    return {key: value for key, value in defaults.items() if key not in own}

@@ -1,0 +1,78 @@
+"""What the agents are shown of an environment's observations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl_envs.errors import EnvError, check_count
+from marl_envs.frames import Frame
+
+MAX_STACK, MAX_SIDE = 64, 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """How observations are chosen and encoded. A key inside another is written "outer.inner"."""
+
+    image_layout: str = "auto"
+    """Where images keep their channels: "first", "last", or "auto", which says first if that is smallest."""
+    one_hot: bool = False
+    """Encode each coordinate of a bounded integer Box as a one-hot vector."""
+    keep: Sequence[str] = ()
+    """Only these keys of a Dict are read. Without any, all are."""
+    drop: Sequence[str] = ()
+    """These are not."""
+    codes: Sequence[str] = ()
+    """Byte images that hold codes and not colours, and so are read as numbers. A lone one is "image"."""
+    stacked_images: bool = False
+    """Read bytes with four axes as a stack of images, and not as numbers."""
+    resize: Sequence[int] = ()
+    """The height and width to which images are scaled."""
+    grey: bool = False
+    """Turn colour images grey."""
+    stack: int = 1
+    """Show this many of the latest observations at once, the oldest first."""
+
+    def __post_init__(self) -> None:
+        for name in ("keep", "drop", "codes", "resize"):
+            if not isinstance(value := getattr(self, name), list | tuple):
+                raise EnvError(f"{name}={value!r} must be a list, such as [{value!r}].")
+            object.__setattr__(self, name, tuple(value))
+        if self.image_layout not in ("auto", "first", "last"):
+            raise EnvError(f"image_layout={self.image_layout!r} must be 'auto', 'first' or 'last'.")
+        if len(self.resize) not in (0, 2):
+            raise EnvError(f"resize={list(self.resize)} must be a height and a width, such as [64, 64].")
+        for side in self.resize:
+            check_count("resize", side, 1, MAX_SIDE)
+        check_count("stack", self.stack, 1, MAX_STACK)
+
+    @property
+    def selects(self) -> bool:
+        """Whether it asks for more than an encoding of all that there is."""
+        return bool(self.keep or self.drop or self.codes or self.resize or self.grey or self.stack > 1)
+
+    def shows(self, key: str) -> bool:
+        """Say whether the part of an observation with this dotted `key` is read."""
+        is_kept = not self.keep or any(lies_in(key, kept) for kept in self.keep)
+        return is_kept and not any(lies_in(key, dropped) for dropped in self.drop)
+
+
+def lies_in(key: str, outer: str) -> bool:
+    return f"{key}.".startswith(f"{outer}.")
+
+
+def stacked(frame: Frame, before: Frame, first: np.ndarray, depth: int) -> Frame:
+    """Return one copy's `frame` with the observations of the `depth` latest steps, joined on the first axis.
+
+    `before` is the previous result. An agent that is `first` [1, A] has its observation repeated instead.
+    """
+    if depth == 1:
+        return frame
+    frame, goes_on = dict(frame), frame["alive"] & ~first
+    for name in [name for name in frame if name.partition(".")[0] == "obs"]:
+        size, joined = frame[name].shape[2], np.concatenate([frame[name]] * depth, 2)
+        if goes_on.any():
+            joined[goes_on, :-size] = before[name][goes_on, size:]
+        frame[name] = joined
+    return frame

@@ -1,0 +1,133 @@
+"""Episodes of uniformly random legal actions, summed up in a form that stays small."""
+
+import time
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from marl_envs.frames import Frame
+from marl_envs.interface import Outcome, TeamEnv
+from marl_envs.seeds import episode_seed
+
+FEWEST_EPISODES, MOST_EPISODES, MOST_COPIES = 5, 256, 32
+
+
+class Moments:
+    """The mean and the spread of each column of the rows that it is given. NaN counts as 0."""
+
+    def __init__(self, size: int) -> None:
+        self._count, self._origin, self._sums = 0, np.zeros(size), np.zeros((2, size))
+        self.is_binary = True
+
+    def add(self, rows: np.ndarray) -> None:
+        rows = np.where(rows == rows, rows, 0).astype(np.float64)
+        if not self._count and len(rows):  # Sums around a real row keep their digits, whatever the offset.
+            self._origin = rows[0]
+        self._count += len(rows)
+        self._sums += (shifted := rows - self._origin).sum(0), np.square(shifted).sum(0)
+        self.is_binary = self.is_binary and bool((rows * rows == rows).all())
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._origin + self._sums[0] / self._count
+
+    @property
+    def spread(self) -> np.ndarray:
+        mean, square = self._sums / self._count
+        return np.sqrt(np.maximum(square - mean**2, 0))
+
+
+class RandomPlay:
+    """What the episodes of `play` have shown.
+
+    Attributes:
+        rewards: [T, K] for each episode, the team's.
+        agent_rewards: [T, A, K] for each episode, if the task tells them.
+        terminated: How many of the episodes; the rest were cut short.
+        obs, state: Of the present agents' vectors, and of the task's own state if it has one.
+        obs_range: The least and the greatest number in the vectors.
+        brightest: The greatest byte in each image, by its field.
+        n_present, n_legal: [A] each agent's steps, and its legal actions summed over them.
+        seconds: The time that the environment took.
+        checksum: Of all that it returned.
+    """
+
+    def __init__(self, env: TeamEnv) -> None:
+        self.spec = spec = env.spec
+        self.rewards: list[np.ndarray] = []
+        self.agent_rewards: list[np.ndarray] = []
+        self.obs, self.state = Moments(spec.obs_shapes["obs"][0]), Moments(spec.state_size)
+        self.obs_range = (np.inf, -np.inf)
+        self.brightest = {name: 0 for name in spec.obs_shapes if name != "obs"}
+        self.n_present, self.n_legal = np.zeros((2, spec.n_agents))
+        self.terminated, self.seconds, self.checksum = 0, 0.0, 0
+
+    @property
+    def lengths(self) -> list[int]:
+        return [len(rewards) for rewards in self.rewards]
+
+    def returns(self, gamma: float = 1.0) -> np.ndarray:
+        """Return each episode's discounted return, as [episodes, K]."""
+        return np.array([gamma ** np.arange(len(rewards)) @ rewards for rewards in self.rewards])
+
+    def play(self, env: TeamEnv, seeds: Sequence[int], most_steps: int | None = None) -> "RandomPlay":
+        """Add an episode from each of the `seeds`, played at once on the first copies of `env`."""
+        rng, playing = np.random.default_rng(seeds[0]), np.arange(len(seeds))
+        rewards: list[list[np.ndarray]] = [[] for _ in seeds]
+        agent_rewards: list[list[np.ndarray]] = [[] for _ in seeds]
+        started = time.perf_counter()
+        frame = env.reset(seeds, playing)
+        self.seconds += time.perf_counter() - started
+        while len(playing) and len(rewards[playing[0]]) != most_steps:
+            mask = frame["action_mask"]
+            actions = np.where(mask, rng.random(mask.shape), -1.0).argmax(-1)
+            started = time.perf_counter()
+            outcome = env.step(actions, playing)
+            self.seconds += time.perf_counter() - started
+            self._record(frame, outcome)
+            for row, copy in enumerate(playing):
+                rewards[copy].append(outcome.reward[row])
+                if "agent_reward" in outcome.extras:
+                    agent_rewards[copy].append(outcome.extras["agent_reward"][row])
+            goes_on = ~outcome.done
+            frame, playing = {name: array[goes_on] for name, array in outcome.frame.items()}, playing[goes_on]
+        self.rewards += [np.array(own, np.float64) for own in rewards]
+        self.agent_rewards += [np.array(own, np.float64) for own in agent_rewards if own]
+        return self
+
+    def _record(self, frame: Frame, outcome: Outcome) -> None:
+        alive, (low, high) = frame["alive"], self.obs_range
+        self.obs.add(frame["obs"][alive])
+        if self.spec.has_state:
+            self.state.add(frame["state"])
+        # These skip NaN.
+        self.obs_range = (
+            float(np.fmin.reduce(frame["obs"], None, np.float64, initial=low)),
+            float(np.fmax.reduce(frame["obs"], None, np.float64, initial=high)),
+        )
+        for name, brightest in self.brightest.items():
+            self.brightest[name] = max(brightest, int(frame[name].max()))
+        self.n_present += alive.sum(0)
+        self.n_legal += (frame["action_mask"].sum(-1) * alive).sum(0)
+        self.terminated += int(outcome.terminated.sum())
+        for array in (*frame.values(), *outcome.frame.values(), outcome.reward):
+            self.checksum = zlib.crc32(array.tobytes(), self.checksum)
+
+
+def play_at_random(env: TeamEnv, steps: int) -> RandomPlay:
+    """Play whole episodes, always from the same seeds, until there are a few and they have `steps` steps."""
+    found, copies = RandomPlay(env), min(env.num_envs, MOST_COPIES)
+    while (count := len(found.rewards)) < FEWEST_EPISODES or (
+        count < MOST_EPISODES and sum(found.lengths) < steps
+    ):
+        found.play(env, [episode_seed(0, 0, count + copy) for copy in range(copies)])
+    return found
+
+
+def repeats_from_seed(env: TeamEnv, seed: int, most_steps: int | None = None) -> bool:
+    """Say whether `seed` and the same actions give the same episode again."""
+    once, again = (RandomPlay(env).play(env, [seed], most_steps).checksum for _ in range(2))
+    # Two resets in a row: a task that spawns around its last positions rarely shows it otherwise.
+    first, second = (env.reset([seed], np.array([0])) for _ in range(2))
+    return once == again and all(np.array_equal(first[name], second[name], equal_nan=True) for name in first)
