@@ -122,7 +122,13 @@ def test_the_carts_are_learned_in_any_units_without_a_warning(train, caplog, alg
 def test_a_power_of_ten_in_the_rewards_changes_only_the_unit(train):
     small, large = (config_of(train("vdn", CARTS, 200, {"pay": pay})) for pay in (1, 1000))
     assert large.algo.reward_unit == pytest.approx(1000 * small.algo.reward_unit)
-    assert dataclasses.replace(large.algo, reward_unit=small.algo.reward_unit) == small.algo
+    assert (
+        dataclasses.replace(
+            large.algo, reward_unit=small.algo.reward_unit, reward_offset=small.algo.reward_offset
+        )
+        == small.algo
+    )
+    assert large.algo.reward_offset == pytest.approx(1000 * small.algo.reward_offset)
 
 
 @pytest.mark.parametrize(
@@ -218,7 +224,7 @@ def test_a_default_replay_is_sized_to_fit_but_a_chosen_one_is_refused(train, mon
         ({}, {"obs": (1,), "obs.image": (3, 8, 8)}),
         ({"brightest": 10}, {"obs": (192,)}),
         ({"shape": [2, 8, 8, 3]}, {"obs": (1,), "obs.image": (6, 8, 8)}),
-        ({"shape": [42, 168, 3]}, {"obs": (1,), "obs.image": (3, 21, 84)}),
+        ({"shape": [40, 160, 3]}, {"obs": (1,), "obs.image": (3, 16, 64)}),
     ],
 )
 def test_pictures_codes_and_stacks_are_told_apart(train, args, shapes):

@@ -1,48 +1,95 @@
 """Look at a task before training on it, and choose the settings that the user left open."""
 
 import dataclasses
+import logging
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from marl_algos.parts import Glimpse
-from marl_envs.parts import RandomPlay, play_at_random
+from marl_envs import EnvCrash, EnvError
+from marl_envs.lookup import is_batched
+from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.collection.envs import Factory, open_env
 from marl_runner.collection.views import open_with_view
 from marl_runner.fitting import check_objectives
+from marl_runner.settings.algorithms import own_defaults
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.schema import Config
+from marl_runner.settings.values import as_flags
 
+log = logging.getLogger("marl")
+
+COPIES, RANDOM_STEPS = 32, (250, 4000)
 EVALUATION_SHARE = 0.1
+REWARD_SCALINGS = ("normalise_reward", "normalise_value", "reward_offset", "objective_units")
 
 
-def random_steps(config: Config) -> int:
-    """Return the steps of random play that a run of this length can afford."""
-    return int(np.clip(config.steps // 20, 250, 4000))
+class Look(NamedTuple):
+    """What a short spell of random play has shown."""
+
+    view: Layer
+    """How the task's images are to be read."""
+    played: RandomPlay | None
+    """None if the environment failed."""
+    repeats_from_seed: bool
 
 
 def open_keys(config: Config) -> set[str]:
-    """Return the `auto` keys of a run that is yet to be fitted, less any that were changed from Python."""
-    if not config.fit:
+    """Return the keys that the runner may choose. Without `fit`, it only sizes the replay."""
+    if config.given is None:
         return set()
-    given = {key: config.get(key) for key in ("steps", *keys_of(config)) if key not in config.auto}
-    usual = resolve({"algo.name": type(config.algo), **given})
-    return {key for key in keys_of(config) if key in config.auto and config.get(key) == usual.get(key)}
+    fixed = {"env.name", *config.given, *own_defaults(type(config.algo))}
+    keys = [key for key in (keys_of(config) if config.fit else ["replay.capacity"]) if key not in fixed]
+    # A `Config` may since have been changed from Python.
+    others = {key: config.get(key) for key in ("steps", *keys_of(config)) if key not in keys}
+    usual = resolve({"algo.name": type(config.algo), **others})
+    return {key for key in keys if config.get(key) == usual.get(key)}
 
 
-def choose_settings(config: Config, factory: Factory | None, keys: set[str]) -> tuple[Layer, RandomPlay]:
-    """Return values for some of the `keys`, and the random play that they rest on."""
-    collect = dataclasses.replace(config.collect, envs=1, workers=min(config.collect.workers, 1))
+def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
+    """Play at random, on copies that are used for nothing else, and with the same seeds in every run."""
+    batched = is_batched(config.env.name)
+    workers = min(config.collect.workers, 1)
+    collect = dataclasses.replace(config.collect, envs=COPIES if batched else 1, workers=workers)
     view, env = open_with_view(
         config.env, keys, lambda own: open_env(own, collect, factory, config.algo.needs)
     )
     with env:
-        played = play_at_random(env, random_steps(config))
+        try:
+            played = play_at_random(env, int(np.clip(config.steps // 20, *RANDOM_STEPS)))
+            return Look(view, played, batched or repeats_from_seed(env, seed=0, most_steps=50))
+        except (EnvError, EnvCrash) as error:  # The fault may be a rare one, which the run never meets.
+            log.warning(
+                f"Random play failed, so it has no part in the settings. {str(error).splitlines()[-1]}"
+            )
+            return Look(view, None, True)
+
+
+def choose_settings(config: Config, keys: set[str], look: Look) -> Layer:
+    """Return values for those of the `keys` that should not keep their defaults."""
+    if not config.fit or (played := look.played) is None:
+        return look.view
     check_objectives(config, played.spec)
     keys = keys if played.spec.discount is None else keys - {"algo.gamma"}
     chosen = config.algo.defaults_for(_glimpse(config, keys, played)) | _evaluation(config, keys, played)
-    return view | {key: value for key, value in chosen.items() if key in keys}, played
+    return look.view | {key: value for key, value in chosen.items() if key in keys}
+
+
+def announce(asked: Config, config: Config, look: Look) -> None:
+    """Say what was chosen, and give the warnings of `marl check-env` that these settings do not meet."""
+    if changed := {key: config.get(key) for key in config.auto if config.get(key) != asked.get(key)}:
+        log.info(f"Chosen for this task: {as_flags(changed)}")
+    if not look.repeats_from_seed:
+        log.info(UNSEEDED)  # It does no harm to learning.
+    if look.played is not None:
+        own = vars(config.algo)
+        scales_obs = own.get("normalise_obs", True) or not config.algo.needs.observations
+        scales_rewards = own.get("reward_unit") != 1 or any(map(own.get, REWARD_SCALINGS))
+        for doubt in doubts_about(look.played, scales_obs=scales_obs, scales_rewards=scales_rewards):
+            log.warning(doubt)
 
 
 def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:

@@ -8,7 +8,6 @@ from typing import Any
 
 from marl_envs.lookup import env_plugins, is_built_in
 from marl_runner.registry import algorithm_plugins
-from marl_runner.settings.algorithms import own_defaults
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
 from marl_runner.settings.loading import keys_of, resolve
@@ -28,13 +27,15 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
         settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
     """
     layer, preset = combine(source, flatten((settings or {}).items()), _inherited)
-    is_new = "auto" not in layer
     with naming_package_of(preset):
-        config = resolve({"fit": True} | layer)
-        if is_new and config.init_from is not None:  # The weights need the view that they were trained with.
-            config = resolve(layer := {"fit": True} | saved_view(Path(config.init_from)) | layer)
-    if is_new and config.fit:
-        config = dataclasses.replace(config, auto=_left_open(config, layer, preset))
+        config = resolve(dict(layer))
+        if "given" not in layer:  # Else the settings are those of a `Config`, or of a saved run.
+            if config.init_from is not None:  # The weights need the view that they were trained with.
+                config = resolve(dict(layer := _saved_view(Path(config.init_from)) | layer))
+            # Presets and our own tasks were tuned with the plain defaults.
+            fit = config.fit if "fit" in layer else not (preset or is_built_in(config.env.name))
+            given = tuple(key for key in keys_of(config) if key in layer)
+            config = dataclasses.replace(config, fit=fit, given=given)
     for name, claims in (
         (config.algo.name, algorithm_plugins()),
         (config.env.name, env_plugins()),
@@ -45,14 +46,7 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
     return config
 
 
-def _left_open(config: Config, given: Layer, preset: str | None) -> tuple[str, ...]:
-    """Return the keys that the runner may choose. Presets and our own tasks were tuned with the defaults."""
-    keys = ["replay.capacity"] if preset or is_built_in(config.env.name) else keys_of(config)
-    own = own_defaults(type(config.algo))
-    return tuple(key for key in keys if key not in given and key not in own)
-
-
-def saved_view(path: Path) -> Layer:
+def _saved_view(path: Path) -> Layer:
     """Return by dotted key how a saved policy is shown its task. One without a record of it sees all."""
     from marl_runner.storage.policy_files import read_policy  # It imports torch.
 

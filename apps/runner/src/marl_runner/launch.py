@@ -1,15 +1,14 @@
 """Assemble a trainer from its settings, and run it with the callbacks that every run has."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from marl_algos import Policy
 from marl_envs import TeamEnv
-from marl_envs.lookup import is_batched
-from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.allocation import keep_freed_memory
-from marl_runner.choosing import choose_settings, open_keys, random_steps
+from marl_runner.choosing import announce, choose_settings, look_at, open_keys
 from marl_runner.collection.envs import Factory, open_env, open_eval_env
 from marl_runner.devices import check_device, torch_threads
 from marl_runner.errors import UsageError
@@ -18,7 +17,6 @@ from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy
 from marl_runner.own_code import warning_of_surprises
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import Config
-from marl_runner.settings.values import as_flags
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import Run, RunFolder
 from marl_runner.storage.policy_files import read_policy
@@ -48,11 +46,10 @@ def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> 
             "With two_sided=true the enemies would learn to lose, for the allies' reward. Remove it."
         )
     factory, asked = None if isinstance(env, str) else env, config
-    keys, played = open_keys(config) if is_new else set(), None
-    config = config.changed({"fit": False, "auto": () if config.fit else config.auto})
-    if keys - {"replay.capacity"}:
-        chosen, played = choose_settings(config, factory, keys)
-        config = _with_choices(config, chosen, peers)
+    keys = open_keys(config) if is_new else set()
+    if look := look_at(config, factory, keys) if is_new else None:
+        config = _with_choices(config, choose_settings(config, keys, look), peers)
+    config = dataclasses.replace(config, fit=False, given=None)
     needs = config.algo.needs
     with (
         torch_threads(config.threads),
@@ -66,11 +63,10 @@ def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> 
                 resized = {} if capacity == config.replay.capacity else {"replay.capacity": capacity}
                 config = _with_choices(config, resized, peers)
             trainer = Trainer(config, policy, copies, others)
-        if is_new:
-            played = played or play_at_random(others, random_steps(config))
-            trainer.random_play = trainer.evaluator.score_random(played)
-            if peers.rank == 0:
-                _announce_task(asked, config, played, others)
+        if look and look.played:
+            trainer.random_play = trainer.evaluator.score_random(look.played)
+        if look and peers.rank == 0:
+            announce(asked, config, look)
         yield trainer
 
 
@@ -90,29 +86,6 @@ def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Pol
     if "state" in config.algo.needs.fields and not copies.spec.has_state:
         log.info("The joined observations stand in for the environment's state.")
     return policy.to(config.device)
-
-
-def _announce_task(asked: Config, config: Config, played: RandomPlay, env: TeamEnv) -> None:
-    """Say what was chosen, and give the warnings of `marl check-env` that still apply."""
-    if changed := {
-        key: config.get(key) for key in config.auto if asked.fit and config.get(key) != asked.get(key)
-    }:
-        log.info(f"Chosen for this task: {as_flags(changed)}")
-    if not is_batched(config.env.name) and not repeats_from_seed(env, seed=0, most_steps=50):
-        log.info(UNSEEDED)  # It does no harm to learning.
-    for doubt in doubts_about(played, scales_obs=_scales_obs(config), scales_rewards=_scales_rewards(config)):
-        log.warning(doubt)
-
-
-def _scales_obs(config: Config) -> bool:
-    return getattr(config.algo, "normalise_obs", True) or not config.algo.needs.observations
-
-
-def _scales_rewards(config: Config) -> bool:
-    switches = ("normalise_reward", "normalise_value", "reward_offset", "objective_units")
-    return getattr(config.algo, "reward_unit", 0) != 1 or any(
-        getattr(config.algo, name, 0) for name in switches
-    )
 
 
 def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback], progress: bool) -> Run:

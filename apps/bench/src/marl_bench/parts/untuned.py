@@ -9,7 +9,7 @@ from marl_bench.tables import median, table, with_each
 
 QUICK_STEPS = 600
 REFERENCE, RESOURCES = "pettingzoo:mpe2.simple_reference_v3", "mo:resource-gathering-v0"
-TWENTY_MINUTES = {"cpu_minutes": 20, "episodes": 20}
+TWENTY_MINUTES = {"cpu_minutes": 20, "episodes": 10}
 
 
 def _case(algo: str, env: str, steps: int, **more: object) -> Json:
@@ -31,10 +31,10 @@ TASKS = {
     "reference-qmix": _case("qmix", REFERENCE, 200_000, episodes=500),
     "reference-mappo": _case("mappo", REFERENCE, 200_000, episodes=500),
     "pong-ippo": _case(
-        "ippo", "pettingzoo:pettingzoo.butterfly.cooperative_pong_v6", 300_000, **TWENTY_MINUTES
+        "ippo", "pettingzoo:pettingzoo.butterfly.cooperative_pong_v6", 120_000, **TWENTY_MINUTES
     ),
-    "pursuit-ippo": _case("ippo", "pettingzoo:pettingzoo.sisl.pursuit_v6", 300_000, **TWENTY_MINUTES),
-    "warehouse-mappo": _case("mappo", "gym:rware:rware-tiny-2ag-v2", 3_000_000, **TWENTY_MINUTES),
+    "pursuit-ippo": _case("ippo", "pettingzoo:pettingzoo.sisl.pursuit_v6", 120_000, **TWENTY_MINUTES),
+    "warehouse-mappo": _case("mappo", "gym:rware:rware-tiny-2ag-v2", 2_000_000, **TWENTY_MINUTES),
 }
 CARTS = {
     "1": {},

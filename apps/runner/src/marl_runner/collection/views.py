@@ -13,7 +13,7 @@ from marl_runner.settings.schema import EnvSettings
 
 HIGHEST_CODE, MOST_CODES = 31, 64 * 64 * 3
 """A byte image that is no brighter and no larger than this is taken for a grid of codes."""
-LARGE_SIDE, SCALED_SIDE = 128, 84
+LARGE_SIDE, SCALED_SIDE = 128, 64
 
 
 def open_with_view(
@@ -24,7 +24,7 @@ def open_with_view(
     env = build(dataclasses.replace(settings, **view))
     try:
         images = {name: shape for name, shape in env.spec.obs_shapes.items() if name != "obs"}
-        more = _image_settings(env, images, settings) if images else {}
+        more = _image_settings(env, images, settings) if images and keys & {"env.codes", "env.resize"} else {}
         if not (images and any(len(part.shape) == 4 for own in env.layout.parts for part in own)):
             view = {}
     except BaseException:

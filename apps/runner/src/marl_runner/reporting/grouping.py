@@ -18,6 +18,7 @@ NO_EFFECT = (
     "format",
     "seed",
     "fit",
+    "given",
     "auto",
     "collect.timeout",
     "collect.ray_address",

@@ -46,10 +46,7 @@ def combine(source: Source, overrides: Layer, inherited: Callable[[Path], Layer]
     layer = spelled_out(flatten(_read(source).items()))
     if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
         check_format(layer.pop("format"), "These settings")
-        auto = [
-            key for key in convert("auto", layer.get("auto", ()), tuple[str, ...]) if key not in overrides
-        ]
-        return {"fit": False} | _stack([layer | {"auto": auto}, overrides]), None
+        return _on_saved(layer, overrides), None
     layers = [layer, overrides]
     if start := convert("init_from", _stack(layers).get("init_from"), str | None):
         layers.insert(0, inherited(Path(start).expanduser()))
@@ -69,6 +66,17 @@ def naming_package_of(preset: str | None) -> Iterator[None]:
         if preset and (package := list_presets()[preset].package):
             error.add_note(f"These settings start from the preset {preset!r} of {package}.")
         raise
+
+
+def _on_saved(saved: Layer, overrides: Layer) -> Layer:
+    """Stack the two, and note that the `overrides` are now the user's choice."""
+    given = convert("given", saved.get("given"), tuple[str, ...] | None)
+    auto = convert("auto", saved.get("auto", ()), tuple[str, ...])
+    notes = {
+        "given": None if given is None else tuple(dict.fromkeys((*given, *overrides))),
+        "auto": tuple(key for key in auto if key not in overrides),
+    }
+    return _stack([{"fit": False} | saved | notes, overrides])
 
 
 def _on_preset(name: str, layers: list[Layer]) -> Layer:

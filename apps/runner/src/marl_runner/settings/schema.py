@@ -173,9 +173,11 @@ class Config(Settings):
     init_from: str | None = setting(None, is_path=True)
     """A run folder or policy file whose weights the run starts from."""
     fit: bool = field(default=False, compare=False)
-    """Look at the task, and choose the `auto` settings to suit it. A new run does, and then saves false."""
+    """Let the algorithm choose settings to suit the task. A run does so at its start, and saves false."""
+    given: tuple[str, ...] | None = field(default=None, compare=False)
+    """The keys that the user or a preset set, and that the runner leaves alone; none is all of them."""
     auto: tuple[str, ...] = field(default=(), compare=False)
-    """The keys that are left to that choice; in a run's config.toml, those that it set."""
+    """The keys that the runner chose."""
     algo: "Algorithm"
     env: EnvSettings = EnvSettings()
     collect: CollectSettings = CollectSettings()

@@ -16,7 +16,7 @@ from marl_runner.storage.folder import RunFolder
 if TYPE_CHECKING:
     from marl_runner.training.callbacks import Callback
 
-FREE_TO_CHANGE = ("fit", "auto", "checkpoint.", "collect.timeout", "collect.ray_address")
+FREE_TO_CHANGE = ("fit", "given", "auto", "checkpoint.", "collect.timeout", "collect.ray_address")
 """Settings that have no part in a run's result."""
 
 
@@ -36,8 +36,8 @@ class Job:
         if not self.folder.has_begun:
             return self
         begun = load_config(self.folder.read_config())
-        chosen = {key: begun.get(key) for key in begun.auto if key in self.config.auto}
-        own = self.config.changed(chosen | {"fit": False, "auto": tuple(chosen)})
+        chosen = {key: begun.get(key) for key in begun.auto if key not in (self.config.given or begun.auto)}
+        own = self.config.changed(chosen | {"fit": False, "given": None, "auto": tuple(chosen)})
         saved, wanted = (
             # A class goes by its name, as a notebook's has a file in one process and none in another.
             flatten(config.to_dict().items())

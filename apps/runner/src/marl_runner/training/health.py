@@ -67,7 +67,7 @@ class Health:
     def check_end(
         self, score: float, error: float, random_play: Mapping[str, Any], best: float | None
     ) -> None:
-        """Judge the last `score`, given its standard `error`. `best` is the highest possible."""
+        """Judge the last `score`, given its standard `error`. `best` is the most possible."""
         if not random_play or not self._was_paid or (best is not None and score >= best):
             return
         random = random_play["score"]
@@ -75,8 +75,8 @@ class Health:
             self._warn(
                 "random",
                 f"The run ends at {digits(score)}, which is no better than random play at {digits(random)}, "
-                "within the noise of both. Try more steps, another algo.lr, or algo.encoder=gru if the agents "
-                "must remember.",
+                "within the noise of both. Try more steps, another algo.lr, or algo.encoder=gru if the "
+                "agents must remember.",
             )
         if self._config.algo.needs.is_on_policy and len(self._recent) >= FEWEST_RECENT:
             sampled = float(np.mean(self._recent))

@@ -39,6 +39,6 @@ class Glimpse:
         return self.is_free("algo.lam", "update.every", *sizes)
 
     def falling_rate(self, lr: float, *, updates: int) -> dict[str, Any]:
-        """Return a learning rate that falls over so many `updates` to a fortieth of `lr`, or of the user's."""
+        """Return a rate that falls over so many `updates` to a fortieth of `lr`, or of the user's."""
         lr_end = float(f"{self.given.get('algo.lr', lr) / 40:.2g}")
         return {"algo.lr": lr, "algo.lr_end": lr_end, "algo.lr_updates": updates}

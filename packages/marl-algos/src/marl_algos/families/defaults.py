@@ -16,7 +16,7 @@ Defaults = dict[str, Any]
 
 SMALL_SPREAD = 0.01
 LARGE_OFFSET = 3.0
-"""A mean reward of so many standard deviations hides the differences between actions."""
+"""A mean reward of so many standard deviations is worth the risk of taking equal lengths for fixed."""
 PEAK_REWARD = 10.0
 """The most that a rare reward may weigh, in the unit that is chosen."""
 FEWEST_UPDATES = 5000
@@ -33,6 +33,22 @@ def input_defaults(task: Glimpse) -> Defaults:
     return {"algo.normalise_obs": True} | small
 
 
+def explores_better_unscaled(task: Glimpse) -> bool:
+    """Say whether rewards give no early guidance, and every observed number is of about unit size as it is.
+
+    An actor then finds its first reward by drifting, and the numbers' own proportions steer that well:
+    standardising them doubles the steps that Acrobot takes.
+    """
+    varying = task.spreads[task.spreads > 0]
+    is_well_scaled = ((varying > 0.02) & (varying < 5)).all() and (task.means.abs() < 3).all()
+    return bool(is_well_scaled) and not _is_dense(task)
+
+
+def _is_dense(task: Glimpse) -> bool:
+    """Say whether most steps earn something other than the usual reward."""
+    return bool((task.rewards != task.rewards.median(0).values).any(-1).double().mean() >= 0.5)
+
+
 def reward_defaults(algorithm: Algorithm, task: Glimpse) -> Defaults:
     """Return a unit in which rewards are about 1, and an offset if they are far from 0."""
     if not task.is_free("algo.reward_unit", "algo.reward_offset", "algo.normalise_reward"):
@@ -43,12 +59,16 @@ def reward_defaults(algorithm: Algorithm, task: Glimpse) -> Defaults:
         mean, spread = rewards.mean().item(), rewards.std(correction=0).item()
         # Where play decides when an episode ends, the mean is the price of time, and so part of the task.
         is_fixed = task.terminated == len(task.lengths) and len(set(task.lengths)) == 1
-        can_shift = is_fixed or (task.terminated == 0 and algorithm.gamma < 1)
-        if can_shift and 0 < LARGE_OFFSET * spread < abs(mean):
+        is_endless = task.terminated == 0 and algorithm.gamma < 1
+        if (is_endless or is_fixed) and 0 < spread * (1 if is_endless else LARGE_OFFSET) < abs(mean):
             offset = round(mean, 2 - math.floor(math.log10(spread)))
             rewards, defaults = rewards - offset, {"algo.reward_offset": offset}
             defaults |= {"algo.fixed_length": True} if is_fixed else {}
-    return defaults | ({"algo.reward_unit": unit_of(rewards)} if rewards.any() else {})
+    if not rewards.any():
+        return defaults
+    # Whoever has tuned a rate has done so for these very rewards.
+    is_tuned = not task.is_free("algo.lr") and not defaults and 0.2 < unit_of(rewards) < 5
+    return {} if is_tuned else defaults | {"algo.reward_unit": unit_of(rewards)}
 
 
 def unit_of(rewards: Tensor) -> float:
@@ -68,10 +88,9 @@ def discount_defaults(task: Glimpse) -> Defaults:
 
     Values are bootstrapped past that limit, so a high discount would fill them with steps that never come.
     """
-    usual = task.rewards.median(0).values
-    if task.terminated or (task.rewards != usual).any(-1).double().mean() < 0.5:
+    if task.terminated or not _is_dense(task):
         return {}
-    return {"algo.gamma": min(max(round(1 - 2 / max(task.lengths), 2), 0.9), 0.99)}
+    return {"algo.gamma": min(max(round(1 - 2.5 / max(task.lengths), 2), 0.9), 0.99)}
 
 
 def q_defaults(task: Glimpse) -> Defaults:

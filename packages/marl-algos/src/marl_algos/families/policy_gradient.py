@@ -16,7 +16,13 @@ from marl_algos.encoders.base import Encoder, InputsEncoder
 from marl_algos.encoders.graph import GraphEncoder
 from marl_algos.encoders.inputs import AgentInputs, Inputs
 from marl_algos.encoders.modules import ModuleNetwork
-from marl_algos.families.defaults import discount_defaults, inherited, ppo_defaults, reward_defaults
+from marl_algos.families.defaults import (
+    discount_defaults,
+    explores_better_unscaled,
+    inherited,
+    ppo_defaults,
+    reward_defaults,
+)
 from marl_algos.families.making import (
     make_encoder,
     make_head,
@@ -145,7 +151,8 @@ class PolicyGradientSettings(NetworkSettings):
         if self.update == "ppo" and self.encoder in ("mlp", "gru", "lstm"):
             tuned |= ppo_defaults(task, is_recurrent(self.encoder))
         rewards = reward_defaults(self, task) if self.reward_clip is None else {}
-        return super().defaults_for(task) | rewards | inherited(tuned, self, PolicyGradientSettings)
+        inputs = {} if explores_better_unscaled(task) else super().defaults_for(task)
+        return inputs | rewards | inherited(tuned, self, PolicyGradientSettings)
 
     def make_actor(self, task: Sizes) -> Actor:
         """Return the actor. By default each agent chooses alone, with a probability of its own."""
