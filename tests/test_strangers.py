@@ -149,6 +149,15 @@ def test_an_offset_in_one_step_episodes_is_taken_out(train):
     assert config_of(run).algo.fixed_length and run.summary["eval"]["return_mean"] == 1e4
 
 
+def test_an_offset_that_took_the_length_for_fixed_is_warned_of(train, caplog):
+    class Lengthen(marl_runner.Callback):
+        def on_episode_end(self, trainer, episode):
+            trainer.set_env_attr("length", 3)
+
+    train("iql", Bandit, 200, {"wage": 1e4}, callbacks=[Lengthen()])
+    assert sum("Episodes of 1 and of 3 steps" in text for text in warned(caplog)) == 1
+
+
 def test_an_offset_is_repaid_by_the_step_that_terminates():
     flags = {"terminated": [[False, True]], "truncated": [[True, False]], "valid": [[True, True]]}
     actions = dict.fromkeys(("action", "last_action"), np.zeros((1, 2, 1), np.int16))

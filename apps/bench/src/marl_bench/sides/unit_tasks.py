@@ -23,7 +23,7 @@ class Carts(ParallelEnv):
     def __init__(
         self, pay: float = 1, wage: float = 0, origin: float = 0, unit: float = 0.125, noise: float = 1
     ) -> None:
-        self.possible_agents, self.metadata = ["near", "far"], {}
+        self.possible_agents, self.metadata = ["near", "far"], {"name": "carts"}
         self._pay, self._wage, self._origin, self._unit, self._noise = pay, wage, origin, unit, noise
 
     def observation_space(self, agent: str) -> spaces.Space:

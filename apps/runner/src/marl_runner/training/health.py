@@ -30,7 +30,7 @@ class Health:
         self._config, self._weights, self._speaks = config, weights, speaks
         self._extremes = np.zeros((2, 2))
         """The least and the greatest reward, and 0, of the steps that go on and of those that terminate."""
-        self._was_paid = False
+        self._was_paid, self._length = False, 0
         self._recent: list[float] = []
         self._warned: list[str] = []
 
@@ -44,6 +44,13 @@ class Health:
 
     def add_episode(self, episode: Episode) -> None:
         self._recent = [*self._recent[1 - RECENT :], float(episode.total @ self._weights)]
+        self._length = self._length or episode.length
+        if episode.length != self._length and getattr(self._config.algo, "fixed_length", False):
+            self._warn(
+                "length",
+                f"Episodes of {self._length:,} and of {episode.length:,} steps have been played, so "
+                "algo.reward_offset changes what is best. Start again with algo.fixed_length=false.",
+            )
 
     def check_row(self, row: Mapping[str, Any], expected: float | None) -> None:
         """Judge a run that is under way. `expected` is the discounted return that its values promise."""
@@ -93,6 +100,7 @@ class Health:
         return {
             "extremes": self._extremes,
             "was_paid": self._was_paid,
+            "length": self._length,
             "recent": self._recent,
             "warned": self._warned,
         }
@@ -103,7 +111,11 @@ class Health:
             self._warned = ["no reward", "values"]
             return
         self._extremes, self._was_paid = np.array(state["extremes"]), state["was_paid"]
-        self._recent, self._warned = list(state["recent"]), list(state["warned"])
+        self._length, self._recent, self._warned = (
+            state["length"],
+            list(state["recent"]),
+            list(state["warned"]),
+        )
 
     @property
     def _exploring(self) -> str:

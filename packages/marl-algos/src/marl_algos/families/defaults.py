@@ -59,6 +59,7 @@ def reward_defaults(algorithm: Algorithm, task: Glimpse) -> Defaults:
         mean, spread = rewards.mean().item(), rewards.std(correction=0).item()
         # Where play decides when an episode ends, the mean is the price of time, and so part of the task.
         is_fixed = task.terminated == len(task.lengths) and len(set(task.lengths)) == 1
+        is_fixed = is_fixed and task.given.get("algo.fixed_length", True)
         is_endless = task.terminated == 0 and algorithm.gamma < 1
         if (is_endless or is_fixed) and 0 < spread * (1 if is_endless else LARGE_OFFSET) < abs(mean):
             offset = round(mean, 2 - math.floor(math.log10(spread)))
