@@ -111,6 +111,8 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
     defaults: Defaults = {"algo.epochs": 4, "algo.lr": 3e-3}
     if task.steps >= 400_000 and task.is_free("collect.envs"):
         defaults |= {"rollout.length": 32, "algo.lam": 0.95}
+    if not task.rewards.any():  # Standardised advantages are then all noise, which would end exploration.
+        defaults["algo.entropy"] = 0.03
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
     return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
 
