@@ -181,6 +181,18 @@ def test_choices_are_said_and_saved_and_repeat_the_run(train, caplog):
     assert weights(marl_runner.train(run.folder / "config.toml", progress=False)) == weights(run)
 
 
+def test_starting_from_weights_chooses_the_units_and_the_pace_anew(train):
+    source = train("iql", Bandit, 200, {"wage": 1000})
+    start = {"init_from": source.folder / "policy.safetensors"}
+    old, new = config_of(source), config_of(train("iql", Bandit, 400, {"wage": 0}, start))
+    assert old.algo.reward_offset > 1000 and new.algo.reward_offset == 0
+    assert (new.algo.lr_updates, new.replay, new.algo.hidden) == (
+        50,
+        config_of(train("iql", Bandit, 400)).replay,
+        old.algo.hidden,
+    )
+
+
 def test_a_config_that_was_changed_in_python_keeps_the_change(train):
     config = load_config({"algo": "vdn", "env": CARTS, "steps": 200})
     config = dataclasses.replace(config, algo=dataclasses.replace(config.algo, hidden=(7,)))
@@ -289,6 +301,7 @@ def test_a_callback_reaches_every_copy(train, workers):
     run = train("iql", Bandit, 288, {"prize": 0}, settings, callbacks=[Promote()])
     assert [row["eval/return_mean"] for row in run.rows] == [0, 1, 2, 3]
     assert [row["train/return_mean"] for row in run.rows[1:]] == [1, 2, 3]
+    assert "random" not in run.summary
 
 
 @pytest.mark.parametrize(
@@ -348,8 +361,8 @@ def test_train_gives_the_warnings_of_check_env_that_still_apply(train, caplog):
     [
         (38.5, "38.50"),
         (0, "0.00"),
-        (-3e-4, "-0.000300"),
-        (0.0567, "0.0567"),
+        (-3e-4, "-0.0003000"),
+        (0.0567, "0.05670"),
         (2.5e-9, "2.5e-09"),
         (3e12, "3e+12"),
     ],

@@ -139,6 +139,15 @@ def test_an_episode_ends_with_the_last_value_of_each_number_in_its_infos(zoo):
     assert env.step([[0, 0]]).infos == ({"fuel": 1.5, "seen": 1, "stats.hits": 2, "level": 3},)
 
 
+@pytest.mark.parametrize(("offset", "count"), [(1e4, 0), (1e9, 2)])
+def test_an_offset_that_float32_cannot_hold_is_warned_of(zoo, offset, count):
+    def step(env):
+        return {"obs": {"a": np.full(2, offset + env.time)}, "rewards": {"a": offset + env.time}}
+
+    warnings = check_env(zoo(step, agents="a", settings={"max_steps": 5})).warnings
+    assert sum("seven digits" in warning for warning in warnings) == count
+
+
 def test_methods_and_attributes_are_reached_through_wrappers():
     env = make_env(lambda: gymnasium.Wrapper(Level()), 2)
     env.set_attr("prize", 5)

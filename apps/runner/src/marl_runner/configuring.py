@@ -15,6 +15,23 @@ from marl_runner.settings.presets import preset_plugins
 from marl_runner.settings.schema import VIEW, Config, EnvSettings
 from marl_runner.storage.folder import RunFolder
 
+BOUND_TO_WEIGHTS = {
+    f"algo.{name}"
+    for name in (
+        "gamma",
+        "hidden",
+        "last_action",
+        "normalise_obs",
+        "normalise_reward",
+        "obs_unit",
+        "objective_units",
+    )
+}
+"""Of the settings that a run chooses, those that give its weights their shape and meaning."""
+REWARD_UNITS = {
+    f"algo.{name}" for name in ("reward_unit", "reward_offset", "fixed_length", "normalise_reward")
+}
+
 
 def load_config(source: Source = None, settings: Mapping[str, Any] | None = None) -> Config:
     """Resolve and check the settings of a run.
@@ -60,12 +77,16 @@ def view_of(notes: Mapping[str, Any]) -> Layer:
 
 
 def _inherited(start: Path) -> Layer:
-    """Return the environment and the algorithm of the saved weights, less the schedules that scale."""
+    """Return the environment and the algorithm of the saved weights, less what suited only their own run."""
     from marl_runner.storage.policy_files import read_policy  # It imports torch.
 
-    algorithm, run = read_policy(start).algorithm, RunFolder.holding(start)
+    policy, run = read_policy(start), RunFolder.holding(start)
+    algorithm, anew = policy.algorithm, set(policy.notes.get("auto", ())) - BOUND_TO_WEIGHTS
+    anew |= REWARD_UNITS if anew & REWARD_UNITS else set()
     kept = [
-        setting.name for setting in dataclasses.fields(algorithm) if "share_of_run" not in setting.metadata
+        setting.name
+        for setting in dataclasses.fields(algorithm)
+        if "share_of_run" not in setting.metadata and f"algo.{setting.name}" not in anew
     ]
     algo = {"name": type(algorithm), **{name: getattr(algorithm, name) for name in kept}}
     saved = read_toml(run.config) if run.config.is_file() else {}

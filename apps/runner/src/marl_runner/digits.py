@@ -4,7 +4,7 @@ import math
 
 
 def digits(number: float, decimals: int = 2, *, like: float | None = None) -> str:
-    """Return `number` with so many `decimals`, or with three significant digits if those would show too few.
+    """Return `number` with so many `decimals`, or with four significant digits if those would show too few.
 
     An error takes the form of the mean that it is `like`.
     """
@@ -12,5 +12,5 @@ def digits(number: float, decimals: int = 2, *, like: float | None = None) -> st
     if not math.isfinite(size) or size == 0 or 10 ** (1 - decimals) <= size < 1e9:
         return f"{number:z.{decimals}f}"
     if not 1e-5 <= size < 1e9:
-        return f"{number:z.3g}"
-    return f"{number:z.{2 - math.floor(math.log10(size))}f}"
+        return f"{number:z.4g}"
+    return f"{number:z.{3 - math.floor(math.log10(size))}f}"

@@ -8,6 +8,7 @@ from marl_envs import EnvSpec, TeamLayout
 from marl_runner.errors import UsageError
 from marl_runner.own_code import place_of
 from marl_runner.settings.schema import Config
+from marl_runner.settings.values import as_flags
 
 HOW_TO_SUPPLY = {
     "common": "That is the agents' common knowledge. Return it in info under those names, as "
@@ -87,6 +88,9 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     ]
     if differences:
         advice = "Name an environment with the sizes that it was trained on, with --env."
+        if view := policy.notes.get("layout", {}).get("view"):
+            shown = {f"env.{name}": value for name, value in view.items() if value}
+            advice += f" It was shown its task with {as_flags(shown)}."
         if any_team:
             advice = (
                 "Its team may have any size, but the entities' features and the plain actions must agree."

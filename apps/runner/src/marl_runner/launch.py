@@ -73,7 +73,7 @@ def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> 
 def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
     """Apply the choices of the first process, as the others may have seen other episodes or memory."""
     chosen = {key: tuple(v) if isinstance(v, list) else v for key, v in peers.exchange(chosen)[0].items()}
-    return config.changed(chosen | {"auto": (*config.auto, *chosen)})
+    return config.changed(chosen | {"auto": tuple(dict.fromkeys((*config.auto, *chosen)))})
 
 
 def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Policy:
@@ -83,6 +83,7 @@ def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Pol
         check_fit(source, copies.spec, config.env.name)
         copy_weights(source, policy)
     policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
+    policy.notes |= {"auto": list(config.auto)} if config.auto else {}
     if "state" in config.algo.needs.fields and not copies.spec.has_state:
         log.info("The joined observations stand in for the environment's state.")
     return policy.to(config.device)

@@ -76,7 +76,7 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
 
 def doubts_about(played: RandomPlay, *, scales_obs: bool = False, scales_rewards: bool = False) -> list[str]:
     """Return warnings of what would make a task learn badly, less those that a learner's scaling meets."""
-    rewards, spread = np.concatenate(played.rewards), played.obs.spread
+    rewards = np.concatenate(played.rewards)
     doubts = {
         "The rewards look competitive: when one agent gains, another loses. Training maximises one team "
         "reward, in which opposed rewards cancel. Script the opponents inside the environment.": bool(
@@ -91,14 +91,18 @@ def doubts_about(played: RandomPlay, *, scales_obs: bool = False, scales_rewards
         "algo.reward_unit, as a run without a preset does by itself.": (
             not scales_rewards and np.abs(rewards).max() > LARGE_REWARD
         ),
-        "An observation varies only in the last of the seven digits that training keeps. Subtract its "
-        "offset in the environment.": (
-            (spread > 0)
-            & (spread < np.finfo(np.float32).eps * np.abs(played.obs.mean))
-            & (np.abs(played.obs.mean) > LARGE_OBSERVATION)
-        ).any(),
+        "An observation is so large that its changes are lost in the seven digits that training keeps. "
+        "Subtract its offset in the environment.": _is_coarse(played.obs.mean, played.obs.spread),
+        "The rewards are so large that their differences are lost in the seven digits that training keeps. "
+        "Subtract their offset in the environment.": _is_coarse(rewards.mean(0), rewards.std(0)),
     }
     return [doubt for doubt, applies in doubts.items() if applies]
+
+
+def _is_coarse(mean: np.ndarray, spread: np.ndarray) -> bool:
+    """Say whether a number varies only in float32's last digit, or is so large that a change of 1 would."""
+    size, step = np.abs(mean), np.finfo(np.float32).eps * np.abs(mean)
+    return bool(((spread < step) & (size > LARGE_OBSERVATION) & ((spread > 0) | (step > 1))).any())
 
 
 def _looks_competitive(episodes: list[np.ndarray]) -> bool:

@@ -219,8 +219,9 @@ def _find_factory(name: str) -> Callable[..., Any]:
         "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, pomdp:PATH, smac:MAP and "
         "PATH.py:FUNCTION."
     )
-    if Path(f"{family}.py").is_file():
-        raise EnvError(f"Unknown environment {name!r}. Did you mean {family}.py:{rest or 'FUNCTION'}?")
+    for file in (f"{family}.py", f"{family.replace('.', '/')}.py"):
+        if Path(file).is_file():
+            raise EnvError(f"Unknown environment {name!r}. Did you mean {file}:{rest or 'FUNCTION'}?")
     if version := re.search(r"([-_])v\d+$", family):
         prefix = "gym" if version[1] == "-" else "pettingzoo"
         raise EnvError(f"Unknown environment {name!r}. Did you mean {prefix}:{name}?")

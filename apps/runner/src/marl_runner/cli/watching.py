@@ -16,6 +16,7 @@ from marl_runner.cli.flags import (
     read_weights,
 )
 from marl_runner.cli.views import by_objective
+from marl_runner.digits import digits
 
 
 def watch(
@@ -67,7 +68,7 @@ def _describe(video: Mapping[str, Any]) -> str:
     if "preference" in video:
         lines.append("At preference " + ",".join(f"{round(weight, 4):g}" for weight in video["preference"]))
     for index, (total, length) in enumerate(zip(video["returns"], video["lengths"], strict=True)):
-        earned = ", ".join(f"{value:z.2f}" for value in by_objective(total))
+        earned = ", ".join(map(digits, by_objective(total)))
         ending = "" if "won" not in video else ", won" if video["won"][index] else ", not won"
         lines.append(f"Episode {index + 1}: return {earned} in {length} step{'s' * (length != 1)}{ending}")
     lines.append(f"Video of {video['frames']:,} frames at {video['fps']:g} a second: {video['path']}")

@@ -95,6 +95,7 @@ class Evaluator(ABC):
             "episodes": len(returns),
             "return_mean": returns.mean(0).squeeze().tolist(),
             "return_se": standard_error(returns),
+            "length_mean": float(np.mean(played.lengths)),
             "score": float(scores.mean()),
             "score_se": standard_error(scores),
         }

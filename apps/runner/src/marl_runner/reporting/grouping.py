@@ -39,7 +39,7 @@ def group_runs(runs: Sequence[SavedRun], warnings: list[str]) -> Groups:
             by_kind[_kind(run)][task].append(run)
     groups: Groups = {task: {} for task in sorted(by_task, key=natural_order)}
     for kind, tasks in by_kind.items():
-        names = _name_variants(kind, [[method_settings(run) for run in own] for own in tasks.values()])
+        names = _name_variants(kind, [[_as_asked(run) for run in own] for own in tasks.values()])
         for (task, own), methods in zip(tasks.items(), names, strict=True):
             for run, method in zip(own, methods, strict=True):
                 groups[task].setdefault(method, []).append(run)
@@ -52,16 +52,17 @@ def group_runs(runs: Sequence[SavedRun], warnings: list[str]) -> Groups:
 def method_settings(run: SavedRun) -> dict[str, Value]:
     """Return the settings that can change how well or how fast `run` learns its task."""
     own_seed = re.compile(rf"(?<=seed){run.seed}(?!\d)")  # Each seed may start from its own earlier run.
-    # What the runner chose rests on random play and on free memory, and so may differ between seeds.
     return {
-        key: "auto"
-        if f'"{key}"' in str(run.settings.get("auto"))
-        else own_seed.sub("N", value)
-        if isinstance(value, str)
-        else value
+        key: own_seed.sub("N", value) if isinstance(value, str) else value
         for key, value in run.settings.items()
         if key in OF_THE_METHOD or not (key == "algo.name" or key.startswith(("env.", *NO_EFFECT)))
     }
+
+
+def _as_asked(run: SavedRun) -> dict[str, Value]:
+    """Hide what the run chose. It rests on random play and free memory, and so may differ between seeds."""
+    auto = str(run.settings.get("auto"))
+    return {key: "auto" if f'"{key}"' in auto else value for key, value in method_settings(run).items()}
 
 
 def task_settings(run: SavedRun) -> dict[str, Value]:

@@ -86,7 +86,7 @@ def as_flags(settings: Mapping[str, Any]) -> str:
 
 
 def _spelled(value: Any) -> str:
-    if isinstance(value, tuple):
+    if isinstance(value, list | tuple):
         return f"[{','.join(map(_spelled, value))}]"
     return str(value).lower() if isinstance(value, bool | None) else str(value).removesuffix(".0")
 

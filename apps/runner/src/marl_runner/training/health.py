@@ -24,13 +24,16 @@ class Health:
     """Follows the training episodes, and judges each row of the log by them.
 
     `weights` [K] make one number of a reward. Only the process that `speaks` warns.
+
+    Attributes:
+        length: That of the first episode, or of random play; 0 before either.
     """
 
     def __init__(self, config: Config, weights: np.ndarray, *, speaks: bool) -> None:
         self._config, self._weights, self._speaks = config, weights, speaks
         self._extremes = np.zeros((2, 2))
         """The least and the greatest reward, and 0, of the steps that go on and of those that terminate."""
-        self._was_paid, self._length = False, 0
+        self._was_paid, self.length = False, 0
         self._recent: list[float] = []
         self._warned: list[str] = []
 
@@ -44,11 +47,11 @@ class Health:
 
     def add_episode(self, episode: Episode) -> None:
         self._recent = [*self._recent[1 - RECENT :], float(episode.total @ self._weights)]
-        self._length = self._length or episode.length
-        if episode.length != self._length and getattr(self._config.algo, "fixed_length", False):
+        self.length = self.length or episode.length
+        if episode.length != self.length and getattr(self._config.algo, "fixed_length", False):
             self._warn(
                 "length",
-                f"Episodes of {self._length:,} and of {episode.length:,} steps have been played, so "
+                f"Episodes of {self.length:,} and of {episode.length:,} steps have been played, so "
                 "algo.reward_offset changes what is best. Start again with algo.fixed_length=false.",
             )
 
@@ -81,9 +84,8 @@ class Health:
         if score - random <= 2 * math.hypot(error, random_play["score_se"]) + 1e-6 * abs(random):
             self._warn(
                 "random",
-                f"The run ends at {digits(score)}, which is no better than random play at {digits(random)}, "
-                "within the noise of both. Try more steps, another algo.lr, or algo.encoder=gru if the "
-                "agents must remember.",
+                f"The run ends at {digits(score)}, which is no better than random play at {digits(random)}. "
+                "Try more steps, another algo.lr, or algo.encoder=gru if the agents must remember.",
             )
         if self._config.algo.needs.is_on_policy and len(self._recent) >= FEWEST_RECENT:
             sampled = float(np.mean(self._recent))
@@ -100,7 +102,7 @@ class Health:
         return {
             "extremes": self._extremes,
             "was_paid": self._was_paid,
-            "length": self._length,
+            "length": self.length,
             "recent": self._recent,
             "warned": self._warned,
         }
@@ -111,7 +113,7 @@ class Health:
             self._warned = ["no reward", "values"]
             return
         self._extremes, self._was_paid = np.array(state["extremes"]), state["was_paid"]
-        self._length, self._recent, self._warned = (
+        self.length, self._recent, self._warned = (
             state["length"],
             list(state["recent"]),
             list(state["warned"]),

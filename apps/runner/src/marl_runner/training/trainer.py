@@ -138,6 +138,7 @@ class Trainer:
         Each of the `callbacks` has the hooks of `Callback`.
         """
         self._callbacks = callbacks
+        self._health.length = self._health.length or round(self.random_play.get("length_mean", 0))
         self._call("on_start")
         if not self.rows:
             self.evaluate()
@@ -282,6 +283,9 @@ class Trainer:
         self._statistics = running_statistics(self.policy)
 
     def _envs(self, evaluation: bool) -> list[TeamEnv]:
+        """Return the environments that a callback is about to change."""
+        if evaluation:
+            self.random_play = {}  # It was measured on the task as it was.
         return [self._env, self._eval_env] if evaluation and self._eval_env is not self._env else [self._env]
 
     def _expected_return(self, row: Mapping[str, Any]) -> float | None:

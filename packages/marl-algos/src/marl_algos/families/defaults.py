@@ -103,7 +103,12 @@ def q_defaults(task: Glimpse) -> Defaults:
     every = next((steps for steps in (32, 16) if task.steps >= steps * FEWEST_UPDATES), 8)
     traces = {"algo.lam": 0.7, "replay.batch_size": 32, "algo.target_every": 25}
     pace = {"update.every": every, "collect.envs": every}
-    return defaults | traces | pace | task.falling_rate(2e-3, updates=task.steps // every)
+    lr = 2e-3
+    if discount_defaults(task):
+        # Short returns bear a higher rate, and a team that is agreeing on signals must forget its old ones.
+        lr, recent = 4e-3, min(max(task.steps // 4, 20_000), 200_000)
+        traces |= {"algo.lam": 0.8, "replay.capacity": recent, "algo.epsilon_steps": task.steps // 10}
+    return defaults | traces | pace | task.falling_rate(lr, updates=task.steps // every)
 
 
 def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:

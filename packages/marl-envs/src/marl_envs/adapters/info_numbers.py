@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.layout.team import MAPPINGS
+from marl_envs.layout.team import MAPPINGS, MASK
 
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 MOST_NAMES = 100
@@ -35,12 +35,10 @@ class InfoNumbers:
 def _numbers(info: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
     """Yield the finite numbers in `info`, and as "outer.inner" those in its dictionaries."""
     for key, value in info.items() if isinstance(info, MAPPINGS) else ():
-        if isinstance(value, NUMBERS) or (isinstance(value, np.ndarray) and _is_one_number(value)):
+        if isinstance(value, np.ndarray) and value.size == 1 and key != MASK:
+            value = value.item()
+        if isinstance(value, NUMBERS):
             if -1e300 < (value if isinstance(value, int) else float(value)) < 1e300:
                 yield f"{prefix}{key}", float(value)
         elif not prefix and isinstance(value, MAPPINGS):
             yield from _numbers(value, f"{key}.")
-
-
-def _is_one_number(array: np.ndarray) -> bool:
-    return array.ndim == 0 and array.dtype.kind in "biuf"

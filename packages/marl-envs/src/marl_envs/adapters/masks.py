@@ -38,7 +38,7 @@ def with_masks(reader: EnvReader, observations: Mapping[Any, Any], infos: Mappin
             reader.layout.encode(observations, reader.with_masks(infos, present), present)
             return reader.layout
         except (EnvError, EnvCrash) as error:
-            problems[name] = f" {str(error).splitlines()[-1]}"
+            problems[name] = f" {str(error).splitlines()[-1].removesuffix('.')}."
         finally:
             reader.layout = layout
     for name, place in dict(_lookalikes(reader, results)).items():
