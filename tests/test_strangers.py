@@ -82,6 +82,21 @@ class Screen(gymnasium.Env):
         return self.rng.integers(self.brightest + 1, size=self.observation_space.shape, dtype=np.uint8)
 
 
+class Dot(gymnasium.Env):
+    """Pays for naming the half of a dark picture in which one small dot lies."""
+
+    observation_space, action_space = spaces.Box(0, 255, (36, 36, 1), np.uint8), spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.row, column = np.random.default_rng(seed).integers(6, size=2)
+        self.picture = np.zeros((36, 36, 1), np.uint8)
+        self.picture[6 * self.row : 6 * self.row + 2, 6 * column : 6 * column + 2] = 180
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action == self.row // 3), True, False, {}
+
+
 @pytest.fixture
 def train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -220,7 +235,7 @@ def test_a_sweep_chooses_as_train_does_and_can_be_repeated_and_reported(train):
     for _ in range(2):
         [[swept]] = marl_runner.sweep(**arguments).values()
     assert weights(swept) == weights(train("vdn", CARTS, 300, seed=1)) and not config_of(swept).fit
-    with pytest.raises(UsageError, match=r"algo\.lr=0\.002"):
+    with pytest.raises(UsageError, match=r"algo\.lr=0\.004"):
         marl_runner.sweep(**arguments | {"settings": {"steps": 300, "algo.lr": 0.1}})
     header, row = marl_runner.report(swept).with_name("scores.csv").read_text().splitlines()
     assert header.endswith('"random"') and float(row.rpartition(",")[2]) == swept.summary["random"]["score"]
@@ -250,6 +265,11 @@ def test_a_default_replay_is_sized_to_fit_but_a_chosen_one_is_refused(train, mon
 )
 def test_pictures_codes_and_stacks_are_told_apart(train, args, shapes):
     assert load_policy(train("ippo", Screen, 100, args)).policy.task.obs_shapes == shapes
+
+
+def test_a_small_thing_in_a_dark_picture_is_noticed(train):
+    run = train("ippo", Dot, 2000)
+    assert run.rows[0]["eval/return_mean"] < 0.8 and run.rows[-1]["eval/return_mean"] == 1
 
 
 def test_the_view_travels_with_a_lone_policy(train, tmp_path):

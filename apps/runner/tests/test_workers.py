@@ -43,5 +43,6 @@ def test_a_nan_is_named_and_harms_nothing_saved(workers, tmp_path):
     with pytest.raises(EnvError, match=r"reward of agent.*nan") as caught:
         short_run(tmp_path / "broken", settings, env=FAULTY)
     assert "marl resume" in caught.value.__notes__[0]
-    sound = short_run(tmp_path / "sound", {"eval.every": 100}, env=FAULTY, steps=100)
+    # Random play meets the fault too, so the broken run has chosen nothing.
+    sound = short_run(tmp_path / "sound", {"eval.every": 100, "fit": False}, env=FAULTY, steps=100)
     assert weights(tmp_path / "broken") == weights(sound)

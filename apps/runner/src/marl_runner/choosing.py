@@ -105,6 +105,7 @@ def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
         terminated=played.terminated,
         spreads=torch.from_numpy(np.concatenate([own.spread for own in vectors])),
         means=torch.from_numpy(np.concatenate([own.mean for own in vectors])),
+        has_images=bool(played.brightest),
         is_binary=all(own.is_binary for own in vectors),
     )
 

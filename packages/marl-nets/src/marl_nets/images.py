@@ -1,5 +1,7 @@
 """A small convolutional front for byte images."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +27,17 @@ class ImageEncoder(nn.Module):
         flat_size = channels * height * width
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(flat_size, output_size), nn.ReLU())
         self.shape, self.output_size = tuple(shape), output_size
+
+    @torch.no_grad()
+    def init_kaiming(self) -> None:
+        """Draw the weights anew so that each layer keeps its input's size, and clear the biases.
+
+        Under torch's own start, a few lit pixels fade with every layer until the biases drown them.
+        """
+        for layer in self.layers:
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(cast(Tensor, layer.bias))
 
     def forward(self, images: Tensor) -> Tensor:
         if images.dtype != torch.uint8:

@@ -27,6 +27,7 @@ class Glimpse:
     """[D] their means."""
     is_binary: bool
     """Whether all of those numbers were 0 or 1."""
+    has_images: bool
 
     def is_free(self, *keys: str) -> bool:
         """Say whether the user chose none of the settings with these dotted `keys`."""

@@ -19,18 +19,21 @@ LARGE_OFFSET = 3.0
 """A mean reward of so many standard deviations is worth the risk of taking equal lengths for fixed."""
 PEAK_REWARD = 10.0
 """The most that a rare reward may weigh, in the unit that is chosen."""
+IMAGE_LR = 1e-3
+"""Convolutions have no normalisation, so a high rate can silence their units for good."""
 FEWEST_UPDATES = 5000
 """Updates become rarer only in a run that still gets so many."""
 
 
 def input_defaults(task: Glimpse) -> Defaults:
     """Standardise the observations, unless they are flags: a rare flag would become a huge input."""
+    images = {"algo.image_init": "kaiming"} if task.has_images else {}
     if task.is_binary:
-        return {}
+        return images
     varying = task.spreads[task.spreads > 0]
     least = varying.min().item() if len(varying) else 1.0
     small = {"algo.obs_unit": max(rounded(least), 1e-12)} if least < SMALL_SPREAD else {}
-    return {"algo.normalise_obs": True} | small
+    return {"algo.normalise_obs": True, **small, **images}
 
 
 def explores_better_unscaled(task: Glimpse) -> bool:
@@ -41,7 +44,7 @@ def explores_better_unscaled(task: Glimpse) -> bool:
     """
     varying = task.spreads[task.spreads > 0]
     is_well_scaled = ((varying > 0.02) & (varying < 5)).all() and (task.means.abs() < 3).all()
-    return bool(is_well_scaled) and not _is_dense(task)
+    return bool(is_well_scaled) and not task.has_images and not _is_dense(task)
 
 
 def _is_dense(task: Glimpse) -> bool:
@@ -108,12 +111,17 @@ def q_defaults(task: Glimpse) -> Defaults:
         # Short returns bear a higher rate, and a team that is agreeing on signals must forget its old ones.
         lr, recent = 4e-3, min(max(task.steps // 4, 20_000), 200_000)
         traces |= {"algo.lam": 0.8, "replay.capacity": recent, "algo.epsilon_steps": task.steps // 10}
-    return defaults | traces | pace | task.falling_rate(lr, updates=task.steps // every)
+    return (
+        defaults
+        | traces
+        | pace
+        | task.falling_rate(IMAGE_LR if task.has_images else lr, updates=task.steps // every)
+    )
 
 
 def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
     """More passes over each rollout, and longer rollouts in a run that can afford them."""
-    defaults: Defaults = {"algo.epochs": 4, "algo.lr": 3e-3}
+    defaults: Defaults = {"algo.epochs": 4, "algo.lr": IMAGE_LR if task.has_images else 3e-3}
     if task.steps >= 400_000 and task.is_free("collect.envs"):
         defaults |= {"rollout.length": 32, "algo.lam": 0.95}
     if not task.rewards.any():  # Standardised advantages are then all noise, which would end exploration.

@@ -9,6 +9,7 @@ from torch import nn
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
 from marl_algos.core.optimiser import Descent
+from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.core.units import RewardUnits
 from marl_algos.encoders.base import Encoder
@@ -17,6 +18,7 @@ from marl_algos.encoders.inputs import normalising_inputs
 from marl_algos.encoders.modules import takes_memory
 from marl_algos.families.defaults import input_defaults
 from marl_algos.settings import POSITIVE, setting
+from marl_nets import ImageEncoder
 
 MAX_WIDTH, MAX_HISTORY, MAX_LAYERS = 8192, 64, 16
 NetworkKind = Literal["mlp", "gru", "lstm"]
@@ -48,6 +50,8 @@ class NetworkSettings(Algorithm):
     """The normalisation before each activation of the encoder."""
     init: Literal["default", "orthogonal", "xavier", "kaiming"] = "default"
     """How the weights of the encoder and the heads start."""
+    image_init: Literal["default", "kaiming"] = "default"
+    """How those of the convolutions start. kaiming is needed to notice small things on a plain ground."""
     sharing: Literal["all", "heads", "none"] = "all"
     """What the agents share: everything, only the heads, or nothing."""
     agent_id: bool = True
@@ -131,6 +135,11 @@ class NetworkSettings(Algorithm):
         of_states = [getattr(module, "state_norm", None) for module in policy.modules()]
         for norm in filter(None, [*(inputs.norm for inputs in normalising_inputs(policy)), *of_states]):
             norm.epsilon *= self.obs_unit**2
+        if self.image_init == "kaiming":
+            with seeded(None if seed is None else seed + 1):
+                for module in policy.modules():
+                    if isinstance(module, ImageEncoder):
+                        module.init_kaiming()
         return policy
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
