@@ -47,7 +47,8 @@ def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> 
         )
     factory, asked = None if isinstance(env, str) else env, config
     keys = open_keys(config) if is_new else set()
-    if look := look_at(config, factory, keys) if is_new else None:
+    look = look_at(config, factory, keys) if is_new else None
+    if look:
         config = _with_choices(config, choose_settings(config, keys, look), peers)
     config = dataclasses.replace(config, fit=False, given=None)
     needs = config.algo.needs

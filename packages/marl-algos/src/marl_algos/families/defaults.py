@@ -17,6 +17,8 @@ Defaults = dict[str, Any]
 SMALL_SPREAD = 0.01
 LARGE_OFFSET = 3.0
 """A mean reward of so many standard deviations is worth the risk of taking equal lengths for fixed."""
+ROUNDING = 1e-7
+"""A spread below this share of the mean is an artefact of float32, and no unit to learn in."""
 PEAK_REWARD = 10.0
 """The most that a rare reward may weigh, in the unit that is chosen."""
 IMAGE_LR = 1e-3
@@ -64,7 +66,8 @@ def reward_defaults(algorithm: Algorithm, task: Glimpse) -> Defaults:
         is_fixed = task.terminated == len(task.lengths) and len(set(task.lengths)) == 1
         is_fixed = is_fixed and task.given.get("algo.fixed_length", True)
         is_endless = task.terminated == 0 and algorithm.gamma < 1
-        if (is_endless or is_fixed) and 0 < spread * (1 if is_endless else LARGE_OFFSET) < abs(mean):
+        is_far = spread * (1 if is_endless else LARGE_OFFSET) < abs(mean) < spread / ROUNDING
+        if (is_endless or is_fixed) and is_far:
             offset = round(mean, 2 - math.floor(math.log10(spread)))
             rewards, defaults = rewards - offset, {"algo.reward_offset": offset}
             defaults |= {"algo.fixed_length": True} if is_fixed else {}
@@ -111,12 +114,8 @@ def q_defaults(task: Glimpse) -> Defaults:
         # Short returns bear a higher rate, and a team that is agreeing on signals must forget its old ones.
         lr, recent = 4e-3, min(max(task.steps // 4, 20_000), 200_000)
         traces |= {"algo.lam": 0.8, "replay.capacity": recent, "algo.epsilon_steps": task.steps // 10}
-    return (
-        defaults
-        | traces
-        | pace
-        | task.falling_rate(IMAGE_LR if task.has_images else lr, updates=task.steps // every)
-    )
+    rate = task.falling_rate(IMAGE_LR if task.has_images else lr, updates=task.steps // every)
+    return defaults | traces | pace | rate
 
 
 def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
