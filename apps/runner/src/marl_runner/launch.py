@@ -33,10 +33,12 @@ log = logging.getLogger("marl")
 
 
 @contextmanager
-def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> Iterator[Trainer]:
+def open_trainer(
+    config: Config, env: str | Factory | None, init_from: str | None, *, is_new: bool = True
+) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists.
 
-    A run that `is_new` first looks at its task, and takes the weights of `init_from`.
+    A run that `is_new` first looks at its task.
     """
     check_device(config.device)
     keep_freed_memory()
@@ -58,7 +60,7 @@ def open_trainer(config: Config, env: str | Factory | None, *, is_new: bool) -> 
         open_eval_env(config, factory, needs, evaluator_for(config.algo).copies_wanted(config)) as others,
     ):
         with warning_of_surprises(config):
-            policy = _first_policy(config, copies, config.init_from if is_new else None)
+            policy = _first_policy(config, copies, init_from)
             if "replay.capacity" in keys:
                 capacity = fitting_capacity(config, copies, policy)
                 resized = {} if capacity == config.replay.capacity else {"replay.capacity": capacity}

@@ -58,7 +58,7 @@ def train(
     _check_processes(resolved, "train ...")
     if out is not None and is_first_process():
         RunFolder(out).check_unused()
-    with open_trainer(resolved, env, is_new=True) as trainer, ExitStack() as stack:
+    with open_trainer(resolved, env, resolved.init_from) as trainer, ExitStack() as stack:
         path = None
         if is_first_process():
             folder = RunFolder.reserve(resolved) if out is None else RunFolder(out)
@@ -100,7 +100,7 @@ def resume(
         _check_processes(config, f"resume {shlex.quote(str(run.path))}")
         check_device(config.device)
         is_new = Peers(config.processes, config.device).exchange(not run.has_begun)[0]
-        with open_trainer(config, env, is_new=is_new) as trainer:
+        with open_trainer(config, env, config.init_from if is_new else None, is_new=is_new) as trainer:
             if not is_new:
                 _restore(trainer, run)
             if steps is not None:

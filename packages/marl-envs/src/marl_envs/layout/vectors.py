@@ -30,4 +30,4 @@ def vector_layout(
 ) -> TeamLayout:
     """Return the layout of a PettingZoo environment that has the `vector_spaces`."""
     layout = TeamLayout.from_spaces(*vector_spaces(agents, obs_shape, n_actions), form="pettingzoo")
-    return dataclasses.replace(layout, extra_shapes=extra_shapes)
+    return dataclasses.replace(layout, extra_shapes=extra_shapes, mask_place="observation")
