@@ -267,6 +267,39 @@ def test_pictures_codes_and_stacks_are_told_apart(train, args, shapes):
     assert load_policy(train("ippo", Screen, 100, args)).policy.task.obs_shapes == shapes
 
 
+class Lottery(Bandit):
+    """Pays its `prize` once in `length` steps, beside the `wage`."""
+
+    def step(self, action):
+        self.time += 1
+        return 0, self.wage + self.prize * (self.time == self.length), self.time == self.length, False, {}
+
+
+@pytest.mark.parametrize(
+    ("args", "length"),
+    [
+        ({"length": 1000}, 62),
+        ({"length": 1000, "wage": -0.01}, 62),
+        ({"length": 100, "prize": 0}, 62),
+        ({"length": 100}, 16),
+        ({"length": 100, "prize": 0, "wage": -1}, 16),
+    ],
+)
+def test_rare_rewards_get_long_rollouts(train, args, length):
+    run = train("ippo", Lottery, 100_000, args, {"stop_at": -1e9, "eval.episodes": 1})
+    assert config_of(run).rollout_length == length
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [3, 11])  # On short rollouts, these never find the goal.
+def test_a_rare_reward_is_found_before_the_actor_settles(train, seed):
+    pytest.importorskip("minigrid")
+    door = "gym:minigrid:MiniGrid-DoorKey-5x5-v0"
+    with pytest.warns(UserWarning, match="mission"):
+        run = train("ippo", door, 300_000, settings={"stop_at": 0.9, "eval.every": 10_000}, seed=seed)
+    assert run.rows[0]["eval/return_mean"] < 0.1 and run.rows[-1]["eval/return_mean"] >= 0.9
+
+
 def test_a_small_thing_in_a_dark_picture_is_noticed(train):
     run = train("ippo", Dot, 2000)
     assert run.rows[0]["eval/return_mean"] < 0.8 and run.rows[-1]["eval/return_mean"] == 1

@@ -25,6 +25,8 @@ IMAGE_LR = 1e-3
 """Convolutions have no normalisation, so a high rate can silence their units for good."""
 FEWEST_UPDATES = 5000
 """Updates become rarer only in a run that still gets so many."""
+RARE = 1 / 500
+"""With rewards in a smaller share of the steps, many a rollout of the usual length has none."""
 
 
 def input_defaults(task: Glimpse) -> Defaults:
@@ -50,8 +52,12 @@ def explores_better_unscaled(task: Glimpse) -> bool:
 
 
 def _is_dense(task: Glimpse) -> bool:
-    """Say whether most steps earn something other than the usual reward."""
-    return bool((task.rewards != task.rewards.median(0).values).any(-1).double().mean() >= 0.5)
+    return _share_rewarded(task) >= 0.5
+
+
+def _share_rewarded(task: Glimpse) -> float:
+    """Return the share of the steps that earn something other than the usual reward."""
+    return (task.rewards != task.rewards.median(0).values).any(-1).double().mean().item()
 
 
 def reward_defaults(algorithm: Algorithm, task: Glimpse) -> Defaults:
@@ -119,12 +125,16 @@ def q_defaults(task: Glimpse) -> Defaults:
 
 
 def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
-    """More passes over each rollout, and longer rollouts in a run that can afford them."""
+    """More passes over each rollout, and longer rollouts where rewards are rare or steps are plenty."""
     defaults: Defaults = {"algo.epochs": 4, "algo.lr": IMAGE_LR if task.has_images else 3e-3}
-    if task.steps >= 400_000 and task.is_free("collect.envs"):
-        defaults |= {"rollout.length": 32, "algo.lam": 0.95}
-    if not task.rewards.any():  # Standardised advantages are then all noise, which would end exploration.
-        defaults["algo.entropy"] = 0.03
+    length = 32 if task.steps >= 400_000 else 16
+    if 0 < _share_rewarded(task) < RARE or not task.rewards.any():
+        # A rollout without a reward has only the critic's noise for advantages. After a few dozen updates
+        # on those, an actor has settled on habits that never find one.
+        length = max(length, min(task.steps // 1600, 32 if task.has_images else 128))
+        defaults["algo.entropy"] = 0.01
+    if length > 16 and task.is_free("collect.envs"):
+        defaults |= {"rollout.length": length, "algo.lam": 0.95}
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
     return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
 
