@@ -13,8 +13,9 @@ import torch
 from gymnasium import spaces
 
 import marl_runner
+from marl_algos import IPPO
 from marl_algos.core.units import RewardUnits
-from marl_algos.parts import StepRows
+from marl_algos.parts import Glimpse, StepRows, setting
 from marl_bench.sides import unit_tasks
 from marl_runner import UsageError, evaluate, load_config, load_policy
 from marl_runner.digits import digits
@@ -95,6 +96,14 @@ class Dot(gymnasium.Env):
 
     def step(self, action):
         return self.picture, float(action == self.row // 3), True, False, {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sized(IPPO):
+    critic_hidden: tuple[int, ...] = setting((), binds_weights=True)
+
+    def defaults_for(self, task):
+        return {"algo.critic_hidden": [task.steps // 10]}
 
 
 @pytest.fixture
@@ -208,6 +217,12 @@ def test_starting_from_weights_chooses_the_units_and_the_pace_anew(train):
     )
 
 
+def test_a_width_that_a_method_chose_stays_with_its_weights(train):
+    source = train(f"{__file__}:Sized", Bandit, 100)
+    later = train(f"{__file__}:Sized", Bandit, 200, settings={"init_from": source.folder})
+    assert config_of(later).algo.critic_hidden == config_of(source).algo.critic_hidden == (10,)
+
+
 def test_a_config_that_was_changed_in_python_keeps_the_change(train):
     config = load_config({"algo": "vdn", "env": CARTS, "steps": 200})
     config = dataclasses.replace(config, algo=dataclasses.replace(config.algo, hidden=(7,)))
@@ -267,27 +282,22 @@ def test_pictures_codes_and_stacks_are_told_apart(train, args, shapes):
     assert load_policy(train("ippo", Screen, 100, args)).policy.task.obs_shapes == shapes
 
 
-class Lottery(Bandit):
-    """Pays its `prize` once in `length` steps, beside the `wage`."""
-
-    def step(self, action):
-        self.time += 1
-        return 0, self.wage + self.prize * (self.time == self.length), self.time == self.length, False, {}
-
-
 @pytest.mark.parametrize(
-    ("args", "length"),
+    ("wage", "prizes", "steps", "length"),
     [
-        ({"length": 1000}, 62),
-        ({"length": 1000, "wage": -0.01}, 62),
-        ({"length": 100, "prize": 0}, 62),
-        ({"length": 100}, 16),
-        ({"length": 100, "prize": 0, "wage": -1}, 16),
+        (0, 1, 300_000, 128),
+        (-0.01, 1, 300_000, 128),
+        (0, 0, 300_000, 128),
+        (0, 1, 80_000, 50),
+        (0, 10, 300_000, None),
+        (-1, 0, 300_000, None),
     ],
 )
-def test_rare_rewards_get_long_rollouts(train, args, length):
-    run = train("ippo", Lottery, 100_000, args, {"stop_at": -1e9, "eval.episodes": 1})
-    assert config_of(run).rollout_length == length
+def test_rare_rewards_get_long_rollouts(wage, prizes, steps, length):
+    rewards = wage + (torch.arange(1000) < prizes).double().unsqueeze(1)
+    seen = {"spreads": torch.ones(1), "means": torch.zeros(1), "is_binary": False, "has_images": False}
+    task = Glimpse(steps=steps, given={}, rewards=rewards, lengths=(400, 600), terminated=1, **seen)
+    assert IPPO().defaults_for(task).get("rollout.length") == length
 
 
 @pytest.mark.slow

@@ -70,9 +70,8 @@ class Actor:
                 )
             raise
         self._check_masks(observations, infos, present, has_info=info is not None)
-        frame["first"] = (
-            frame["alive"] & ~self._frame["alive"] if self._memory else np.ones_like(frame["alive"])
-        )
+        alive = frame["alive"]
+        frame["first"] = alive & ~self._frame["alive"] if self._frame else np.ones_like(alive)
         frame = stacked(frame, self._frame, frame["first"], self._layout.view.stack)
         if self.preference is not None:
             frame["preference"] = self.preference

@@ -13,9 +13,8 @@ from marl_envs.lookup import is_batched
 from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.collection.envs import Factory, open_env
 from marl_runner.collection.views import open_with_view
-from marl_runner.configuring import BOUND_TO_WEIGHTS
 from marl_runner.fitting import check_objectives
-from marl_runner.settings.algorithms import own_defaults
+from marl_runner.settings.algorithms import bound_to_weights, own_defaults
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.schema import Config
@@ -77,7 +76,7 @@ def choose_settings(config: Config, keys: set[str], look: Look) -> Layer:
     keys = keys if played.spec.discount is None else keys - {"algo.gamma"}
     chosen = config.algo.defaults_for(_glimpse(config, keys, played)) | _evaluation(config, keys, played)
     if config.init_from is not None:  # These would change the policy that the weights must fit.
-        keys = keys - BOUND_TO_WEIGHTS
+        keys = keys - bound_to_weights(type(config.algo))
     return look.view | {key: value for key, value in chosen.items() if key in keys}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from marl_envs.lookup import env_plugins, is_built_in
 from marl_runner.registry import algorithm_plugins
+from marl_runner.settings.algorithms import bound_to_weights
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
 from marl_runner.settings.loading import keys_of, resolve
@@ -15,19 +16,6 @@ from marl_runner.settings.presets import preset_plugins
 from marl_runner.settings.schema import VIEW, Config, EnvSettings
 from marl_runner.storage.folder import RunFolder
 
-BOUND_TO_WEIGHTS = {
-    f"algo.{name}"
-    for name in (
-        "gamma",
-        "hidden",
-        "last_action",
-        "normalise_obs",
-        "normalise_reward",
-        "obs_unit",
-        "objective_units",
-    )
-}
-"""Of the settings that a run chooses, those that give its weights their shape and meaning."""
 REWARD_UNITS = {
     f"algo.{name}" for name in ("reward_unit", "reward_offset", "fixed_length", "normalise_reward")
 }
@@ -81,7 +69,8 @@ def _inherited(start: Path) -> Layer:
     from marl_runner.storage.policy_files import read_policy  # It imports torch.
 
     policy, run = read_policy(start), RunFolder.holding(start)
-    algorithm, anew = policy.algorithm, set(policy.notes.get("auto", ())) - BOUND_TO_WEIGHTS
+    algorithm = policy.algorithm
+    anew = set(policy.notes.get("auto", ())) - bound_to_weights(type(algorithm))
     anew |= REWARD_UNITS if anew & REWARD_UNITS else set()
     kept = [
         setting.name

@@ -75,7 +75,7 @@ def open_trainer(
 
 def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
     """Apply the choices of the first process, as the others may have seen other episodes or memory."""
-    chosen = {key: tuple(v) if isinstance(v, list) else v for key, v in peers.exchange(chosen)[0].items()}
+    chosen = peers.exchange(chosen)[0]
     return config.changed(chosen | {"auto": tuple(dict.fromkeys((*config.auto, *chosen)))})
 
 

@@ -22,6 +22,7 @@ def setting(default: Any, low: float | None = None, high: float = math.inf, **me
     The `metadata` may hold:
         only_with: A pair such as ("encoder", "graph"). Otherwise the field must keep its default.
         share_of_run: The runner's default is this share of the run's steps, and at least `least_default`.
+        binds_weights: Weights fit only the value that they were trained with.
         is_path: Any value but the default names a file or a folder.
     """
     bounds = {} if low is None else {"range": (low, high)}

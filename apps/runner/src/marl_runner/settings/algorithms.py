@@ -30,6 +30,12 @@ def algo_keys(algorithm: Any) -> set[str]:
     return {f"algo.{name}" for name in rules_of(kind) if name not in kind.unused_settings}
 
 
+def bound_to_weights(algorithm: Any) -> set[str]:
+    """Return the dotted keys of the settings that give its weights their shape and meaning."""
+    rules = rules_of(find_algorithm(algorithm))
+    return {f"algo.{name}" for name, rule in rules.items() if rule.get("binds_weights")}
+
+
 def preset_names(algorithm: Any) -> list[str]:
     """Return the algorithms whose tuned presets it gets: itself, and its parents up to a built-in one."""
     kind, names = find_algorithm(algorithm), []

@@ -231,7 +231,7 @@ class Algorithm(Settings, ABC):
     unused_settings: ClassVar[tuple[str, ...]] = ()
     """Inherited settings that mean nothing to it."""
 
-    gamma: float = setting(0.99, 0, 1)
+    gamma: float = setting(0.99, 0, 1, binds_weights=True)
     """Discount per environment step."""
     weights: tuple[float, ...] | None = None
     """One per objective; the learner maximises the weighted sum. A vector reward needs them."""

@@ -40,7 +40,7 @@ class NetworkSettings(Algorithm):
 
     encoder: EncoderKind = "mlp"
     """gru and lstm put a memory after the dense layers. graph reads entities. A class is your own encoder."""
-    hidden: tuple[int, ...] = setting((64, 64), 1, MAX_WIDTH)
+    hidden: tuple[int, ...] = setting((64, 64), 1, MAX_WIDTH, binds_weights=True)
     """Widths of the encoder's dense layers. A memory has the width of the last."""
     head_hidden: tuple[int, ...] = setting((), 1, MAX_WIDTH)
     """Widths of ReLU layers inside the heads that follow the encoder."""
@@ -56,11 +56,11 @@ class NetworkSettings(Algorithm):
     """What the agents share: everything, only the heads, or nothing."""
     agent_id: bool = True
     """Tell each agent which one it is."""
-    last_action: bool = True
+    last_action: bool = setting(True, binds_weights=True)
     """Show each agent its previous action."""
-    normalise_obs: bool = False
+    normalise_obs: bool = setting(False, binds_weights=True)
     """Standardise vector observations and the state by running statistics."""
-    obs_unit: float = setting(1.0, POSITIVE)
+    obs_unit: float = setting(1.0, POSITIVE, binds_weights=True)
     """Those statistics count a spread below a ten-thousandth of this as none."""
     reward_unit: float = setting(1.0, POSITIVE)
     """Training rewards are divided by this. Scores and predictions stay in the task's own units."""

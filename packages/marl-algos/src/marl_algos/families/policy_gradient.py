@@ -106,7 +106,7 @@ class PolicyGradientSettings(NetworkSettings):
     """Standardise the advantages of each rollout."""
     normalise_value: bool = True
     """Let the critic learn its targets standardised by running statistics."""
-    normalise_reward: bool = False
+    normalise_reward: bool = setting(False, binds_weights=True)
     """Divide training rewards by the running spread of the discounted return."""
     reward_clip: float | None = setting(None, POSITIVE)
     """Limit training rewards to this size first. It helps where a rare, huge penalty stops all exploring."""

@@ -37,7 +37,7 @@ class ValueSettings(NetworkSettings):
     reads: ClassVar[tuple[str, ...]] = ()
     """The fields that only its training reads, such as "state"."""
 
-    normalise_reward: bool = False
+    normalise_reward: bool = setting(False, binds_weights=True)
     """Divide training rewards by their running root mean square."""
     lam: float = setting(0.0, 0, 1)
     """Lambda of Peng's Q(lambda). 0 is the one-step target."""

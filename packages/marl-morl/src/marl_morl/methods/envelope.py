@@ -48,7 +48,7 @@ class ConditionedSettings(QSettings):
     """How preferences are drawn: half_normal favours the centre, and dirichlet is uniform."""
     dueling: bool = True
     """Learn a value that all actions share, and each action's advantage."""
-    objective_units: tuple[float, ...] | None = setting(None, POSITIVE)
+    objective_units: tuple[float, ...] | None = setting(None, POSITIVE, binds_weights=True)
     """Each objective is divided by its own in training. Preferences stay in the task's units."""
 
     def __post_init__(self) -> None:

@@ -29,7 +29,7 @@ class OLS(QSettings):
     """Environment steps in each round."""
     max_corners: int = setting(200, 1)
     """Corner weights that a round may consider. Above that it takes a sample."""
-    objective_units: tuple[float, ...] | None = setting(None, POSITIVE)
+    objective_units: tuple[float, ...] | None = setting(None, POSITIVE, binds_weights=True)
     """Each objective is divided by its own in training. Preferences stay in the task's units."""
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
