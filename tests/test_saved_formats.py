@@ -69,3 +69,14 @@ def test_a_run_of_a_kind_that_format_2_added_scores_as_it_did_and_resumes(name, 
     last = logged(folder)[-1]
     assert evaluate(folder, episodes=1)["return_mean"] == last["eval/return_mean"]
     assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
+
+
+def test_a_run_that_chose_its_settings_keeps_them_and_its_view(tmp_path):
+    """PPO on stacked observations, which held CartPole up to its limit of 60 steps."""
+    folder = shutil.copytree(Path(__file__).parent / "saved" / "format-2-fitted", tmp_path / "run")
+    config, last = load_config(folder / "config.toml"), logged(folder)[-1]
+    assert config.env.stack == 2 and "algo.reward_unit" in config.auto
+    assert evaluate(folder / "policy.safetensors", episodes=8)["return_mean"] == 60
+    run = resume(folder, steps=last["step"] + 512, progress=False)
+    assert run.summary["updates"] == last["updates"] + 1 and run.summary["random"]["score"] < 30
+    assert load_config(folder / "config.toml").algo == config.algo
