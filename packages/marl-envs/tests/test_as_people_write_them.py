@@ -148,6 +148,20 @@ def test_an_offset_that_float32_cannot_hold_is_warned_of(zoo, offset, count):
     assert sum("seven digits" in warning for warning in warnings) == count
 
 
+def test_random_play_does_not_follow_the_tasks_own_draws():
+    class Guess(gymnasium.Env):
+        observation_space = action_space = spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(action == self.np_random.random(2).argmax()), True, False, {}
+
+    assert check_env(make_env(Guess), episodes=200).return_mean == [pytest.approx(0.5, abs=0.1)]
+
+
 def test_methods_and_attributes_are_reached_through_wrappers():
     env = make_env(lambda: gymnasium.Wrapper(Level()), 2)
     env.set_attr("prize", 5)

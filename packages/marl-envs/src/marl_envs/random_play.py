@@ -11,6 +11,7 @@ from marl_envs.interface import Outcome, TeamEnv
 from marl_envs.seeds import episode_seed
 
 FEWEST_EPISODES, MOST_EPISODES, MOST_COPIES = 5, 256, 32
+ACTION_STREAM = 1
 
 
 class Moments:
@@ -73,7 +74,8 @@ class RandomPlay:
 
     def play(self, env: TeamEnv, seeds: Sequence[int], most_steps: int | None = None) -> "RandomPlay":
         """Add an episode from each of the `seeds`, played at once on the first copies of `env`."""
-        rng, playing = np.random.default_rng(seeds[0]), np.arange(len(seeds))
+        # Gymnasium draws from the seed's own stream, so actions from that would follow the task's draws.
+        rng, playing = np.random.default_rng([seeds[0], ACTION_STREAM]), np.arange(len(seeds))
         rewards: list[list[np.ndarray]] = [[] for _ in seeds]
         agent_rewards: list[list[np.ndarray]] = [[] for _ in seeds]
         started = time.perf_counter()
