@@ -380,6 +380,38 @@ def test_another_librarys_name_suggests_ours(key, ours):
         load_config({key: 1})
 
 
+def test_a_hint_says_which_algorithms_it_is_for():
+    with pytest.raises(UsageError, match=r"with a replay; PPO's .* algo\.minibatches"):
+        load_config({"algo": "ippo", "batch_size": 32})
+    with pytest.raises(UsageError, match="Did you mean 'iql'"):
+        load_config({"algo": "DQN"})
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [(None, "returned None"), ({"algo.gama": 0.9}, "mean 'algo.gamma'"), ({"algo.gamma": 1.5}, "0 to 1")],
+)
+def test_a_methods_bad_choice_is_named(train, monkeypatch, chosen, message):
+    monkeypatch.setattr(IPPO, "defaults_for", lambda *_: chosen)
+    with pytest.raises(UsageError, match=f"defaults_for of ippo .*{message}"):
+        train("ippo", Bandit, 100)
+
+
+def test_a_method_may_choose_a_tensor(train, monkeypatch):
+    monkeypatch.setattr(IPPO, "defaults_for", lambda _, task: {"algo.reward_unit": task.rewards.max()})
+    assert config_of(train("ippo", Bandit, 100, {"prize": 3})).algo.reward_unit == 3
+
+
+def test_a_lesson_that_pays_more_is_not_taken_for_sampled_play(train, caplog):
+    class Generous(marl_runner.Callback):
+        def on_start(self, trainer):
+            trainer.set_env_attr("prize", 5.0, evaluation=False)
+
+    run = train("ippo", Bandit, 1000, callbacks=[Generous()])
+    assert run.rows[-1]["train/return_mean"] > 2 * run.rows[-1]["eval/return_mean"] == 2
+    assert not warned(caplog)
+
+
 def test_a_run_without_rewards_says_so_once_even_if_it_is_resumed(train, caplog):
     marl_runner.resume(
         train("iql", Bandit, 400, {"prize": 0}, {"eval.every": 100}), steps=600, progress=False

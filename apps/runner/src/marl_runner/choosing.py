@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from marl_envs.lookup import is_batched
 from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.collection.envs import Factory, open_env
 from marl_runner.collection.views import open_with_view
+from marl_runner.errors import UsageError
 from marl_runner.fitting import check_objectives
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
 from marl_runner.settings.layers import Layer
@@ -74,10 +76,11 @@ def choose_settings(config: Config, keys: set[str], look: Look) -> Layer:
         return look.view
     check_objectives(config, played.spec)
     keys = keys if played.spec.discount is None else keys - {"algo.gamma"}
-    chosen = config.algo.defaults_for(_glimpse(config, keys, played)) | _evaluation(config, keys, played)
+    chosen = config.algo.defaults_for(_glimpse(config, keys, played))
     if config.init_from is not None:  # These would change the policy that the weights must fit.
         keys = keys - bound_to_weights(type(config.algo))
-    return look.view | {key: value for key, value in chosen.items() if key in keys}
+    evaluation = {key: value for key, value in _evaluation(config, keys, played).items() if key in keys}
+    return look.view | _checked(config, keys, chosen) | evaluation
 
 
 def announce(asked: Config, config: Config, look: Look) -> None:
@@ -92,6 +95,24 @@ def announce(asked: Config, config: Config, look: Look) -> None:
         scales_rewards = own.get("reward_unit") != 1 or any(map(own.get, REWARD_SCALINGS))
         for doubt in doubts_about(look.played, scales_obs=scales_obs, scales_rewards=scales_rewards):
             log.warning(doubt)
+
+
+def _checked(config: Config, keys: set[str], chosen: Layer) -> Layer:
+    """Return those of a method's choices that are among the `keys`, read as a user's settings would be."""
+    culprit = f"defaults_for of {config.algo.name}"
+    if not isinstance(chosen, Mapping):
+        raise UsageError(f"{culprit} returned {chosen!r}. Return a dictionary of settings by dotted key.")
+    current = {key: config.get(key) for key in ("steps", *keys_of(config))}
+    wanted = {
+        key: value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else value
+        for key, value in chosen.items()
+        if key in keys or key not in current
+    }
+    try:
+        fitted = resolve({"algo.name": type(config.algo), **current, **wanted})
+    except UsageError as error:
+        raise UsageError(f"{culprit} chose a setting that cannot be used. {error}") from None
+    return {key: fitted.get(key) for key in wanted if key in keys}
 
 
 def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:

@@ -55,6 +55,8 @@ BUILT_IN = {
     "mo-dcg": ("marl_morl:MODCG", "Envelope for a team, with vector utilities and payoffs on a graph"),
 }
 """Each name's class, and a line that says what it is."""
+FOR_ONE_AGENT = {"dqn": "iql", "ddqn": "iql", "ppo": "ippo"}
+"""Our names for methods that people know by their single-agent ones."""
 RESERVED = BUILT_IN.keys() - {"qplex", "qtran"}
 """Plug-ins could take the other names before they were built in, and so still can."""
 
@@ -116,7 +118,8 @@ def find_algorithm(wanted: str | type) -> Any:
             raise ValueError(f"Name the algorithm's class too, as in {wanted}:CLASS.")
         if (named := find_named(wanted)) is None:
             known = [*BUILT_IN, *algorithm_plugins().usable]
-            nearest = difflib.get_close_matches(wanted.lower(), known, n=1)
+            ours = FOR_ONE_AGENT.get(wanted.lower(), wanted.lower())
+            nearest = difflib.get_close_matches(ours, known, n=1)
             advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
             raise ValueError(f"Unknown algorithm {wanted!r}. {advice} If a plug-in adds it, install that.")
         if not is_built_in(named) and (fault := _fault_in_settings(named)):

@@ -83,8 +83,8 @@ def doubts_about(played: RandomPlay, *, scales_obs: bool = False, scales_rewards
             played.agent_rewards and _looks_competitive(played.agent_rewards)
         ),
         "Random play never earned a reward, so learning may be slow to start.": not rewards.any(),
-        f"Observations exceed {LARGE_OBSERVATION:g} in size. Scale them, or set algo.normalise_obs=true, "
-        "as a run without a preset does by itself.": (
+        f"Observations exceed {LARGE_OBSERVATION:g} in size. Scale them, or set algo.normalise_obs=true "
+        "for a new network, as a run without a preset does by itself.": (
             not scales_obs and max(map(abs, played.obs_range)) > LARGE_OBSERVATION
         ),
         f"Rewards exceed {LARGE_REWARD:g} in size. Scale them, or set algo.normalise_reward=true or "

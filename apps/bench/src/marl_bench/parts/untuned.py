@@ -33,7 +33,7 @@ TASKS = {
     "pong-ippo": _case(
         "ippo", "pettingzoo:pettingzoo.butterfly.cooperative_pong_v6", 120_000, **TWENTY_MINUTES
     ),
-    "pursuit-ippo": _case("ippo", "pettingzoo:pettingzoo.sisl.pursuit_v6", 300_000, **TWENTY_MINUTES),
+    "pursuit-ippo": _case("ippo", "pettingzoo:pettingzoo.sisl.pursuit_v6", 180_000, **TWENTY_MINUTES),
     "warehouse-mappo": _case("mappo", "gym:rware:rware-tiny-2ag-v2", 2_000_000, **TWENTY_MINUTES),
 }
 CARTS = {

@@ -16,7 +16,7 @@ from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, find_algorithm
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import TABLES, Config, EnvSettings
-from marl_runner.settings.synonyms import our_name
+from marl_runner.settings.synonyms import our_name, scope_of
 from marl_runner.settings.values import convert, plain_argument
 
 T = TypeVar("T")
@@ -117,11 +117,15 @@ def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> st
     misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
     if not misplaced and (ours := our_name(key)):
         applies = (
-            ""
+            scope_of(ours)
             if ours in (*known, "env.args") or "algo" not in kinds
             else f" But {kinds['algo'].name} has no such setting."
         )
         return f"Unknown setting {key!r}. Did you mean {ours!r}?{applies}"
     nearest = difflib.get_close_matches(key, misplaced or known, n=1, cutoff=0 if misplaced else 0.6)
-    advice = f"Did you mean {nearest[0]!r}?" if nearest else "docs/settings.md lists them all."
+    advice = (
+        f"Did you mean {nearest[0]!r}?{scope_of(nearest[0])}"
+        if nearest
+        else "docs/settings.md lists them all."
+    )
     return f"Unknown setting {key!r}. {advice}"

@@ -4,7 +4,7 @@ NAMES = {
     "algo.lr": "learning_rate actor_learning_rate step_size",
     "algo.lr_end": "final_lr min_lr anneal_lr lr_schedule use_linear_lr_decay",
     "algo.gamma": "discount discount_factor discount_rate",
-    "algo.lam": "lambda lambda_ gae_lambda td_lambda lmbda",
+    "algo.lam": "lambda lambda_ gae_lambda td_lambda lmbda n_step nstep estimation_step",
     "algo.entropy": "ent_coef entropy_coef entropy_coeff entropy_weight entropy_bonus",
     "algo.value_weight": "vf_coef vf_loss_coeff value_loss_coef value_coef critic_coef",
     "algo.clip": "clip_range clip_coef clip_param eps_clip clip_epsilon clip_eps",
@@ -51,6 +51,17 @@ NAMES = {
     "steps": "total_timesteps timesteps t_max num_env_steps total_steps total_frames max_n_frames",
     "seed": "random_seed",
 }
+
+
+def scope_of(key: str) -> str:
+    """Return a sentence on which algorithms read the setting `key`, unless all do."""
+    if key.startswith("rollout."):
+        return " It is for on-policy algorithms; a Q-learner looks further ahead with algo.lam."
+    if key.startswith("replay.") or key == "update.every":
+        return (
+            " It is for algorithms with a replay; PPO's batches follow rollout.length and algo.minibatches."
+        )
+    return ""
 
 
 def our_name(key: str) -> str | None:

@@ -55,6 +55,11 @@ class Health:
                 "algo.reward_offset changes what is best. Start again with algo.fixed_length=false.",
             )
 
+    def trains_on_another_task(self) -> None:
+        """Note that the training episodes no longer tell what sampled play would score."""
+        if "sampled" not in self._warned:
+            self._warned.append("sampled")
+
     def check_row(self, row: Mapping[str, Any], expected: float | None) -> None:
         """Judge a run that is under way. `expected` is the discounted return that its values promise."""
         if row["step"] < self._config.steps / 4:

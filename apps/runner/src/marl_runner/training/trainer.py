@@ -286,6 +286,8 @@ class Trainer:
         """Return the environments that a callback is about to change."""
         if evaluation:
             self.random_play = {}  # It was measured on the task as it was.
+        else:
+            self._health.trains_on_another_task()
         return [self._env, self._eval_env] if evaluation and self._eval_env is not self._env else [self._env]
 
     def _expected_return(self, row: Mapping[str, Any]) -> float | None:
