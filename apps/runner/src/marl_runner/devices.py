@@ -1,5 +1,6 @@
 """Where torch computes."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,21 +8,41 @@ import torch
 
 from marl_runner.errors import UsageError
 
+log = logging.getLogger("marl")
 
-def check_device(name: str) -> None:
-    """Refuse a device that this machine cannot compute on. There is no silent fallback."""
+
+def resolve_device(name: str) -> str:
+    """Return the device to compute on: `name` itself, or for "auto" this machine's accelerator or its CPU.
+
+    A device that is named but missing is refused. The choice for "auto" is logged, so pass the result on.
+    """
+    if name == "auto":
+        chosen = _accelerator() or "cpu"
+        log.info(
+            f"device=auto chose {chosen}" + (", as torch sees no accelerator." if chosen == "cpu" else ".")
+        )
+        return chosen
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise UsageError(f"device={name!r} is not a device. Use cpu, cuda or cuda:1.") from None
-    if device.type == "cpu":
-        return
+        raise UsageError(f"device={name!r} is not a device. Use auto, cpu, cuda, cuda:1 or mps.") from None
+    if device.type != "cpu":
+        count = torch.accelerator.device_count() if device.type == _accelerator() else 0
+        if (device.index or 0) >= count:
+            raise UsageError(
+                f"device={name!r} is not available: torch sees {count} of its kind. "
+                "Use --device cpu or --device auto."
+            )
+    return name
+
+
+check_device = resolve_device
+
+
+def _accelerator() -> str | None:
+    """Return the kind of accelerator that torch was built for, such as "cuda", if this machine has one."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
-    if (device.index or 0) >= count:
-        raise UsageError(
-            f"device={name!r} is not available: torch sees {count} of its kind. Use --device cpu."
-        )
+    return accelerator.type if accelerator else None
 
 
 @contextmanager
