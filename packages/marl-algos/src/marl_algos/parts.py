@@ -15,6 +15,7 @@ from marl_algos.critics.inputs import CriticInputs
 from marl_algos.encoders.base import Encoder, Features
 from marl_algos.encoders.inputs import AgentInputs, Inputs
 from marl_algos.families.defaults import unit_of
+from marl_algos.families.idle import idle_in_coordination
 from marl_algos.families.making import make_encoder, make_head
 from marl_algos.families.networks import MAX_WIDTH
 from marl_algos.families.policy_gradient import PolicyGradientSettings
@@ -59,6 +60,7 @@ __all__ = [
     "TeamReward",
     "TeamValue",
     "chosen",
+    "idle_in_coordination",
     "make_encoder",
     "make_head",
     "setting",

@@ -18,9 +18,10 @@ from torch import Tensor, nn
 
 from marl_algos.classes import is_built_in
 from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.own_code import named_in_own_code, overrides
 from marl_algos.core.randomness import seeded
 from marl_algos.registry import IMPORTED, RESERVED
-from marl_algos.settings import Settings, setting
+from marl_algos.settings import Settings, rules_of, setting
 
 Arrays = Mapping[str, Any]
 """A frame or a batch as a caller gives it: numpy arrays or tensors, by field."""
@@ -280,6 +281,25 @@ class Algorithm(Settings, ABC):
     @property
     def result_labels(self) -> dict[str, str]:
         """What must be said beside its scores, because results with other labels are not comparable."""
+        return {}
+
+    def idle_settings(self, task: Task | None = None) -> dict[str, str]:
+        """Return by field why each setting that it will ignore has no effect; on `task`, if that is known.
+
+        A reason ends the sentence "KEY has no effect: ...". A subclass adds its own to those of `super()`.
+        What a built-in parent says of a setting is dropped if the subclass's own code names that setting.
+        """
+        unused = dict.fromkeys(self.unused_settings, f"{self.name} does not use it")
+        named, reasons = named_in_own_code(self), unused | self._idle(task)
+        reasons = {name: why for name, why in reasons.items() if name not in named}
+        for name, rule in rules_of(type(self)).items():
+            other, wanted = rule.get("only_with", (None, None))
+            if other and getattr(self, other) != wanted:
+                reasons[name] = f"it needs algo.{other}={wanted}"
+        return (unused if overrides(self, "unused_settings") else {}) | reasons
+
+    def _idle(self, task: Task | None) -> dict[str, str]:
+        """Return what `idle_settings` does, as far as it follows from the built-in code."""
         return {}
 
     def advice_without(self, field: str) -> str:

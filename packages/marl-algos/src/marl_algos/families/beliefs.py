@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from marl_algos.core.interfaces import Sizes
+from marl_algos.core.interfaces import Sizes, Task
 from marl_algos.encoders.base import Encoder
 from marl_algos.encoders.inputs import AgentInputs
 from marl_algos.encoders.trunk import EmbeddedHistory, Embedding, Trunk
+from marl_algos.families.idle import OF_INPUTS, OF_LAYERS, Reasons, idle, read_by_encoder
 from marl_algos.families.making import make_encoder, make_network, scale_weights
 from marl_algos.families.networks import MAX_WIDTH, EncoderKind, NetworkSettings, reads_frames
 from marl_algos.settings import setting
@@ -39,6 +40,26 @@ class BeliefSettings(NetworkSettings):
         if field in ("state", "belief"):
             return "Or use an algorithm that needs none: ah-ch for one agent, or mappo for a team."
         return super().advice_without(field)
+
+    def _trunk_inputs(self) -> list[str]:
+        """Return what its trunks read between them."""
+        return [self.actor_input]
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reads, reasons = self._trunk_inputs(), super()._idle(task)
+        reasons |= idle(f"{self.name} is for one agent", "sharing", "agent_id")
+        reasons |= idle("no network reads a window of frames", "n_reactive", when="window" not in reads)
+        if "history" not in reads:
+            reasons |= idle("no network reads the history", "encoder", "memory_width")
+        elif self.encoder not in ("gru", "lstm"):
+            reasons["memory_width"] = "it is for algo.encoder=gru or lstm"
+        if "state" not in reads and (reads_frames(self.encoder) or not {"history", "window"} & set(reads)):
+            reasons["embedding"] = "no network embeds actions, observations or states"
+        return reasons
+
+    def _read_by_networks(self) -> frozenset[str]:
+        has_past = {"history", "window"} & set(self._trunk_inputs())
+        return OF_LAYERS | (read_by_encoder(self.encoder) & OF_INPUTS if has_past else set())
 
 
 def check_trunks(settings: BeliefSettings, reads: Collection[str]) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
 from marl_algos.core.optimiser import Descent
+from marl_algos.core.own_code import overrides
 from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.core.units import RewardUnits
@@ -17,6 +18,14 @@ from marl_algos.encoders.graph import ENTITY_FIELDS
 from marl_algos.encoders.inputs import normalising_inputs
 from marl_algos.encoders.modules import takes_memory
 from marl_algos.families.defaults import input_defaults
+from marl_algos.families.idle import (
+    OF_MLP_HEAD,
+    OF_NETWORKS,
+    Reasons,
+    idle,
+    idle_in_graph_layer,
+    read_by_encoder,
+)
 from marl_algos.settings import POSITIVE, setting
 from marl_nets import ImageEncoder
 
@@ -24,6 +33,8 @@ MAX_WIDTH, MAX_HISTORY, MAX_LAYERS = 8192, 64, 16
 NetworkKind = Literal["mlp", "gru", "lstm"]
 EncoderKind = Literal["mlp", "gru", "lstm", "graph"] | type[nn.Module]
 ALWAYS_READ = ("obs", "action_mask", "alive", "first", "last_action")
+BUILDERS = ("make_policy", "_build_policy", "make_network", "make_actor", "make_critic", "make_critic_inputs")
+"""The methods with which a subclass can put in any inputs or memory that it likes."""
 
 
 def graph_setting(default: Any, *bounds: float) -> Any:
@@ -153,6 +164,54 @@ class NetworkSettings(Algorithm):
     @property
     def result_labels(self) -> dict[str, str]:
         return {"execution": self.execution} if self.encoder == "graph" else {}
+
+    def _idle(self, task: Task | None) -> Reasons:
+        read = self._read_by_networks()
+        reasons = {name: self._why_unread(name) for name in sorted(OF_NETWORKS - read)}
+        reasons |= idle("it goes with algo.reward_offset", "fixed_length", when=not self.reward_offset)
+        if not (self._standardises(read) or may_hold_anything(self)):
+            reasons["obs_unit"] = "no input is standardised; it goes with algo.normalise_obs"
+        if self.encoder == "graph":
+            reasons |= idle_in_graph_layer(self.graph_layer, self.history)
+            reasons["sharing"] = "agents on a graph always share their weights"
+            if self.use_hold and not self.any_team:
+                reasons["targets"] = f"{self.name} scores all of an agent's actions together"
+        if task is not None:
+            reasons |= idle("the task has one agent", "sharing", when=task.n_agents == 1)
+            reasons |= idle("the task has no images", "image_init", when=set(task.obs_shapes) <= {"obs"})
+        if may_hold_anything(self) and (task is None or set(task.obs_shapes) - {"obs"}):
+            reasons.pop("image_init", None)
+        return reasons
+
+    def _read_by_networks(self) -> frozenset[str]:
+        """Return those of the settings `OF_NETWORKS` that at least one of its networks reads."""
+        return read_by_encoder(self.encoder) | read_by_head(self)
+
+    def _standardises(self, read: frozenset[str]) -> bool:
+        """Say whether any input has running statistics, given what the networks `read`."""
+        return self.normalise_obs and "normalise_obs" in read
+
+    def _why_unread(self, name: str) -> str:
+        if self.encoder == "graph":
+            sizes = "; size it with algo.graph_width and algo.graph_hidden" if name == "hidden" else ""
+            return f"the graph encoder does not read it{sizes}"
+        if isinstance(self.encoder, type):
+            return f"the encoder {self.encoder.__name__} has no required argument of that name"
+        return f"no network of {self.name} reads it"
+
+
+def may_hold_anything(settings: NetworkSettings) -> bool:
+    """Say whether the user's own code chooses what any of the networks reads and remembers."""
+    kinds = [kind for kind in vars(settings).values() if isinstance(kind, type)]
+    return overrides(settings, *BUILDERS) or any(map(reads_frames, kinds))
+
+
+def read_by_head(settings: NetworkSettings) -> frozenset[str]:
+    """Return those of the settings `OF_NETWORKS` that `make_head` reads."""
+    kind = settings.encoder
+    if getattr(kind, "features", Encoder.features) is not Encoder.features:  # It may get either head.
+        return OF_MLP_HEAD | {"activation"}
+    return frozenset({"activation"}) if kind == "graph" and settings.any_team else OF_MLP_HEAD
 
 
 def reads_frames(kind: EncoderKind | None) -> bool:

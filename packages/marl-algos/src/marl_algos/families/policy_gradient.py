@@ -7,7 +7,7 @@ from torch import nn
 
 from marl_algos.classes import is_built_in
 from marl_algos.core.glimpse import Glimpse
-from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes
+from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
@@ -23,6 +23,14 @@ from marl_algos.families.defaults import (
     ppo_defaults,
     reward_defaults,
 )
+from marl_algos.families.idle import (
+    OF_LAYERS,
+    OF_MLP_HEAD,
+    Reasons,
+    idle,
+    idle_in_schedule,
+    read_by_encoder,
+)
 from marl_algos.families.making import (
     make_encoder,
     make_head,
@@ -33,6 +41,7 @@ from marl_algos.families.making import (
 )
 from marl_algos.families.networks import (
     MAX_WIDTH,
+    EncoderKind,
     NetworkKind,
     NetworkSettings,
     built_by,
@@ -42,6 +51,7 @@ from marl_algos.families.networks import (
     make_descent,
     make_needs,
     make_units,
+    may_hold_anything,
     reads_frames,
 )
 from marl_algos.heads.actors import Actor
@@ -154,6 +164,53 @@ class PolicyGradientSettings(NetworkSettings):
         inputs = {} if explores_better_unscaled(task) else super().defaults_for(task)
         return inputs | rewards | inherited(tuned, self, PolicyGradientSettings)
 
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task) | self._idle_in_update()
+        reasons |= idle_in_schedule(self, "lr", "lr_end", "lr_steps")
+        reasons |= idle_in_schedule(self, "entropy", "entropy_end", "entropy_steps")
+        reasons |= idle_in_schedule(self, "epsilon_start", "epsilon_end", "epsilon_steps")
+        if all(level.start == level.end or not level.duration for level in self.make_epsilons()):
+            reasons["epsilon_schedule"] = "epsilon is constant; set algo.epsilon_start and algo.epsilon_end"
+        reasons |= idle("it is a share of algo.entropy, which is 0", "entropy_reward", when=not self.entropy)
+        if isinstance(kind := self._critic_kind(), type):
+            reasons["critic_hidden"] = f"the critic's encoder is {kind.__name__}; set algo.critic_encoder=mlp"
+        if not self.any_team:
+            reasons["hierarchical_actor"] = f"{self.name} scores all of an agent's actions together"
+        return reasons
+
+    def _idle_in_update(self) -> Reasons:
+        """Return the settings of the other kinds of `update`, and those that this one finds no use for."""
+        only = f"it is for algo.update={{}}, and this is {self.update}".format
+        reasons = idle(only("td"), "td_steps", "target_every", when=self.update != "td")
+        reasons |= idle(only("ppo or a2c"), "value_weight", when=self.update == "td")
+        if self.update != "td" and not self.value_weight:
+            reasons |= idle("with algo.value_weight=0 the critic learns nothing", "value_clip", "huber_delta")
+        if self.update == "td" and self.values_actions:
+            reasons["td_steps"] = "its advantage comes from the critic's values of the actions; use algo.lam"
+        if self.update != "ppo":
+            return reasons | idle(only("ppo"), "epochs", "minibatches", "chunk_length", "clip", "value_clip")
+        if not (self._has_memory() or may_hold_anything(self)):
+            reasons["chunk_length"] = "it is for a network with a memory, such as algo.encoder=gru"
+        return reasons
+
+    def _has_memory(self) -> bool:
+        return bool(self.history) or is_recurrent(self.encoder) or is_recurrent(self._critic_kind() or "mlp")
+
+    def _critic_kind(self) -> EncoderKind | None:
+        """Return the kind of the critic's encoder, or None if it is not one that the settings name."""
+        return self.critic_encoder or self.encoder
+
+    def _read_by_networks(self) -> frozenset[str]:
+        return self._read_by_actor() | self._read_by_critic() - ({"hidden"} if self.critic_hidden else set())
+
+    def _read_by_actor(self) -> frozenset[str]:
+        return super()._read_by_networks()
+
+    def _read_by_critic(self) -> frozenset[str]:
+        if (kind := self._critic_kind()) is None:
+            return frozenset()
+        return read_by_encoder(kind) | (set() if kind == "graph" else OF_MLP_HEAD)
+
     def make_actor(self, task: Sizes) -> Actor:
         """Return the actor. By default each agent chooses alone, with a probability of its own."""
         return make_own_actor(self, task)
@@ -238,6 +295,29 @@ class CentralCriticSettings(PolicyGradientSettings):
     def reads(self) -> tuple[str, ...]:
         return () if (self.critic_encoder or self.encoder) == "graph" else ("state",)
 
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task)
+        reasons |= idle("algo.normalise_obs covers the state too", "normalise_state", when=self.normalise_obs)
+        if reads_frames(self._critic_kind()):
+            reasons |= idle(
+                "the critic reads no state; set algo.critic_encoder=mlp",
+                "normalise_state",
+                "critic_last_actions",
+            )
+        return reasons
+
+    def _critic_kind(self) -> EncoderKind | None:
+        return inputs_critic_kind(self) if self.reads else super()._critic_kind()
+
+    def _read_by_critic(self) -> frozenset[str]:
+        if reads_frames(kind := self._critic_kind()):
+            return super()._read_by_critic()
+        own = OF_LAYERS if isinstance(kind, str) else frozenset({"init"})
+        return own | (set() if self.normalise_state else {"normalise_obs"})
+
+    def _standardises(self, read: frozenset[str]) -> bool:
+        return super()._standardises(read) or (self.normalise_state and not reads_frames(self._critic_kind()))
+
     def make_critic_inputs(self, task: Sizes) -> Inputs:
         reads = ["state", "last_actions"] if self.critic_last_actions else ["state"]
         return CriticInputs(task, reads, normalise_state=self.normalise_state or self.normalise_obs)
@@ -265,12 +345,16 @@ def make_critic_head(
     return make_mlp_head(settings, encoder.output_size, n_outputs, n_rows)
 
 
+def inputs_critic_kind(settings: PolicyGradientSettings) -> EncoderKind:
+    """A user's encoder was written for what an agent sees, so a critic of inputs gets it only by name."""
+    return settings.critic_encoder or (settings.encoder if settings.encoder in ("gru", "lstm") else "mlp")
+
+
 def make_inputs_critic(settings: PolicyGradientSettings, task: Sizes) -> Critic:
     """Return a critic of the method's `make_critic_inputs`."""
     inputs = settings.make_critic_inputs(task)
     n_rows = task.n_agents if inputs.per_agent else 1
-    # A user's encoder was written for what an agent sees, so a critic gets it only by name.
-    kind = settings.critic_encoder or (settings.encoder if settings.encoder in ("gru", "lstm") else "mlp")
+    kind = inputs_critic_kind(settings)
     changes = {
         "hidden": settings.critic_hidden or settings.hidden,
         "agent_id": settings.agent_id and inputs.per_agent,

@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Literal
 from torch import nn
 
 from marl_algos.core.glimpse import Glimpse
-from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes
+from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.encoders.base import Features
 from marl_algos.families.defaults import discount_defaults, inherited, q_defaults, reward_defaults
+from marl_algos.families.idle import Reasons, idle, idle_in_schedule
 from marl_algos.families.making import make_encoder, make_head, make_unit_actions
 from marl_algos.families.networks import (
     NetworkSettings,
@@ -59,6 +60,14 @@ class ValueSettings(NetworkSettings):
         # Values are learned in the units of the reward, so one that has not been seen needs a running scale.
         rewards = reward_defaults(self, task) if task.rewards.any() else {"algo.normalise_reward": True}
         return super().defaults_for(task) | rewards
+
+    def _idle(self, task: Task | None) -> Reasons:
+        rate = idle_in_schedule(self, "lr", "lr_end", "lr_updates")
+        gliding = "with algo.tau the target moves after every update; set algo.tau=none to copy it"
+        return super()._idle(task) | rate | idle(gliding, "target_every", when=self.tau is not None)
+
+    def _read_by_networks(self) -> frozenset[str]:
+        return super()._read_by_networks() | ({"normalise_obs"} if "state" in self.reads else set())
 
     def make_objective(self, policy: Any) -> Objective:
         """Return what the learner of `policy` maximises."""
@@ -117,6 +126,18 @@ class QSettings(ValueSettings):
         if self.encoder == "mlp" and not self.multi_objective:
             tuned |= q_defaults(task)
         return super().defaults_for(task) | inherited(tuned, self, QSettings)
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task) | idle_in_schedule(
+            self, "epsilon_start", "epsilon_end", "epsilon_steps"
+        )
+        noise = "with algo.noisy=true it explores by noise, and not by epsilon"
+        reasons |= idle(noise, "epsilon_start", "epsilon_end", "epsilon_steps", when=self.noisy)
+        if self.q_target == "none":
+            return reasons | idle("algo.q_target=none has no target", "double_q", "target_every", "tau")
+        return reasons | idle(
+            "algo.q_target=target says the same", "double_q", when=self.q_target == "target"
+        )
 
     def make_mixer(self, task: Sizes) -> nn.Module:
         """Return a module from values [N, A], alive [N, A] bool and state [N, S] to the team's value [N].

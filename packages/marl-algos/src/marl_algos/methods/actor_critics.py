@@ -5,8 +5,15 @@ from typing import Literal
 
 from torch import nn
 
-from marl_algos.families.networks import NetworkKind, reads_frames
-from marl_algos.families.policy_gradient import CentralCriticSettings, make_inputs_critic, make_own_actor
+from marl_algos.core.interfaces import Task
+from marl_algos.families.idle import OF_INPUTS, Reasons, idle
+from marl_algos.families.networks import EncoderKind, NetworkKind, reads_frames
+from marl_algos.families.policy_gradient import (
+    CentralCriticSettings,
+    inputs_critic_kind,
+    make_inputs_critic,
+    make_own_actor,
+)
 from marl_algos.parts import Actor, CriticInputs, Inputs, PolicyGradientSettings, Sizes
 
 
@@ -21,6 +28,10 @@ class IPPO(PolicyGradientSettings):
         super().__post_init__()
         if self.encoder == "graph":
             self.refuse_changes("critic_encoder", why="reads observations, but encoder=graph has entities")
+
+    def _idle(self, task: Task | None) -> Reasons:
+        on_graph = idle("on a graph the critic has one too", "critic_encoder", when=self.encoder == "graph")
+        return super()._idle(task) | on_graph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +80,21 @@ class COMA(PolicyGradientSettings):
         super().__post_init__()
         if reads_frames(self.critic_encoder):
             raise ValueError("critic_encoder must read the others' actions too. Use a plain module, or mlp.")
+
+    def _idle(self, task: Task | None) -> Reasons:
+        covered = idle("algo.normalise_obs covers the state too", "normalise_state", when=self.normalise_obs)
+        return super()._idle(task) | covered
+
+    def _critic_kind(self) -> EncoderKind | None:
+        return inputs_critic_kind(self)
+
+    def _read_by_critic(self) -> frozenset[str]:
+        of_obs = {"normalise_obs", "image_init"} if self.needs.observations else set()
+        of_state = set() if self.normalise_state else {"normalise_obs"}
+        return super()._read_by_critic() - OF_INPUTS | of_obs | of_state
+
+    def _standardises(self, read: frozenset[str]) -> bool:
+        return self.normalise_state or self.normalise_obs
 
     def make_critic_inputs(self, task: Sizes) -> Inputs:
         own = ["obs"] if self.needs.observations else []

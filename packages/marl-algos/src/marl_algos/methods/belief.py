@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from marl_algos.core.interfaces import Needs
+from marl_algos.core.interfaces import Needs, Task
 from marl_algos.families.beliefs import ActorInput, BeliefSettings, check_trunks, make_trunk, trunk_gain
+from marl_algos.families.idle import Reasons
 from marl_algos.families.making import make_mlp_head, with_gain
 from marl_algos.families.networks import make_needs
 from marl_algos.heads.beliefs import BeliefPrediction
@@ -42,12 +43,12 @@ class BGN(BeliefSettings, PolicyGradientSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_trunks(self, [self.actor_input, *self.critic_input.split("+")])
+        check_trunks(self, self._trunk_inputs())
         self.refuse_changes("critic_encoder", why="is not used here: critic_input says what the critic reads")
 
     @property
     def needs(self) -> Needs:
-        inputs = [self.actor_input, *self.critic_input.split("+"), *["belief"] * bool(self.belief_weight)]
+        inputs = [*self._trunk_inputs(), *["belief"] * bool(self.belief_weight)]
         return make_needs(
             self,
             "rollouts",
@@ -57,6 +58,19 @@ class BGN(BeliefSettings, PolicyGradientSettings):
             true_state=True,
             allows_nan=self.nan_inputs == "zero",
         )
+
+    def _trunk_inputs(self) -> list[str]:
+        return [self.actor_input, *self.critic_input.split("+")]
+
+    def _idle(self, task: Task | None) -> Reasons:
+        return super()._idle(task) | {"critic_encoder": "algo.critic_input says what the critic reads"}
+
+    def _critic_kind(self) -> None:
+        return None
+
+    def _has_memory(self) -> bool:
+        reads = self._trunk_inputs()
+        return self.n_reactive > 1 or ("history" in reads and super()._has_memory())
 
     def make_actor(self, task: Sizes) -> Actor:
         if "belief" in self.needs.fields and "belief" not in task.extra_shapes:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from marl_algos.core.interfaces import Learner, Needs, Policy
+from marl_algos.core.interfaces import Learner, Needs, Policy, Task
 from marl_algos.families.beliefs import BeliefSettings, check_trunks, make_trunk
+from marl_algos.families.idle import Reasons, idle, idle_in_schedule
 from marl_algos.families.making import make_mlp_head, make_unit_actions, with_gain
 from marl_algos.families.networks import built_by, make_descent, make_needs
 from marl_algos.learners.cloning import CloningLearner
@@ -31,12 +32,17 @@ class BC(BeliefSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_trunks(self, [self.actor_input])
+        check_trunks(self, self._trunk_inputs())
 
     @property
     def needs(self) -> Needs:
         asked = "expert.action" if self.expert == SOLVER else "belief"
         return make_needs(self, "episodes", [asked], ["belief"] if self.actor_input == "belief" else [])
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task) | idle_in_schedule(self, "lr", "lr_end", "lr_updates")
+        reasons["gamma"] = "cloning learns from no reward, and only the logged returns are discounted by it"
+        return reasons | idle("cloning learns from no reward", *BC.unused_settings)
 
     def check_objectives(self, n_objectives: int) -> None:
         """It reads no reward."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from marl_algos.core.interfaces import Task
+from marl_algos.families.idle import Reasons, idle_in_coordination
 from marl_algos.parts import MAX_WIDTH, CoordinationValue, Features, QSettings, Sizes, TeamValue, setting
 from marl_nets import CoordinationGraph, StateBias, make_edges
 
@@ -20,6 +22,9 @@ class DCG(QSettings):
     """Rank of the payoff head's tables; none is full rank."""
     rounds: int = setting(4, 0)
     """Rounds of max-plus."""
+
+    def _idle(self, task: Task | None) -> Reasons:
+        return super()._idle(task) | idle_in_coordination(self.graph, task)
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         graph = CoordinationGraph(

@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from torch import nn
 
+from marl_algos.core.interfaces import Task
 from marl_algos.encoders.graph import ENTITY_FIELDS, UnitInputs
+from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import graph_arguments
 from marl_algos.families.networks import MAX_LAYERS, EncoderKind, graph_setting
 from marl_algos.parts import MAX_WIDTH, Features, QSettings, Sizes, TeamValue, make_head, setting
@@ -44,6 +46,13 @@ class GraphQMIX(QSettings):
             raise ValueError(
                 f"mixer_layers={self.mixer_layers} must be 1 with graph_layer=pair, which is one layer."
             )
+
+    def _idle(self, task: Task | None) -> Reasons:
+        why = "algo.graph_layer=pair is one layer; use attention or relational"
+        return super()._idle(task) | idle(why, "mixer_layers", when=self.graph_layer == "pair")
+
+    def _read_by_networks(self) -> frozenset[str]:
+        return super()._read_by_networks() | {"activation", "normalise_obs"}
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         if "entity.features" not in task.extra_shapes:

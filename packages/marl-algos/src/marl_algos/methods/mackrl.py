@@ -7,8 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from marl_algos.core.interfaces import Task
 from marl_algos.encoders.base import InputsEncoder, TeamEncoder
 from marl_algos.encoders.inputs import FieldInputs, Inputs, TeamInputs
+from marl_algos.families.idle import OF_AGENTS, OF_INPUTS, OF_LAYERS, Reasons, idle
 from marl_algos.families.making import make_mlp_head, make_network, with_gain
 from marl_algos.families.networks import NetworkKind, reads_frames
 from marl_algos.families.policy_gradient import CentralCriticSettings, make_own_actor
@@ -31,6 +33,10 @@ class JAL(CentralCriticSettings):
     """One policy over joint actions that reads every agent's observation. It is not decentralised."""
 
     name = "jal"
+
+    def _read_by_actor(self) -> frozenset[str]:
+        read = super()._read_by_actor()
+        return read - OF_AGENTS if isinstance(self.encoder, str) else read
 
     def make_actor(self, task: Sizes) -> Actor:
         if self.encoder not in (
@@ -60,6 +66,9 @@ class CKJAL(CentralCriticSettings):
 
     def advice_without(self, field: str) -> str:
         return WITHOUT_COMMON_KNOWLEDGE
+
+    def _read_by_actor(self) -> frozenset[str]:
+        return super()._read_by_actor() - OF_AGENTS - OF_INPUTS
 
     def make_actor(self, task: Sizes) -> Actor:
         inputs = FieldInputs("common.team", *task.extra_shapes["common.team"])
@@ -124,6 +133,26 @@ class MACKRL(CentralCriticSettings):
 
     def advice_without(self, field: str) -> str:
         return WITHOUT_COMMON_KNOWLEDGE if field in self.acts_on else super().advice_without(field)
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task)
+        for name in ("pair_epsilon", "team_epsilon"):
+            start, end = getattr(self, name)
+            reasons |= idle(f"algo.{name} starts where it ends", f"{name}_steps", when=start == end)
+        if self.delegate == "always":
+            never = "with algo.delegate=always a pair has no choice to make"
+            reasons |= idle(never, "delegate_bias", "pair_epsilon", "pair_epsilon_steps")
+        if task is not None and task.n_agents == 2:
+            reasons["partitions"] = "two agents can be paired in only one way"
+        if "partitions" in reasons or self.partitions in ("first", 1) or isinstance(self.partitions, tuple):
+            reasons |= idle("the selector has one partition to choose", "team_epsilon", "team_epsilon_steps")
+        return reasons
+
+    def _read_by_actor(self) -> frozenset[str]:
+        return super()._read_by_actor() | OF_LAYERS - {"hidden"}
+
+    def _has_memory(self) -> bool:
+        return super()._has_memory() or (self.team_encoder, self.pair_encoder) != ("mlp", "mlp")
 
     def make_epsilons(self) -> list[Schedule]:
         (own,) = super().make_epsilons()

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from marl_algos.core.interfaces import Needs
+from marl_algos.core.interfaces import Needs, Task
+from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.networks import EncoderKind
 from marl_algos.learners.baselines import Baseline, MeanReturn
 from marl_algos.parts import PolicyGradientSettings, Sizes
+
+NO_CRITIC = "is for a critic, and graph-pg has none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +30,17 @@ class GraphPG(PolicyGradientSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.refuse_changes(*self.unused_settings, why="is for a critic, and graph-pg has none")
+        self.refuse_changes(*self.unused_settings, why=NO_CRITIC)
 
     @property
     def needs(self) -> Needs:
         return replace(super().needs, data="fresh_episodes")
+
+    def _idle(self, task: Task | None) -> Reasons:
+        return super()._idle(task) | idle(f"it {NO_CRITIC}", *self.unused_settings)
+
+    def _critic_kind(self) -> None:
+        return None
 
     def make_critic(self, task: Sizes) -> None:
         return None

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from marl_algos.core.interfaces import Learner, Policy
+from marl_algos.core.interfaces import Learner, Policy, Task
 from marl_algos.core.optimiser import Descent
 from marl_algos.core.randomness import seeded
+from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.networks import EncoderKind, built_by, graph_setting, make_descent
 from marl_algos.families.q import ValueSettings
 from marl_algos.learners.soft import SoftLearner, Temperature
@@ -48,6 +49,12 @@ class GraphAC(ValueSettings):
     """The entropy that the weight is tuned for, as a share of the most that the legal actions allow."""
     critic_warmup: int = setting(5, 0)
     """Updates that train the critics alone."""
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task)
+        reasons.pop("lr", None)  # The actor's last rate is in proportion to it.
+        fixed = "with algo.alpha_lr=0 the entropy's weight is not tuned"
+        return reasons | idle(fixed, "target_entropy", when=not self.alpha_lr)
 
     def make_network(self, task: Sizes) -> ValueNetwork:
         """Return a new critic. It only trains, so unless the actor shares its graph it reads every unit."""

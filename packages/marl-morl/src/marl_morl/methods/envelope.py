@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from marl_algos import Policy
+from marl_algos import Policy, Task
 from marl_algos.parts import (
     MAX_WIDTH,
     POSITIVE,
@@ -13,6 +13,7 @@ from marl_algos.parts import (
     QSettings,
     Sizes,
     TeamValue,
+    idle_in_coordination,
     setting,
 )
 from marl_morl.objectives import Utility, VectorReturn
@@ -60,6 +61,9 @@ class ConditionedSettings(QSettings):
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
         return unit_defaults(task, super().defaults_for(task))
+
+    def _read_by_networks(self) -> frozenset[str]:
+        return super()._read_by_networks() | {"activation", "norm"}
 
     def policy_options(self, task: Sizes) -> dict[str, Any]:
         own = {"sampling": self.sampling, "objective_units": self.objective_units}
@@ -121,6 +125,14 @@ class VectorSettings(ConditionedSettings):
     homotopy_steps: int = setting(200_000, 0, share_of_run=1.0)
     """Environment steps over which that weight rises."""
 
+    def _idle(self, task: Task | None) -> dict[str, str]:
+        reasons = super()._idle(task)
+        if self.homotopy == "constant":
+            return reasons | {"homotopy_steps": "with algo.homotopy=constant the weight stays at algo.beta"}
+        if self.beta == 1:
+            return reasons | dict.fromkeys(("homotopy", "homotopy_steps"), "algo.beta is 1 from the start")
+        return reasons
+
     def beta_at(self, step: int) -> float:
         """Return the weight on the error in utility after `step` environment steps."""
         progress = linear_schedule(step, start=0, end=1, duration=self.homotopy_steps)
@@ -155,6 +167,10 @@ class Envelope(VectorSettings):
         steady = {"algo.lam": 0.6, "algo.target_every": 50, "algo.epsilon_end": 0.3}
         return defaults | replay | steady | task.falling_rate(2e-3, updates=task.steps // 32)
 
+    def _idle(self, task: Task | None) -> dict[str, str]:
+        alone = {"target": "with algo.preferences=1 there is no other preference to learn from"}
+        return super()._idle(task) | (alone if self.preferences == 1 else {})
+
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         return make_summed_value(self, task, features, task.n_objectives, envelope=self.target == "envelope")
 
@@ -185,6 +201,10 @@ class MODCG(Envelope):
         super().__post_init__()
         if self.dueling:
             raise ValueError("dueling=true is not available on a coordination graph. Set it to false.")
+
+    def _idle(self, task: Task | None) -> dict[str, str]:
+        own = {"dueling": "a coordination graph has no dueling head"}
+        return super()._idle(task) | own | idle_in_coordination(self.graph, task)
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         sizes = self.head_hidden[-1], task.n_agents, task.n_actions, make_edges(self.graph, task.n_agents)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_algos import Learner, Policy
+from marl_algos import Learner, Policy, Task
 from marl_algos.parts import Features, Frames, Objective, QLearner, Sizes, TeamValue, setting
 from marl_morl.interfaces import Play, RoundLearner
 from marl_morl.methods.envelope import VectorSettings, make_summed_value
@@ -30,6 +30,9 @@ class GPILS(VectorSettings):
     """Environment steps in each round."""
     max_corners: int = setting(200, 1)
     """Corner weights that a round may consider. Above that it takes a sample."""
+
+    def _idle(self, task: Task | None) -> dict[str, str]:
+        return super()._idle(task) | {"sampling": "it trains on the corner weights that its rounds choose"}
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         return make_summed_value(self, task, features, task.n_objectives)
