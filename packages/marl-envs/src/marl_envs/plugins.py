@@ -9,11 +9,16 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.errors import EnvCrash, EnvError, suggest
 
 if TYPE_CHECKING:
-    from marl_envs.interface import TeamEnv
+    from marl_envs.interface import Outcome, TeamEnv
+
+BATCH_METHODS = (
+    *("_reset", "_step", "_render", "enable_rendering", "state_dict", "load_state_dict"),
+    *("call", "set_attr", "known_front", "exact_returns"),
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,9 @@ def load_factory(plugin: Plugin) -> Callable[..., Any]:
     with errors_naming(plugin):
         try:
             factory = metadata.EntryPoint(plugin.name, plugin.target, "").load()
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise EnvError(
                 f"Importing {plugin.target} raised {error!r}. Mend or reinstall that package."
             ) from error
@@ -108,10 +115,32 @@ def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, An
             f"Its function takes num_envs, so it must return a TeamEnv, not a {type(env).__name__}. "
             "For a PettingZoo or Gymnasium environment, remove that argument."
         )
+    _guard_methods(env)
     if env.num_envs != num_envs:
         env.close()
         raise EnvError(f"It built {env.num_envs} copies for num_envs={num_envs}. Pass that argument on.")
     return env
+
+
+def _guard_methods(env: "TeamEnv") -> None:
+    """Report the faults of a plug-in's batch as an adapted environment's, without changing its class."""
+    for name in BATCH_METHODS:
+        vars(env)[name] = functools.partial(_guarded, name, getattr(env, name))
+    vars(env)["_step"] = functools.partial(_with_checked_flags, env._step)
+    vars(env)["close"] = functools.partial(close_or_warn, env.close)
+
+
+def _guarded(name: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with own_code(f"The environment's {name}()"):
+        return method(*args, **kwargs)
+
+
+def _with_checked_flags(step: Callable[..., "Outcome"], /, *args: Any, **kwargs: Any) -> "Outcome":
+    outcome = step(*args, **kwargs)
+    for name in ("terminated", "truncated"):
+        if (dtype := getattr(getattr(outcome, name), "dtype", None)) is not None and dtype.kind not in "biu":
+            raise EnvError(f"The environment's _step() gave {name} as {dtype}. Give an array of bool.")
+    return outcome
 
 
 def one_copy_of(factory: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,7 +150,7 @@ def one_copy_of(factory: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(factory, updated=())
     def build(**args: Any) -> Any:
         if isinstance(env := factory(**args), TeamEnv):
-            env.close()
+            close_or_warn(env.close)
             raise EnvError("Its function returns a TeamEnv, so it must take num_envs. Add that argument.")
         return env
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from marl_envs.adapters import rendering
 from marl_envs.adapters.declared_fronts import declared_front
-from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.adapters.info_state import info_state_parts
 from marl_envs.adapters.readers import EnvReader, reader_for
 from marl_envs.adapters.single import AdaptedCopy, Rules, outcome_of
@@ -54,8 +54,11 @@ class AdaptedEnv(TeamEnv):
             raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
         if max_steps is not None and max_steps < 1:
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
-        with ExitStack() as opened:
-            readers = [_open(factory, args, view, opened) for _ in range(max(num_envs, 1))]
+        if num_envs < 1:
+            raise ValueError(f"num_envs={num_envs} must be at least 1.")
+        # Any attribute that is read here may be a property, and so the environment's own code.
+        with ExitStack() as opened, own_code("Reading the environment's attributes"):
+            readers = [_open(factory, args, view, opened) for _ in range(num_envs)]
             if any(reader.layout != readers[0].layout for reader in readers):
                 raise EnvError(
                     "The function returned environments with different agents or spaces. Make them equal."
@@ -71,13 +74,13 @@ class AdaptedEnv(TeamEnv):
                 reader.layout = self._layout
             super().__init__(spec, num_envs)
             self._copies = [AdaptedCopy(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
+            self._is_ready_to_draw = readers[0].find("render_mode") == rendering.MODE
+            self.renders = rendering.MODE in (rendering.declared(readers[0], "render_modes") or ())
+            if isinstance(fps := rendering.declared(readers[0], "render_fps"), Real) and float(fps) > 0:
+                self.render_fps = float(fps)
             self._opened = opened.pop_all()
         self._fronts: dict[float, KnownFront | None] = {}
         self._open_to_draw = functools.partial(_open, rendering.with_render_mode(factory), args, view)
-        self._is_ready_to_draw = readers[0].find("render_mode") == rendering.MODE
-        self.renders = rendering.MODE in (rendering.declared(readers[0], "render_modes") or ())
-        if isinstance(fps := rendering.declared(readers[0], "render_fps"), Real) and float(fps) > 0:
-            self.render_fps = float(fps)
 
     @property
     def layout(self) -> TeamLayout:
@@ -85,7 +88,7 @@ class AdaptedEnv(TeamEnv):
 
     def enable_rendering(self) -> None:
         """Build the copies anew with render_mode="rgb_array" if they need it, and draw a trial picture."""
-        with rendering.without_display():
+        with rendering.without_display(), own_code("Preparing the environment to draw"):
             if rendering.needs_render_mode(self._copies[0].reader):
                 self.close()  # First, as closing one pygame environment shuts pygame down for all.
                 for place, old in enumerate(self._copies):
@@ -106,8 +109,8 @@ class AdaptedEnv(TeamEnv):
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         results = []
         for copy in self._copies:
-            method = getattr(copy.reader.owner_of(name), name)
             with own_code(f"{name}() of environment copy {copy.index}"):
+                method = getattr(copy.reader.owner_of(name), name)
                 results.append(method(*_unshared(args), **_unshared(kwargs)))
         return results
 
@@ -158,7 +161,7 @@ def _open(factory: Callable[..., Any], args: Mapping[str, Any], view: View, open
     if identity in _in_use:
         raise EnvError("The function returned the same environment twice. Build a new one on each call.")
     if callable(getattr(env, "close", None)):
-        opened.callback(env.close)
+        opened.callback(close_or_warn, env.close)
     with own_code("Reading the environment's spaces"):
         reader = _in_use[identity] = reader_for(env, view)
     opened.callback(_in_use.pop, identity, None)

@@ -26,15 +26,13 @@ SCORING: dict[str, tuple[tuple[float, ...] | None, float | None]] = {
 
 def declared_front(reader: EnvReader, gamma: float, n_objectives: int) -> KnownFront | None:
     """Return the environment's front. Training needs none, so a faulty one costs only a warning."""
-    function, inner = reader.find("pareto_front"), getattr(reader.env, "unwrapped", reader.env)
-    if function is None or _is_too_slow(inner):
-        return None
     try:
         with own_code(f"pareto_front({gamma})"):
-            declared = function(gamma)
-        if declared is None:
-            return None
-        returns = undominated(_checked(declared, n_objectives))
+            function, inner = reader.find("pareto_front"), getattr(reader.env, "unwrapped", reader.env)
+            if function is None or _is_too_slow(inner) or (declared := function(gamma)) is None:
+                return None
+            returns = _checked(declared, n_objectives)
+            task_id = getattr(getattr(inner, "spec", None), "id", "")
     except (EnvError, EnvCrash) as error:
         warnings.warn(
             "The environment's front is ignored. Make pareto_front(gamma) return the optimal discounted "
@@ -42,7 +40,8 @@ def declared_front(reader: EnvReader, gamma: float, n_objectives: int) -> KnownF
             stacklevel=1,
         )
         return None
-    reference, tolerance = SCORING.get(getattr(getattr(inner, "spec", None), "id", ""), (None, EXACT))
+    returns = undominated(returns)
+    reference, tolerance = SCORING.get(task_id, (None, EXACT))
     if reference is None or len(reference) != n_objectives:  # A wrapper may have changed the objectives.
         return KnownFront(returns, reference_below(returns), tolerance)
     return KnownFront(returns, np.array(reference), tolerance)

@@ -2,11 +2,14 @@
 
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Any
 
-from marl_envs.errors import EnvCrash, EnvError
+from marl_envs.errors import EnvCrash, EnvError, InexactRestore, warn
 
+OUR_FOLDER = Path(__file__).parents[1]
 PACKAGE_NAMES = {
     "mo_gymnasium": "mo-gymnasium",
     "pygame": "pygame-ce",
@@ -34,17 +37,45 @@ def _missing_package(error: ImportError) -> EnvError:
     )
 
 
-@contextmanager
-def own_code(activity: str) -> Iterator[None]:
-    """Turn an exception into an `EnvCrash` whose text, unlike a traceback, can cross to another process."""
+class own_code:
+    """Turns whatever is raised within it into an `EnvCrash`, whose text can cross to another process.
+
+    That includes `SystemExit`, which would end a run with a status of the environment's choosing. Only a
+    `KeyboardInterrupt` passes. It is a class because `contextlib.contextmanager` undoes the conversion of a
+    `StopIteration`, and is too slow to enter on every step.
+    """
+
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is None or isinstance(error, EnvError | EnvCrash | InexactRestore | KeyboardInterrupt):
+            return
+        if isinstance(error, ImportError):
+            raise _missing_package(error) from error
+        details = "".join(
+            [*traceback.format_list(_own_frames(trace)), *traceback.format_exception_only(error)]
+        )
+        if isinstance(error, SystemExit):
+            details += (
+                f"The environment tried to end the program with exit({error.code!r}). Remove that call."
+            )
+        raise EnvCrash(f"{self._activity} raised:\n{details.rstrip()}") from error
+
+
+def close_or_warn(close: Callable[[], Any]) -> None:
+    """Call an environment's `close`. A failure must neither undo finished work nor hide an earlier one."""
     try:
-        yield
-    except (EnvError, EnvCrash):
-        raise
-    except ImportError as error:
-        raise _missing_package(error) from error
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)[2:]  # Skip this function and its caller.
-        frames = [frame for frame in frames if not frame.filename.startswith("<frozen importlib")]
-        details = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
-        raise EnvCrash(f"{activity} raised:\n{details.rstrip()}") from error
+        with own_code("close()"):
+            close()
+    except (EnvError, EnvCrash) as error:
+        warn(f"The environment could not be closed, so it may have left something running. {error}")
+
+
+def _own_frames(trace: TracebackType | None) -> list[traceback.FrameSummary]:
+    """Return the frames below the guard, less ours. Those stay if there are no others to blame."""
+    frames = [f for f in traceback.extract_tb(trace)[1:] if not f.filename.startswith("<frozen importlib")]
+    return [frame for frame in frames if not Path(frame.filename).is_relative_to(OUR_FOLDER)] or frames

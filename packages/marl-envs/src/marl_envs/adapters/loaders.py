@@ -18,18 +18,20 @@ from marl_envs.errors import EnvError, suggest
 def _import(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise EnvError(f"{name!r} is not the name of a module. An example is mpe2.simple_spread_v4.")
-    top, here = name.partition(".")[0], Path.cwd()
-    if str(here) not in sys.path and ((here / top).is_dir() or (here / f"{top}.py").is_file()):
-        sys.path.append(str(here))  # Last, so that it hides nothing that is installed.
+    top = name.partition(".")[0]
+    # The working folder is asked for last, as an environment may have moved to one that is gone.
+    if (Path(top).is_dir() or Path(f"{top}.py").is_file()) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # Last, so that it hides nothing that is installed.
     with own_code(f"Importing {name}"):
         return importlib.import_module(name)
 
 
 def pettingzoo_factory(module_name: str) -> Callable[..., Any]:
     module = _import(module_name)
-    for name in ("parallel_env", "env"):
-        if callable(factory := getattr(module, name, None)):
-            return factory
+    with own_code(f"Importing {module_name}"):  # A module may load its attributes on demand.
+        for name in ("parallel_env", "env"):
+            if callable(factory := getattr(module, name, None)):
+                return factory
     raise EnvError(
         f"{module_name} has no parallel_env(). Name an environment's own module, such as mpe2.simple_v3."
     )
@@ -90,9 +92,11 @@ def file_factory(name: str) -> Callable[..., Any]:
         raise EnvError(f"There is no file {path}. Check the path in {name!r}.")
     module = _run_file(path, path.stat().st_mtime_ns)
     functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-    if not callable(getattr(module, function, None)):
+    with own_code(f"Importing {path}"):
+        factory = getattr(module, function, None)
+    if not callable(factory):
         raise EnvError(f"{path} has no function {function!r}. {suggest(function, functions)}")
-    return getattr(module, function)
+    return factory
 
 
 @functools.cache

@@ -58,9 +58,10 @@ class EnvReader(ABC):
 
     def find(self, name: str) -> Any:
         """Return the attribute of the outermost wrapper that has it, or None."""
-        return next(
-            (value for layer in self.layers() if (value := getattr(layer, name, None)) is not None), None
-        )
+        for layer in self.layers():
+            if (value := getattr(layer, name, None)) is not None:
+                return value
+        return None
 
     def layers(self) -> Iterator[Any]:
         """Yield the wrappers from the outside in, and then the environment itself."""

@@ -67,9 +67,10 @@ def with_render_mode(factory: Callable[..., Any]) -> Callable[..., Any]:
 
 def picture_of(reader: EnvReader, index: int) -> np.ndarray:
     """Return a copy [H, W, 3] of what the environment draws."""
-    old_style = _old_style_render(reader)
+    old_style = None
     try:
         with without_display(), own_code(f"render() of environment copy {index}"):
+            old_style = _old_style_render(reader)
             image = old_style(mode=MODE) if old_style else _render(reader.env)
     except (EnvCrash, EnvError) as error:
         if old_style is None or not _is_about_opengl(error):

@@ -1,6 +1,5 @@
 """One copy of a third-party environment, played as a team."""
 
-import warnings
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from marl_envs.adapters.info_numbers import InfoNumbers
 from marl_envs.adapters.info_state import state_in
 from marl_envs.adapters.masks import with_masks
 from marl_envs.adapters.readers import EnvReader, Reply
-from marl_envs.errors import EnvError, InexactRestore
+from marl_envs.errors import EnvError, InexactRestore, warn
 from marl_envs.frames import Frame, flags, join_arrays
 from marl_envs.interface import Outcome
 from marl_envs.layout.images import thumbnail
@@ -93,56 +92,25 @@ class AdaptedCopy:
         With `probe_for`, the place of its masks and those extras that its infos supply join the `layout`.
         """
         self._seed, self._actions, self._numbers = seed, [], InfoNumbers()
-        try:
+        with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
             result = self.reader.env.reset(seed=seed)
-        except Exception:  # Entering `own_code` on every call would cost more than a small task's step.
-            with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
-                raise
-        try:
-            observations, infos = self.reader.read_reset(result)
-            self._check_names(observations)
-            self._present = self.reader.listed_agents()
-            if not self._present:
-                raise EnvError("`agents` is empty. An episode must start with at least one agent.")
-            if probe_for is not None:
-                self.reader.layout = with_masks(self.reader, observations, infos)
-                self.reader.layout = with_extras(self.layout, probe_for, infos, self._present)
-            frame = self.layout.encode(
-                observations, self.reader.with_masks(infos, self._present), self._present
-            )
-            self.infos = infos
-            return self._complete(frame, flags(frame["alive"].shape, True))
-        except EnvError as error:
-            raise self._located("reset()", error) from None
+            try:
+                return self._read_reset(result, probe_for)
+            except EnvError as error:
+                raise self._located("reset()", error) from None
 
     def step(self, actions: list[int]) -> CopyStep:
         if not self._present:
             raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
         joint = self.layout.decode(actions, self._present)
         self._actions.append(actions)
-        try:
+        # Reading the result runs the environment's code too, such as a property `agents`.
+        with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
             result = self.reader.env.step(joint)
-        except Exception:
-            with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
-                raise
-        try:
-            reply = self.reader.read_step(result, self._present)
-            self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
-            agent_reward = self._read_rewards(reply.rewards)
-            shown, terminated, truncated = self._follow_agents(reply)
-            # Nobody acts after the end, and many a game cannot say what would be legal there.
-            infos = reply.infos if terminated else self.reader.with_masks(reply.infos, shown)
-            frame = self.layout.encode(
-                reply.observations, infos, shown, last=terminated or truncated, terminated=terminated
-            )
-            self.infos = reply.infos
-            frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
-        except EnvError as error:
-            raise self._located(f"step() number {len(self._actions)}", error) from None
-        divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
-        self._numbers.add(reply.infos, self.layout.agents)
-        info = self._numbers.means() if terminated or truncated else {}
-        return CopyStep(frame, agent_reward, divisor, terminated, truncated, info)
+            try:
+                return self._read_step(result)
+            except EnvError as error:
+                raise self._located(f"step() number {len(self._actions)}", error) from None
 
     def state_dict(self) -> dict[str, Any]:
         actions = np.array(self._actions, np.int16).reshape(-1, len(self.layout.agents))
@@ -160,6 +128,36 @@ class AdaptedCopy:
         if len(self._actions) != len(state["actions"]) or self._checksum() != state["checksum"]:
             raise InexactRestore(f"copy {self.index} did not repeat its episode from seed {state['seed']}")
 
+    def _read_reset(self, result: Any, probe_for: Collection[str] | None) -> Frame:
+        observations, infos = self.reader.read_reset(result)
+        self._check_names(observations)
+        self._present = self.reader.listed_agents()
+        if not self._present:
+            raise EnvError("`agents` is empty. An episode must start with at least one agent.")
+        if probe_for is not None:
+            self.reader.layout = with_masks(self.reader, observations, infos)
+            self.reader.layout = with_extras(self.layout, probe_for, infos, self._present)
+        frame = self.layout.encode(observations, self.reader.with_masks(infos, self._present), self._present)
+        self.infos = infos
+        return self._complete(frame, flags(frame["alive"].shape, True))
+
+    def _read_step(self, result: Any) -> CopyStep:
+        reply = self.reader.read_step(result, self._present)
+        self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
+        agent_reward = self._read_rewards(reply.rewards)
+        shown, terminated, truncated = self._follow_agents(reply)
+        # Nobody acts after the end, and many a game cannot say what would be legal there.
+        infos = reply.infos if terminated else self.reader.with_masks(reply.infos, shown)
+        frame = self.layout.encode(
+            reply.observations, infos, shown, last=terminated or truncated, terminated=terminated
+        )
+        self.infos = reply.infos
+        frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
+        divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
+        self._numbers.add(reply.infos, self.layout.agents)
+        info = self._numbers.means() if terminated or truncated else {}
+        return CopyStep(frame, agent_reward, divisor, terminated, truncated, info)
+
     def _follow_agents(self, reply: Reply) -> tuple[list[Any], bool, bool]:
         """Note who plays on. Return who is in the next frame, and the team's terminated and truncated."""
         acted = self._present
@@ -172,10 +170,9 @@ class AdaptedCopy:
         if self._present and len(self._actions) < self.rules.max_steps:
             return self._present, False, False
         if self._present and self.rules.warn_at_limit:
-            warnings.warn(
+            warn(
                 f"An episode was cut at the default limit of {self.rules.max_steps} steps. "
-                "Set max_steps (env.max_steps in a run) to choose it: long episodes make evaluation slow.",
-                stacklevel=1,
+                "Set max_steps (env.max_steps in a run) to choose it: long episodes make evaluation slow."
             )
         # Whoever was only cut short still has a future, and its value must be bootstrapped.
         unfinished = self._present + [agent for agent in acted if agent in cut]
@@ -268,6 +265,8 @@ def _is_set(flag: Any, name: str, agent: Any) -> bool:
 
 def _as_flag(flag: Any) -> bool:
     value = np.asarray(flag)
-    if value.size != 1 or value.dtype.kind not in "biuf" or np.isnan(value).any():
+    if value.size != 1 or value.dtype.kind not in "biuf" or not float(value.item()).is_integer():
         raise EnvError(f"is {flag!r}, but terminated and truncated must be True or False.")
+    if value.item() not in (0, 1):
+        warn("A terminated or truncated flag is a number other than 0 or 1. It counts as True; give a bool.")
     return bool(value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.errors import EnvError, InexactRestore, check_count
 from marl_envs.frame_extras import BATTLE_ARGUMENTS, entity_shapes
 from marl_envs.frames import Frame, join_arrays
@@ -139,7 +139,7 @@ class _Game:
         native, self._native = self._native, None
         self._has_finished_a_battle = self.running = False
         if native is not None:
-            native.close()
+            close_or_warn(native.close)
 
     def _observe(self, actions: np.ndarray, *, first: bool) -> None:
         available = np.array(self._native.get_avail_actions(), bool)
