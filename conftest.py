@@ -1,5 +1,6 @@
 import os
 import random
+from importlib.util import find_spec
 
 import pytest
 
@@ -13,12 +14,14 @@ os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED
 @pytest.fixture(autouse=True)
 def seeded():
     """Seed the global generators, so that no test depends on chance or on the tests before it."""
-    import numpy as np  # Both read OMP_NUM_THREADS as they load, so they must wait until it is set.
-    import torch
+    import numpy as np  # It and torch read OMP_NUM_THREADS as they load, so they wait until it is set.
 
     random.seed(0)
     np.random.seed(0)
-    torch.default_generator.manual_seed(0)
+    if find_spec("torch"):  # marl-buffers and marl-envs are also tested without it.
+        import torch
+
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture
