@@ -196,11 +196,12 @@ def _probe(
     trial = AdaptedCopy(reader, rules, index)
     frame = trial.reset(seed=0, probe_for=extras)
     if state_layout is not None:
-        rules = dataclasses.replace(rules, state_parts=_state_parts(reader, state_layout))
-        if rules.state_parts is None and "state" in extras:
+        parts, in_info = _state_parts(reader, state_layout), False
+        if parts is None and "state" in extras:
             parts = info_state_parts(reader, trial.infos, state_layout)
-            rules = dataclasses.replace(rules, state_parts=parts, state_in_info=parts is not None)
-        trial.rules = rules
+            in_info = parts is not None
+        trial.read_state_as(parts, in_info=in_info)
+        rules = trial.rules
     outcome = outcome_of([trial.step(frame["action_mask"][0].argmax(-1).tolist())])
     n_objectives, declared = outcome.reward.shape[1], reader.declared_objectives()
     if not trial.was_rewarded:

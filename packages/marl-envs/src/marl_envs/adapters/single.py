@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from marl_envs.adapters.info_numbers import InfoNumbers
 from marl_envs.adapters.info_state import state_in
 from marl_envs.adapters.masks import with_masks
 from marl_envs.adapters.readers import EnvReader, Reply
-from marl_envs.errors import EnvError, InexactRestore, warn
+from marl_envs.errors import EnvCrash, EnvError, InexactRestore, warn
 from marl_envs.frames import Frame, flags, join_arrays
 from marl_envs.interface import Outcome
 from marl_envs.layout.images import thumbnail
@@ -80,6 +80,7 @@ class AdaptedCopy:
         self._seed: int | None = None
         self._actions: list[list[int]] = []
         self._present: list[Any] = []
+        self._has_ended_itself = False
         self._frame: Frame = {}
 
     @property
@@ -92,10 +93,20 @@ class AdaptedCopy:
         With `probe_for`, the place of its masks and those extras that its infos supply join the `layout`.
         """
         self._seed, self._actions, self._numbers = seed, [], InfoNumbers()
+        self._has_ended_itself = False
         with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
             result = self.reader.env.reset(seed=seed)
             try:
                 return self._read_reset(result, probe_for)
+            except EnvError as error:
+                raise self._located("reset()", error) from None
+
+    def read_state_as(self, parts: tuple[Part, ...] | None, *, in_info: bool) -> None:
+        """Change where the state comes from, in the frame of the latest reset too."""
+        self.rules = replace(self.rules, state_parts=parts, state_in_info=in_info)
+        if parts is not None and not in_info:
+            try:
+                self._frame["state"] = self._own_state(parts)[None]
             except EnvError as error:
                 raise self._located("reset()", error) from None
 
@@ -167,6 +178,7 @@ class AdaptedCopy:
         self._present = self.reader.listed_agents() if self.layout.form == "pettingzoo" else acted
         if ended or cut:
             self._present = [agent for agent in self._present if agent not in ended and agent not in cut]
+        self._has_ended_itself = not self._present
         if self._present and len(self._actions) < self.rules.max_steps:
             return self._present, False, False
         if self._present and self.rules.warn_at_limit:
@@ -208,12 +220,25 @@ class AdaptedCopy:
         elif self.rules.state_in_info:
             state = self._info_state(self.rules.state_parts, terminated)
         else:
-            with own_code(f"state() of environment copy {self.index}"):
-                value = self._state_function()
-            state = self._read_state(self.rules.state_parts, value, "The result of state()")
+            state = self._own_state(self.rules.state_parts)
         frame["state"], frame["first"] = state.reshape(1, -1), first
         self._frame = frame
         return frame
+
+    def _own_state(self, parts: tuple[Part, ...]) -> np.ndarray:
+        """Return `state()`. Many compute it from the agents that play, so it may fail once there are none."""
+        try:
+            with own_code(f"state() of environment copy {self.index}"):
+                value = self._state_function()
+            return self._read_state(parts, value, "The result of state()")
+        except (EnvError, EnvCrash) as error:
+            if not self._has_ended_itself or not isinstance(error.__cause__ or error, Exception):
+                raise
+            warn(
+                "state() failed after an episode's last step, so the state before that step stands in. "
+                f"That matters only if the episode was truncated. {str(error).splitlines()[-1]}"
+            )
+            return self._frame["state"].copy()
 
     def _info_state(self, parts: tuple[Part, ...], terminated: bool) -> np.ndarray:
         if (value := state_in(self.infos)) is not None:
