@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from marl_envs.errors import check_count
 from marl_envs.interface import EnvSpec, TeamEnv
 from marl_envs.random_play import RandomPlay, repeats_from_seed
 from marl_envs.seeds import episode_seed
 
+MAX_EPISODES = 1_000_000
+PAIRS_AT_ONCE = 2**18
 LARGE_OBSERVATION = 100.0
 LARGE_REWARD = 100.0
 UNSEEDED = (
@@ -40,13 +43,12 @@ class EnvReport:
 
 
 def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
-    """Play `episodes` with uniformly random legal actions on the first copy of `env`.
+    """Play `episodes`, up to 1,000,000, with uniformly random legal actions on the first copy of `env`.
 
     A fault that would stop a run raises `EnvError` or `EnvCrash`. Anything that would only make it
     learn badly or resume inexactly becomes one of the report's warnings.
     """
-    if episodes < 1:
-        raise ValueError(f"episodes={episodes} must be at least 1.")
+    check_count("episodes", episodes, 1, MAX_EPISODES)
     seeds = [episode_seed(0, 0, episode) for episode in range(episodes)]
     RandomPlay(env).play(env, seeds[:1])  # Compilation and other first-call costs stay out of the speed.
     played = RandomPlay(env)
@@ -113,13 +115,21 @@ def _looks_competitive(episodes: list[np.ndarray]) -> bool:
     """
     rewards, changes = _by_agent(episodes), _by_agent([np.diff(episode, axis=0) for episode in episodes])
     signs = np.sign(rewards)
-    agreement, both_paid = signs.T @ signs, np.abs(signs).T @ np.abs(signs)
-    correlation = _correlation(rewards - rewards.mean(0))
-    opposite_signs = (agreement < -0.5 * both_paid) & (correlation <= 0.5)
+    columns = (signs, np.abs(signs), _directions(rewards - rewards.mean(0)), _directions(changes))
     # Changes from step to step are nearly independent samples, which the rewards themselves are not.
     beyond_chance = max(0.4, 6 / max(len(changes), 1) ** 0.5)
-    mirrored = (correlation < -0.9) | ((correlation < 0) & (_correlation(changes) < -beyond_chance))
-    return bool((opposite_signs | (mirrored & (both_paid >= 10))).any())
+    # A few agents at a time meet all later ones, since a table of all pairs grows with the team's square.
+    n_agents = rewards.shape[1]
+    block = max(PAIRS_AT_ONCE // n_agents, 1)
+    for start in range(0, n_agents, block):
+        agreement, both_paid, correlation, change_correlation = (
+            values[:, start : start + block].T @ values[:, start:] for values in columns
+        )
+        opposite_signs = (agreement < -0.5 * both_paid) & (correlation <= 0.5)
+        mirrored = (correlation < -0.9) | ((correlation < 0) & (change_correlation < -beyond_chance))
+        if (opposite_signs | (mirrored & (both_paid >= 10))).any():
+            return True
+    return False
 
 
 def _by_agent(episodes: list[np.ndarray]) -> np.ndarray:
@@ -128,8 +138,7 @@ def _by_agent(episodes: list[np.ndarray]) -> np.ndarray:
     return steps.transpose(0, 2, 1).reshape(-1, steps.shape[1])
 
 
-def _correlation(deviations: np.ndarray) -> np.ndarray:
-    """Return [A, A] of the columns of `deviations`, with 0 for one that never varies."""
+def _directions(deviations: np.ndarray) -> np.ndarray:
+    """Scale each column to length 1, or leave it at 0, so that the product of two is their correlation."""
     lengths = np.linalg.norm(deviations, axis=0)
-    directions = deviations / np.where(lengths > 0, lengths, 1)
-    return directions.T @ directions
+    return deviations / np.where(lengths > 0, lengths, 1)

@@ -5,6 +5,9 @@ import warnings
 from collections.abc import Iterable
 from numbers import Integral
 
+MAX_REWARD = 1e38
+"""The largest reward that a task may be told to pay. A few times more would be infinite as float32."""
+
 
 class EnvError(ValueError):
     """An environment is unknown, unsupported or breaks its interface. The message says what to change."""

@@ -52,6 +52,8 @@ class EnvSpec:
     """The highest possible return, if it is known."""
     discount: float | None = None
     """The discount that is part of the task's definition, if there is one."""
+    can_terminate: bool = True
+    """False if every episode is known to last `max_steps`."""
 
     @property
     def n_agents(self) -> int:

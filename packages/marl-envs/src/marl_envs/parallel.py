@@ -80,7 +80,8 @@ class ParallelView(ParallelEnv):
     def step(self, actions: dict[str, int]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
             raise RuntimeError("No episode is running. Call reset() first.")
-        joint = [actions[agent] if agent in self.agents else 0 for agent in self.possible_agents]
+        playing = set(self.agents)
+        joint = [actions[agent] if agent in playing else 0 for agent in self.possible_agents]
         outcome = self._env.step(np.array([joint]))
         self._frame = outcome.frame
         acted, observations = self.agents, self._observations()

@@ -7,7 +7,7 @@ from marl_envs.checks import UNSEEDED, doubts_about
 from marl_envs.frame_extras import BOOLEAN_FIELDS, COMMON_FIELDS, ENTITY_FIELDS
 from marl_envs.frames import Frame, join_arrays
 from marl_envs.layout.view import stacked
-from marl_envs.random_play import RandomPlay, play_at_random, repeats_from_seed
+from marl_envs.random_play import RandomPlay, check_episodes_end, play_at_random, repeats_from_seed
 from marl_envs.tasks.matrix.common_knowledge import CommonKnowledgeMatrix
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "CommonKnowledgeMatrix",
     "Frame",
     "RandomPlay",
+    "check_episodes_end",
     "doubts_about",
     "join_arrays",
     "play_at_random",

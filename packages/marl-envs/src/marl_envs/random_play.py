@@ -6,12 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from marl_envs.errors import EnvError
 from marl_envs.frames import Frame
-from marl_envs.interface import Outcome, TeamEnv
+from marl_envs.interface import EnvSpec, Outcome, TeamEnv
 from marl_envs.seeds import episode_seed
 
 FEWEST_EPISODES, MOST_EPISODES, MOST_COPIES = 5, 256, 32
 ACTION_STREAM = 1
+LONGEST_EPISODE = 1_000_000
+
+
+def check_episodes_end(spec: EnvSpec) -> None:
+    """Refuse a task whose every episode is too long to play to its end."""
+    if not spec.can_terminate and spec.max_steps > LONGEST_EPISODE:
+        raise _too_long(spec)
+
+
+def _too_long(spec: EnvSpec) -> EnvError:
+    return EnvError(
+        f"With max_steps={spec.max_steps:,}, an episode runs past the limit of {LONGEST_EPISODE:,} steps. "
+        "Lower max_steps (env.max_steps in a run)."
+    )
 
 
 class Moments:
@@ -74,6 +89,8 @@ class RandomPlay:
 
     def play(self, env: TeamEnv, seeds: Sequence[int], most_steps: int | None = None) -> "RandomPlay":
         """Add an episode from each of the `seeds`, played at once on the first copies of `env`."""
+        if most_steps is None:
+            check_episodes_end(self.spec)
         # Gymnasium draws from the seed's own stream, so actions from that would follow the task's draws.
         rng, playing = np.random.default_rng([seeds[0], ACTION_STREAM]), np.arange(len(seeds))
         rewards: list[list[np.ndarray]] = [[] for _ in seeds]
@@ -82,6 +99,8 @@ class RandomPlay:
         frame = env.reset(seeds, playing)
         self.seconds += time.perf_counter() - started
         while len(playing) and len(rewards[playing[0]]) != most_steps:
+            if len(rewards[playing[0]]) == LONGEST_EPISODE:
+                raise _too_long(self.spec)
             mask = frame["action_mask"]
             actions = np.where(mask, rng.random(mask.shape), -1.0).argmax(-1)
             started = time.perf_counter()

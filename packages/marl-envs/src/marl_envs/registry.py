@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import pkgutil
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from marl_envs import plugins
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
-from marl_envs.errors import EnvError, suggest
+from marl_envs.errors import EnvError, check_count, suggest
 from marl_envs.frame_extras import BATTLE_ARGUMENTS
 from marl_envs.tasks.combat.scenarios import SCENARIOS
 from marl_envs.tasks.tabular.names import GENERATORS, is_pomdp
@@ -38,6 +39,9 @@ TASKS: dict[str, str] = {
     "combat:mix": "tasks.combat.mix:combat_mix",
 }
 """Where each task's builder is in this package, or a dictionary that holds it under the task's name."""
+MAX_COPIES, MAX_FRAME_NUMBERS = 10_000_000, 1_000_000_000
+ALWAYS_FITS = 256
+"""So many copies of any built-in task stay below `MAX_FRAME_NUMBERS`."""
 
 
 def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
@@ -98,7 +102,7 @@ def make_env(
         source: A built-in or plug-in's name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP",
             "pomdp:PATH", "PATH.py:FUNCTION", or a function that returns a new PettingZoo or Gymnasium
             environment on each call.
-        num_envs: The number of copies.
+        num_envs: The number of copies, up to 10,000,000.
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
             limit is cut at 1,000 steps.
@@ -118,6 +122,7 @@ def make_env(
 
     The last seven concern adapted environments only, and SMAC uses only `first_copy`.
     """
+    check_count("num_envs", num_envs, 1, MAX_COPIES)
     if isinstance(extras, str):
         raise EnvError(f"extras={extras!r} must be a collection of names, such as [{extras!r}].")
     if (
@@ -137,7 +142,7 @@ def make_env(
         from marl_envs.tasks.tabular import catalog
 
         args |= catalog.switches(extras) | ({} if max_steps is None else {"max_steps": max_steps})
-        return catalog.make_pomdp_task(source, num_envs, **args)
+        return _build_if_it_fits(functools.partial(catalog.make_pomdp_task, source, **args), num_envs)
     batch_args = args if max_steps is None else {**args, "max_steps": max_steps}
     if isinstance(source, str) and source in TASKS:
         return _make_task(source, num_envs, batch_args)
@@ -202,7 +207,23 @@ def _make_task(name: str, num_envs: int, args: Mapping[str, Any]) -> "TeamEnv":
     for key in args:
         if key not in known:
             raise EnvError(f"{name} has no argument {key!r}. {suggest(key, known)}")
-    return _builder(name)(num_envs, **args)
+    return _build_if_it_fits(functools.partial(_builder(name), **args), num_envs)
+
+
+def _build_if_it_fits(build: Callable[[int], "TeamEnv"], num_envs: int) -> "TeamEnv":
+    """Measure one copy before allocating many. Arguments within their limits can multiply to too much."""
+    if num_envs > ALWAYS_FITS:
+        with build(1) as one:
+            spec = one.spec
+        per_agent = spec.n_actions + sum(map(math.prod, spec.obs_shapes.values()))
+        size = spec.n_agents * per_agent + spec.state_size + sum(map(math.prod, spec.extra_shapes.values()))
+        if size * num_envs > MAX_FRAME_NUMBERS:
+            raise EnvError(
+                f"One copy's frame holds {size:,} numbers, so num_envs={num_envs:,} is above the limit of "
+                f"{MAX_FRAME_NUMBERS:,} in all. Use at most {MAX_FRAME_NUMBERS // size:,} copies "
+                "(collect.envs in a run), or a smaller task."
+            )
+    return build(num_envs)
 
 
 def _find_factory(name: str) -> Callable[..., Any]:

@@ -54,8 +54,6 @@ class AdaptedEnv(TeamEnv):
             raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
         if max_steps is not None and max_steps < 1:
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
-        if num_envs < 1:
-            raise ValueError(f"num_envs={num_envs} must be at least 1.")
         # Any attribute that is read here may be a property, and so the environment's own code.
         with ExitStack() as opened, own_code("Reading the environment's attributes"):
             readers = [_open(factory, args, view, opened) for _ in range(num_envs)]

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from marl_envs.layout.team import MAPPINGS, MASK
+from marl_envs.layout.team import MAPPINGS, MASK, TeamLayout
 
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 MOST_NAMES = 100
@@ -15,21 +16,31 @@ MOST_NAMES = 100
 class InfoNumbers:
     """Keeps the latest value of each number that each agent was given in an episode."""
 
-    def __init__(self) -> None:
+    def __init__(self, layout: TeamLayout) -> None:
+        self._agents, self._is_shared = frozenset(layout.agents), layout.form != "pettingzoo"
         self._latest: dict[str, dict[Any, float]] = {}
 
-    def add(self, infos: Mapping[Any, Any], agents: tuple[Any, ...]) -> None:
-        """Note one step's `infos`. A number that lies beside the `agents`' own infos is the team's."""
-        for owner, info in infos.items():
+    def add(self, infos: Mapping[Any, Any]) -> None:
+        """Note one step's `infos`. A number that lies beside the agents' own infos is the team's."""
+        previous, numbers = None, []
+        for owner, info in islice(infos.items(), 1 if self._is_shared else None):
             if isinstance(info, MAPPINGS) and not info:
                 continue
-            for name, number in _numbers(info if owner in agents else {owner: info}):
-                if name in self._latest or len(self._latest) < MOST_NAMES:
-                    self._latest.setdefault(name, {})[owner] = number
+            own = info if owner in self._agents else {owner: info}
+            if own is not previous:  # Agents often share one info, which may have a number for each of them.
+                previous, numbers = own, [pair for pair in _numbers(own) if self._admit(pair[0])]
+            for name, number in numbers:
+                self._latest[name][owner] = number
 
     def means(self) -> dict[str, float]:
         """Return each number's mean over the agents that had it."""
         return {name: math.fsum(values.values()) / len(values) for name, values in self._latest.items()}
+
+    def _admit(self, name: str) -> bool:
+        """Make room for `name` unless there are too many, and say whether it has a place."""
+        if len(self._latest) < MOST_NAMES:
+            self._latest.setdefault(name, {})
+        return name in self._latest
 
 
 def _numbers(info: Any, prefix: str = "") -> Iterator[tuple[str, float]]:

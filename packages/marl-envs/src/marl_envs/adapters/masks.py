@@ -9,7 +9,7 @@ import numpy as np
 
 from marl_envs.adapters.readers import EnvReader
 from marl_envs.errors import EnvCrash, EnvError, warn
-from marl_envs.layout.team import MASK, TeamLayout
+from marl_envs.layout.team import MASK, TeamLayout, distinct
 
 KEYS = (MASK, "action_masks", "avail_actions", "available_actions")
 METHODS = ("action_masks", "get_avail_actions", "action_mask", "get_action_mask", "get_avail_agent_actions")
@@ -66,9 +66,10 @@ def _lookalikes(reader: EnvReader, results: Mapping[str, Mapping[Any, Any]]) -> 
 
 
 def _entries(values: Any) -> Iterator[tuple[str, Any]]:
-    for key, value in values.items() if isinstance(values, Mapping) else ():
-        yield str(key), value
-        yield from _entries(value)
+    if isinstance(values, Mapping):
+        yield from ((str(key), value) for key, value in values.items())
+        for inner in distinct(values.values()):
+            yield from _entries(inner)
 
 
 def _has_length(value: Any, sizes: set[int]) -> bool:

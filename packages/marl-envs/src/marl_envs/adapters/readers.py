@@ -15,7 +15,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_envs.adapters.guard import OLD_GYM, own_code
 from marl_envs.errors import EnvError, is_from_old_gym
-from marl_envs.layout.team import MAPPINGS, MASK, TeamLayout
+from marl_envs.layout.team import MAPPINGS, TeamLayout, with_mask
 from marl_envs.layout.view import View
 from marl_envs.pomdp.gym_env import POMDPEnv
 
@@ -92,7 +92,7 @@ class EnvReader(ABC):
             return infos
         with own_code(self.layout.mask_name):
             masks = self._own_masks(agents)
-        return {**infos, **{agent: {**(infos.get(agent) or {}), MASK: masks.get(agent)} for agent in agents}}
+        return {**infos, **{agent: with_mask(infos.get(agent), masks.get(agent)) for agent in agents}}
 
     def _own_masks(self, agents: list[Any]) -> Mapping[Any, Any]:
         layout = self.layout

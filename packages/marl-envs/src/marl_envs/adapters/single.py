@@ -73,7 +73,7 @@ class AdaptedCopy:
     def __init__(self, reader: EnvReader, rules: Rules, index: int) -> None:
         self.reader, self.rules, self.index = reader, rules, index
         self._state_function = reader.state_function()
-        self._numbers = InfoNumbers()
+        self._numbers = InfoNumbers(reader.layout)
         self.was_rewarded = False
         self.infos: Mapping[Any, Any] = {}
         """The latest, by agent."""
@@ -92,7 +92,7 @@ class AdaptedCopy:
 
         With `probe_for`, the place of its masks and those extras that its infos supply join the `layout`.
         """
-        self._seed, self._actions, self._numbers = seed, [], InfoNumbers()
+        self._seed, self._actions, self._numbers = seed, [], InfoNumbers(self.layout)
         self._has_ended_itself = False
         with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
             result = self.reader.env.reset(seed=seed)
@@ -165,7 +165,7 @@ class AdaptedCopy:
         self.infos = reply.infos
         frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
         divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
-        self._numbers.add(reply.infos, self.layout.agents)
+        self._numbers.add(reply.infos)
         info = self._numbers.means() if terminated or truncated else {}
         return CopyStep(frame, agent_reward, divisor, terminated, truncated, info)
 

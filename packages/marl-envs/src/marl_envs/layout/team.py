@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -159,8 +160,11 @@ class TeamLayout:
         if self.form == "gym":
             return {self.agents[0]: observations}, {self.agents[0]: infos}
         if self.form == "gym-team":
-            masks = self.spread("action masks", infos[MASK]) if MASK in infos else {}
-            own = {agent: {**infos, MASK: masks.get(agent)} for agent in self.agents}
+            own = dict.fromkeys(self.agents, infos)
+            if MASK in infos:
+                own = {
+                    a: with_mask(infos, mask) for a, mask in self.spread("action masks", infos[MASK]).items()
+                }
             return self.spread("observations", observations), own
         if not isinstance(observations, MAPPINGS):
             raise EnvError(
@@ -170,11 +174,7 @@ class TeamLayout:
 
     def spread(self, what: str, values: Any) -> dict[Any, Any]:
         """Key a sequence with one value per agent by the agents' names."""
-        count = len(values) if isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0 else None
-        if count != len(self.agents):
-            found = f"a {type(values).__name__}" if count is None else count
-            raise EnvError(f"Expected {len(self.agents)} {what}, one per agent, but found {found}.")
-        return dict(zip(self.agents, values, strict=True))
+        return dict(zip(self.agents, self._one_each(what, values), strict=True))
 
     def encode(
         self,
@@ -231,7 +231,7 @@ class TeamLayout:
         if not isinstance(source, MAPPINGS) or (mask := source.get(self.mask_name)) is None:
             return None
         is_shared = self.form == "gym-team" and source is info
-        return self.spread("action masks", mask)[agent] if is_shared else mask
+        return self._one_each("action masks", mask)[self.slot(agent)] if is_shared else mask
 
     def decode(self, actions: Sequence[int], present: Collection[Hashable]) -> Any:
         """Return the joint action [A] in the form that the environment's `step` takes."""
@@ -241,6 +241,13 @@ class TeamLayout:
             [action] = actions
             return self.actions[0].decode(action)
         return tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
+
+    def _one_each(self, what: str, values: Any) -> Any:
+        count = len(values) if isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0 else None
+        if count != len(self.agents):
+            found = f"a {type(values).__name__}" if count is None else count
+            raise EnvError(f"Expected {len(self.agents)} {what}, one per agent, but found {found}.")
+        return values
 
     def _read_mask(self, slot: int, mask: Any) -> np.ndarray:
         if self.mask_name == MASK and self.mask_place != "environment":
@@ -261,6 +268,16 @@ class TeamLayout:
                 start += len(values)
 
 
+def with_mask(info: Any, mask: Any) -> Mapping[str, Any]:
+    """Return one agent's `info` with its `mask`. It is not copied, as a team may share a large one."""
+    return ChainMap({MASK: mask}, info or {})
+
+
+def distinct(values: Iterable[T]) -> list[T]:
+    """Return each object once, so that an info that all agents share is read once."""
+    return list({id(value): value for value in values}.values())
+
+
 def with_extras(
     layout: TeamLayout, wanted: Collection[str], infos: Mapping[Any, Any], present: Collection[Hashable]
 ) -> TeamLayout:
@@ -270,7 +287,7 @@ def with_extras(
 
 
 def _own_infos(infos: Mapping[Any, Any], present: Collection[Hashable]) -> list[Mapping[str, Any]]:
-    return [infos[agent] for agent in present if isinstance(infos.get(agent), Mapping)]
+    return distinct(infos[agent] for agent in present if isinstance(infos.get(agent), Mapping))
 
 
 def _plain(agent: Hashable) -> str | int:

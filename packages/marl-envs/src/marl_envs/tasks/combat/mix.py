@@ -16,6 +16,7 @@ from marl_envs.tasks.combat.scenarios import SCENARIOS
 from marl_envs.tasks.combat.task import Combat, Options
 
 DEFAULT_MAPS = "3m,2s3z,smacv2_5_units"
+MAX_MAPS = 1000
 BY_PAIR = ("entity.visible", "entity.in_range")
 
 
@@ -34,9 +35,11 @@ class CombatMix(ArrayTask):
         if options.two_sided or options.common_knowledge:
             raise EnvError("combat:mix has neither two_sided nor common_knowledge. Choose a single map.")
         names = [
-            name.strip()
+            str(name).strip()
             for name in (maps if isinstance(maps, list | tuple) and maps else str(maps).split(","))
         ]
+        if len(names) > MAX_MAPS:
+            raise EnvError(f"maps lists {len(names):,} maps, above the limit of {MAX_MAPS:,}. List fewer.")
         for name in names:
             if name not in SCENARIOS:
                 raise EnvError(f"maps={maps!r} names the unknown map {name!r}. {suggest(name, SCENARIOS)}")

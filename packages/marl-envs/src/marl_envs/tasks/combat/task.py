@@ -1,14 +1,13 @@
 """Battles between two teams of units, by the rules of SMAX."""
 
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
-from marl_envs.errors import EnvError, check_count, suggest
+from marl_envs.errors import MAX_REWARD, EnvError, check_count, suggest
 from marl_envs.frame_extras import ENTITY_FIELDS, entity_shapes
 from marl_envs.frames import Frame
 from marl_envs.interface import EnvSpec, Outcome
@@ -50,8 +49,11 @@ class Options:
             if field.type is bool and not isinstance(value := getattr(self, field.name), bool):
                 raise EnvError(f"{field.name}={value!r} must be true or false.")
         bonus = self.won_battle_bonus
-        if isinstance(bonus, bool) or not isinstance(bonus, int | float) or not 0 <= bonus < math.inf:
-            raise EnvError(f"won_battle_bonus={bonus!r} is paid for a win: use 0 or a number such as 1.")
+        if isinstance(bonus, bool) or not isinstance(bonus, int | float) or not 0 <= bonus <= MAX_REWARD:
+            raise EnvError(
+                f"won_battle_bonus={bonus!r} is paid for a win: use 0 or a number such as 1, "
+                f"up to {MAX_REWARD:g}."
+            )
         if self.attack_mode not in ATTACK_MODES:
             advice = suggest(str(self.attack_mode), ATTACK_MODES)
             raise EnvError(f"attack_mode={self.attack_mode!r} is unknown. {advice}")
@@ -90,21 +92,20 @@ class Combat(ArrayTask):
             extra_shapes=shapes,
             best_return=options.won_battle_bonus + (not options.use_self_play_reward),
         )
-        rows = max(num_envs, 0)  # TeamEnv explains a count that is too low.
         units: dict[str, np.ndarray] = {
-            "position": np.zeros((rows, n, 2), np.float32),
-            "health": np.zeros((rows, n), np.float32),
-            "cooldown": np.zeros((rows, n), np.float32),
-            "kind": np.zeros((rows, n), np.int64),
-            "action": np.zeros((rows, n), np.int64),
+            "position": np.zeros((num_envs, n, 2), np.float32),
+            "health": np.zeros((num_envs, n), np.float32),
+            "cooldown": np.zeros((num_envs, n), np.float32),
+            "kind": np.zeros((num_envs, n), np.int64),
+            "action": np.zeros((num_envs, n), np.int64),
         }
         super().__init__(
             spec,
             num_envs,
             **units,
-            waypoint=np.zeros((rows, n, 2), np.float32),
-            rng=np.zeros(rows, np.uint64),
-            time=np.zeros(rows, np.int64),
+            waypoint=np.zeros((num_envs, n, 2), np.float32),
+            rng=np.zeros(num_envs, np.uint64),
+            time=np.zeros(num_envs, np.int64),
         )
         position, health, cooldown, kind, action = units.values()
         self._units = (position, health, cooldown, kind, action)

@@ -1,10 +1,8 @@
 """The two grid hunts of the Deep Coordination Graphs paper."""
 
-import math
-
 import numpy as np
 
-from marl_envs.errors import EnvError, check_count
+from marl_envs.errors import MAX_REWARD, EnvError, check_count
 from marl_envs.frames import Frame, flags
 from marl_envs.interface import EnvSpec, Outcome
 from marl_envs.tasks.base import ArrayTask, agent_names
@@ -42,9 +40,12 @@ class Hunt(ArrayTask):
         if (
             isinstance(punishment, bool)
             or not isinstance(punishment, int | float)
-            or not -math.inf < punishment <= 0
+            or not -MAX_REWARD <= punishment <= 0
         ):
-            raise EnvError(f"punishment={punishment!r} is added to the reward: use 0 or a number such as -2.")
+            raise EnvError(
+                f"punishment={punishment!r} is added to the reward: use 0 or a number such as -2, "
+                f"down to {-MAX_REWARD:g}."
+            )
         self._punishment, self._ghosts = float(punishment), ghosts
         n_channels = 4 if ghosts else 3
         spec = EnvSpec(

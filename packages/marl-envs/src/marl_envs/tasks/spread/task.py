@@ -45,6 +45,7 @@ class Spread(ArrayTask):
             n_actions=N_ACTIONS,
             state_size=6 * agents * agents,
             max_steps=max_steps,
+            can_terminate=False,
         )
         super().__init__(
             spec, num_envs, world=np.zeros((num_envs, 3, agents, 2)), time=np.zeros(num_envs, np.int64)

@@ -27,7 +27,7 @@ class PomdpTask(ArrayTask):
         self.model, self.options = model, options
         filtered = options.belief or options.expert
         self._simulator = simulator = Simulator(
-            model, max(num_envs, 1), mode=options.mode, max_steps=options.max_steps, filtered=filtered
+            model, num_envs, mode=options.mode, max_steps=options.max_steps, filtered=filtered
         )
         shapes: dict[str, tuple[int, ...]] = {}
         if options.belief:
@@ -46,6 +46,7 @@ class PomdpTask(ArrayTask):
             extras=tuple(shapes),
             extra_shapes=shapes,
             discount=model.discount,
+            can_terminate=model.is_episodic(options.mode) and bool(model.ends.any()),
         )
         super().__init__(spec, num_envs, **simulator.arrays())
         self.renders, self.render_fps = model.picture is not None, 3
