@@ -12,11 +12,12 @@ from marl_algos.parts import Glimpse
 from marl_envs import EnvCrash, EnvError
 from marl_envs.lookup import is_batched
 from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
-from marl_runner.collection.envs import Factory, open_env
+from marl_runner.collection.envs import open_env
 from marl_runner.collection.views import open_with_view
 from marl_runner.errors import UsageError
 from marl_runner.fitting import check_objectives
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
+from marl_runner.settings.identity import Factory
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.schema import Config

@@ -9,11 +9,11 @@ from typing import Any
 from marl_envs.lookup import env_plugins, is_built_in
 from marl_runner.registry import algorithm_plugins
 from marl_runner.settings.algorithms import bound_to_weights
-from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.presets import preset_plugins
 from marl_runner.settings.schema import VIEW, Config, EnvSettings
+from marl_runner.settings.tasks import TaskRecord
 from marl_runner.storage.folder import RunFolder
 
 REWARD_UNITS = {
@@ -31,7 +31,12 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
             with values that suit the task: see `Config.fit`.
         settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
     """
-    layer, preset = combine(source, flatten((settings or {}).items()), _inherited)
+    return load_with_preset(source, settings)[0]
+
+
+def load_with_preset(source: Source, settings: Mapping[str, Any] | None) -> tuple[Config, str | None]:
+    """Return that, and the name of the preset that it starts from."""
+    layer, preset, asked = combine(source, flatten((settings or {}).items()), _inherited)
     with naming_package_of(preset):
         config = resolve(dict(layer))
         if "given" not in layer:  # Else the settings are those of a `Config`, or of a saved run.
@@ -41,6 +46,7 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
             fit = config.fit if "fit" in layer else not (preset or is_built_in(config.env.name))
             given = tuple(key for key in keys_of(config) if key in layer)
             config = dataclasses.replace(config, fit=fit, given=given)
+    config = dataclasses.replace(config, asked=tuple(dict.fromkeys(key for key in asked if "." in key)))
     for name, claims in (
         (config.algo.name, algorithm_plugins()),
         (config.env.name, env_plugins()),
@@ -48,7 +54,7 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
     ):
         if name in claims.ignored:  # The user may well have meant the plug-in's.
             warnings.warn(claims.ignored[name], stacklevel=1)
-    return config
+    return config, preset
 
 
 def _saved_view(path: Path) -> Layer:
@@ -64,8 +70,11 @@ def view_of(notes: Mapping[str, Any]) -> Layer:
     return flatten([("env", plain | notes.get("layout", {}).get("view", {}))])
 
 
-def _inherited(start: Path) -> Layer:
-    """Return the environment and the algorithm of the saved weights, less what suited only their own run."""
+def _inherited(start: Path, own: Layer) -> Layer:
+    """Return the environment and the algorithm of the saved weights, less what suited only their own run.
+
+    `own` holds the user's settings.
+    """
     from marl_runner.storage.policy_files import read_policy  # It imports torch.
 
     policy, run = read_policy(start), RunFolder.holding(start)
@@ -78,5 +87,9 @@ def _inherited(start: Path) -> Layer:
         if "share_of_run" not in setting.metadata and f"algo.{setting.name}" not in anew
     ]
     algo = {"name": type(algorithm), **{name: getattr(algorithm, name) for name in kept}}
-    saved = read_toml(run.config) if run.config.is_file() else {}
-    return flatten([("algo", algo), ("env", saved.get("env", {}) if "format" in saved else {})])
+    if run.has_settings:
+        return flatten([("algo", algo), ("env", run.read_config().get("env", {}))])
+    task = TaskRecord.read(policy.notes)
+    # A lone file may name one of our own tasks, but no code to import.
+    is_named = task is not None and ("env.name" in own or is_built_in(task.name))
+    return flatten([("algo", algo)]) | (task.settings_for(own) if task and is_named else {})

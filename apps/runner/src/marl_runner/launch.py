@@ -9,16 +9,21 @@ from marl_algos import Policy
 from marl_envs import TeamEnv
 from marl_runner.allocation import keep_freed_memory
 from marl_runner.choosing import announce, choose_settings, look_at, open_keys
-from marl_runner.collection.envs import Factory, open_env, open_eval_env
-from marl_runner.devices import check_device, torch_threads
+from marl_runner.collection.envs import open_env, open_eval_env
+from marl_runner.devices import resolve_device, torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy
 from marl_runner.own_code import warning_of_surprises
+from marl_runner.settings.files import dump_toml
+from marl_runner.settings.identity import Factory, identify
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import Config
+from marl_runner.settings.tasks import TaskRecord
+from marl_runner.settings.unheeded import warn_of_ignored
 from marl_runner.storage.checkpoints import list_checkpoints
 from marl_runner.storage.folder import Run, RunFolder
+from marl_runner.storage.history import History
 from marl_runner.storage.policy_files import read_policy
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.peers import Peers
@@ -40,7 +45,8 @@ def open_trainer(
 
     A run that `is_new` first looks at its task.
     """
-    check_device(config.device)
+    config = _identified(dataclasses.replace(config, device=resolve_device(config.device)), env, is_new)
+    dump_toml(config.to_dict())  # It refuses what config.toml could not hold.
     keep_freed_memory()
     peers = Peers(config.processes, config.device)  # It chooses this process's GPU, before any policy exists.
     if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
@@ -52,7 +58,7 @@ def open_trainer(
     look = look_at(config, factory, keys) if is_new else None
     if look:
         config = _with_choices(config, choose_settings(config, keys, look), peers)
-    config = dataclasses.replace(config, fit=False, given=None)
+    fitted, config = config, dataclasses.replace(config, fit=False, given=None, asked=())
     needs = config.algo.needs
     with (
         torch_threads(config.threads),
@@ -70,7 +76,16 @@ def open_trainer(
             trainer.random_play = trainer.evaluator.score_random(look.played)
         if look and peers.rank == 0:
             announce(asked, config, look)
+            warn_of_ignored(fitted, copies.spec)
         yield trainer
+
+
+def _identified(config: Config, env: str | Factory | None, is_new: bool) -> Config:
+    """Note what the environment is now, unless its name says it all."""
+    identity = identify(env if callable(env) else config.env.name)
+    if is_new and config.env.identity not in (None, identity) and config.init_from is None:
+        log.warning(f"The code of {config.env.short_name} has changed since these settings were saved.")
+    return config.changed({"env.identity": None if identity == config.env.name else identity})
 
 
 def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
@@ -80,20 +95,32 @@ def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
 
 
 def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Policy:
-    policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
+    policy, task = (
+        new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS)),
+        TaskRecord.of_config(config),
+    )
     if init_from is not None:
         source = read_policy(init_from)
         check_fit(source, copies.spec, config.env.name)
         copy_weights(source, policy)
-    policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
+        if changes := (TaskRecord.read(source.notes) or task).changes_to(task):
+            log.info(f"The task is not that of init_from: {'; '.join(changes)}.")
+    policy.notes = {"layout": layout_for(policy, copies.layout).to_dict(), "task": vars(task)}
     policy.notes |= {"auto": list(config.auto)} if config.auto else {}
     if "state" in config.algo.needs.fields and not copies.spec.has_state:
         log.info("The joined observations stand in for the environment's state.")
     return policy.to(config.device)
 
 
-def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback], progress: bool) -> Run:
-    recorder, is_first = Recorder(folder), trainer.peers.rank == 0
+def run_in_folder(
+    trainer: Trainer,
+    folder: RunFolder,
+    history: History,
+    signals: SaveOnSignal,
+    callbacks: Sequence[Callback],
+    progress: bool,
+) -> Run:
+    recorder, is_first = Recorder(folder, history, trainer.config.classes.values()), trainer.peers.rank == 0
     resume = folder.resume_command
     if trainer.peers.count > 1:
         resume = resume.replace("marl", f"torchrun --nproc-per-node {trainer.peers.count} -m marl_runner", 1)
@@ -101,16 +128,16 @@ def run_in_folder(trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callb
         _announce_start(trainer, folder)
     with ExitStack() as stack:
         bar = [stack.enter_context(ProgressBar())] if progress and is_first else []
-        signals = SaveOnSignal(recorder.save, f"Continue with {resume}.")
+        signals.listen(recorder.save, f"Continue with {resume}.")
         try:
-            trainer.run([*callbacks, recorder, *bar, stack.enter_context(signals)])
+            trainer.run([*callbacks, recorder, *bar, signals])
         except Exception as error:
             if is_first and list_checkpoints(folder.checkpoints):
                 error.add_note(f"What was saved is unharmed. {resume} continues from it.")
             raise
     if is_first:
         _announce_end(trainer)
-    return Run(folder.path, summarise_run(trainer), trainer.rows)
+    return Run(folder.shown, summarise_run(trainer, history), trainer.rows)
 
 
 def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
@@ -119,7 +146,7 @@ def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
         "The run has already finished. Extend it with --steps."
         if trainer.finished
         else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
-        f"buffer {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
+        f"buffer {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.shown}"
     )
     trainer.evaluator.announce_start()
     trainer.schedule.announce_start(trainer)

@@ -1,7 +1,6 @@
 """Start and continue runs. The command line is a thin layer over these functions."""
 
 import dataclasses
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
@@ -9,20 +8,31 @@ from typing import Any
 
 from marl_envs import EnvCrash
 from marl_envs.lookup import is_file_name
-from marl_runner.collection.envs import Factory, is_same_task, name_of
 from marl_runner.configuring import load_config
-from marl_runner.devices import check_device
+from marl_runner.devices import resolve_device
 from marl_runner.errors import UsageError
 from marl_runner.launch import open_trainer, run_in_folder
 from marl_runner.registry import GivenAlgorithm
+from marl_runner.settings.identity import FROM_PYTHON, Factory, identify, name_of, own_name
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
+from marl_runner.settings.tasks import ends_alike, is_same_environment
+from marl_runner.settings.unheeded import warn_of_ignored
+from marl_runner.shell import quoted
 from marl_runner.storage.checkpoints import load_checkpoint
 from marl_runner.storage.class_files import replace_classes
 from marl_runner.storage.folder import PathLike, Run, RunFolder
+from marl_runner.storage.history import (
+    History,
+    check_not_behind,
+    history_of,
+    set_best_aside,
+    set_later_work_aside,
+)
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import own_state
 from marl_runner.training.peers import Peers, is_first_process, launched_processes
+from marl_runner.training.signals import SaveOnSignal
 from marl_runner.training.trainer import Trainer
 
 
@@ -56,16 +66,20 @@ def train(
     if resolved.processes == 1:
         resolved = dataclasses.replace(resolved, processes=launched_processes())
     _check_processes(resolved, "train ...")
+    folder = RunFolder("runs" if out is None else out)
     if out is not None and is_first_process():
-        RunFolder(out).check_unused()
-    with open_trainer(resolved, env, resolved.init_from) as trainer, ExitStack() as stack:
-        path = None
+        folder.check_unused()
+    with (
+        SaveOnSignal() as signals,
+        open_trainer(resolved, env, resolved.init_from) as trainer,
+        ExitStack() as stack,
+    ):
         if is_first_process():
-            folder = RunFolder.reserve(resolved) if out is None else RunFolder(out)
+            folder = folder.reserve(resolved) if out is None else folder
             stack.enter_context(folder.writing())
             folder.check_unused()  # Another run may have taken it meanwhile.
-            path = str(folder.path)
-        return run_in_folder(trainer, RunFolder(trainer.peers.exchange(path)[0]), callbacks, progress)
+        folder = RunFolder(trainer.peers.exchange(str(folder.shown))[0])
+        return run_in_folder(trainer, folder, History(), signals, callbacks, progress)
 
 
 def resume(
@@ -75,6 +89,7 @@ def resume(
     env: str | Factory | None = None,
     algo: "GivenAlgorithm | None" = None,
     device: str | None = None,
+    rewind: bool = False,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
 ) -> Run:
@@ -87,6 +102,8 @@ def resume(
         env: The same environment again, if it was a Python function or its file has moved.
         algo: The same algorithm again, if no file has its classes or their file has moved.
         device: Another device than before.
+        rewind: Go back to the last checkpoint even if later ones have been removed. The later policy and
+            log are kept in the folder "superseded".
         callbacks, progress: As for `train`. Callbacks are not saved, so pass them again.
     """
     _check_callbacks(callbacks)
@@ -97,20 +114,33 @@ def resume(
         replace_env(saved, env, keep_args=True)
         replace_classes(saved, algo)
         config = load_config(saved, overrides(None, steps=steps, device=device))
-        _check_processes(config, f"resume {shlex.quote(str(run.path))}")
-        check_device(config.device)
+        _check_processes(config, f"resume {quoted(run.shown)}")
+        config = dataclasses.replace(config, device=resolve_device(config.device))
         is_new = Peers(config.processes, config.device).exchange(not run.has_begun)[0]
-        with open_trainer(config, env, config.init_from if is_new else None, is_new=is_new) as trainer:
-            if not is_new:
-                _restore(trainer, run)
+        with (
+            SaveOnSignal() as signals,
+            open_trainer(config, env, config.init_from if is_new else None, is_new=is_new) as trainer,
+        ):
+            recorded = None if is_new else _restore(trainer, run)
+            history = History()
+            if not is_new and is_first_process():
+                if not rewind:
+                    check_not_behind(run, trainer.step)
+                history = history_of(trainer.config, trainer.step, recorded, run)
+                warn_of_ignored(trainer.config, trainer.spec, history.fresh)
             if steps is not None:
                 _extend(trainer)
-            return run_in_folder(trainer, run, callbacks, progress)
+            if not is_new and is_first_process():  # Nothing can be refused any more.
+                set_later_work_aside(run, trainer.step, config)
+            if history.is_new_task:
+                set_best_aside(run, trainer.step)
+            return run_in_folder(trainer, run, history, signals, callbacks, progress)
 
 
 def overrides(settings: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
     if named.get("env") is not None:
-        named["env"] = name_of(named["env"])
+        named["env"], env = name_of(named["env"]), named["env"]
+        named["env.identity"] = identify(env) if callable(env) else None
     return flatten([*(settings or {}).items(), *((k, v) for k, v in named.items() if v is not None)])
 
 
@@ -133,8 +163,11 @@ def replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: 
     table = saved.setdefault("env", {})
     old = str(table.get("name", ""))
     if env is not None:
-        table["name"] = name_of(env)
-        if not (keep_args or is_same_task(old, name_of(env))):
+        # An older release knew a function by its own name alone.
+        names = [name_of(env), *([FROM_PYTHON + own_name(env)] if callable(env) else [])]
+        is_same = is_same_environment(flatten([("env", table)]), overrides(None, env=env))
+        table["name"] = names[0]
+        if not (keep_args or is_same or any(ends_alike(old, name) for name in names)):
             table.pop("args", None)
     elif is_file_name(old) and not Path(file := old.rpartition(":")[0]).exists():
         raise UsageError(
@@ -142,7 +175,8 @@ def replace_env(saved: dict[str, Any], env: str | Factory | None, *, keep_args: 
         )
 
 
-def _restore(trainer: Trainer, run: RunFolder) -> None:
+def _restore(trainer: Trainer, run: RunFolder) -> dict[str, Any] | None:
+    """Load the last checkpoint, and return what it records of the run's `History`."""
     state = load_checkpoint(run.checkpoints) if is_first_process() else {}
     try:
         if state and len(state.get("peers", ())) != trainer.peers.count - 1:
@@ -155,6 +189,7 @@ def _restore(trainer: Trainer, run: RunFolder) -> None:
             f"The checkpoint in {run.checkpoints} does not fit {run.config}, its environment or its classes. "
             "Undo the changes to them, or start a new run with --init-from."
         ) from error
+    return state.get("history")
 
 
 def _extend(trainer: Trainer) -> None:

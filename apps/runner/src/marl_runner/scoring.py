@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from marl_algos import Policy
-from marl_envs import TeamEnv
+from marl_envs import EnvSpec, TeamEnv
 from marl_morl import fit_preference, infer_preference
-from marl_runner.collection.envs import Factory, builder, open_eval_env
+from marl_runner.collection.envs import builder, open_eval_env
 from marl_runner.configuring import load_config, view_of
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
@@ -22,7 +22,11 @@ from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, pla
 from marl_runner.fitting import check_fit
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
-from marl_runner.settings.schema import Config
+from marl_runner.settings.identity import Factory, identify
+from marl_runner.settings.schema import MOST_EPISODES, Config
+from marl_runner.settings.tasks import RULES, TaskRecord
+from marl_runner.settings.unheeded import as_warnings, ignored_settings
+from marl_runner.settings.values import convert
 from marl_runner.storage.class_files import use_classes
 from marl_runner.storage.folder import PathLike, RunFolder
 from marl_runner.storage.policy_files import read_policy
@@ -100,8 +104,10 @@ def infer(
     """
     policy = read_policy(folder, best=best)
     hidden = read_preference(policy, None if callable(judge) else judge, "hidden preference")
-    if episodes < ROUND or episodes % ROUND:
-        raise UsageError(f"episodes={episodes} must be a multiple of {ROUND}, such as 15.")
+    if not ROUND <= (episodes := convert("episodes", episodes, int)) <= MOST_EPISODES or episodes % ROUND:
+        raise UsageError(
+            f"episodes={episodes} must be a multiple of {ROUND}, such as 15, and at most {MOST_EPISODES:,}."
+        )
     returns = []
     with open_task(policy, folder, env, overrides(settings, seed=seed)) as (config, copies):
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes + config.eval.episodes)
@@ -153,18 +159,18 @@ def open_task(
 
     With `single` there is one copy, in this process, where it can be drawn.
     """
-    run = RunFolder.holding(folder)
-    if run.config.exists():
+    run, trained_on = RunFolder.holding(folder), TaskRecord.read(policy.notes)
+    if run.has_settings:
         saved = run.read_config()
         use_classes(saved, policy.algorithm)
+        replace_env(saved, env, keep_args=False)
     elif env is None:
+        known = f", which was {trained_on.name}" if trained_on else ""
         raise UsageError(
-            f"{run.path} has no config.toml to name the policy's environment. Give it with --env."
+            f"{run.shown} has no config.toml to name the policy's environment{known}. Give it with --env."
         )
-    else:  # How an environment is read by default depends on the kind of algorithm.
-        saved = {"algo": {"name": type(policy.algorithm), "gamma": policy.algorithm.gamma}}
-        changes = view_of(policy.notes) | changes
-    replace_env(saved, env, keep_args=False)
+    else:
+        saved = _settings_in(policy, trained_on, overrides(None, env=env))
     config = load_config(saved, changes)
     factory, needs = None if isinstance(env, str) else env, policy.algorithm.needs
     wanted = evaluator_for(policy.algorithm).copies_wanted(config)
@@ -175,4 +181,40 @@ def open_task(
         else open_eval_env(config, factory, needs, wanted) as copies,
     ):
         check_fit(policy, copies.spec, config.env.name)
+        _say_what_is_played(config, trained_on, env, changes, copies.spec)
         yield config, copies
+
+
+def _settings_in(policy: Policy, task: TaskRecord | None, named: dict[str, Any]) -> dict[str, Any]:
+    """Return what a lone policy file knows of its run, for the environment that is `named`."""
+    # How an environment is read by default depends on the kind of algorithm.
+    algo = {"algo.name": type(policy.algorithm), "algo.gamma": policy.algorithm.gamma}
+    if task is None:
+        log.warning("This policy file does not record its task. Give any arguments and rules that it had.")
+        return algo | view_of(policy.notes) | named
+    rules = task.settings_for(named) or {key: task.rules[key] for key in RULES if key in task.rules}
+    return algo | view_of(policy.notes) | task.scoring | rules | named
+
+
+def _say_what_is_played(
+    config: Config,
+    trained_on: TaskRecord | None,
+    env: str | Factory | None,
+    changes: dict[str, Any],
+    spec: EnvSpec,
+) -> None:
+    """Name the `changes` that count for nothing, and what makes this another task than in training."""
+    saved = [
+        key for key in changes if key.startswith(("algo.", "replay.", "update.", "rollout.", "checkpoint."))
+    ]
+    ignored = ignored_settings(config, spec) | dict.fromkeys(
+        set(saved) - {"algo.gamma"}, "the policy is already trained"
+    )
+    for warning in as_warnings(ignored, changes):
+        log.warning(warning)
+    identity = identify(env if callable(env) else config.env.name)
+    played = TaskRecord.of_config(config.changed({"env.identity": identity}))
+    if trained_on and (differences := trained_on.changes_to(played)):
+        is_asked = env is not None or any(key.startswith(("env.", "front.")) for key in changes)
+        message = f"This is not the task of training: {'; '.join(differences)}."
+        log.log(logging.INFO if is_asked else logging.WARNING, message)

@@ -56,7 +56,7 @@ def train(
         stop_at: Stop once an evaluation's mean return, or mean utility, reaches this.
         seed: Determines the whole run.
         threads: Torch's threads.
-        device: cpu, cuda, cuda:1 and so on.
+        device: cpu, cuda, cuda:1 and so on, or auto for the best one present.
         out: The run's folder; by default a new one under runs/.
         init_from: Start from the weights of this run folder or policy file.
         wandb: Also log to this Weights & Biases project.
@@ -74,6 +74,7 @@ def resume(
     env: Spec = None,
     algo: OwnClass = None,
     device: str | None = None,
+    rewind: bool = False,
     wandb: Project = None,
 ) -> None:
     """Continue a run from its last checkpoint.
@@ -84,11 +85,14 @@ def resume(
         env: The same environment again, if its file has moved.
         algo: Your own algorithm again, if its file has moved.
         device: Another device than before.
+        rewind: Go back to the last checkpoint even if later ones were removed. The later policy is kept.
         wandb: Also log to this Weights & Biases project.
     """
     total = None if steps is None else convert("steps", steps, int)
     _show_run(
-        marl_runner.resume(folder, steps=total, env=env, algo=algo, device=device, callbacks=_loggers(wandb))
+        marl_runner.resume(
+            folder, steps=total, env=env, algo=algo, device=device, rewind=rewind, callbacks=_loggers(wandb)
+        )
     )
 
 

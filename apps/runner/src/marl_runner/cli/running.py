@@ -21,6 +21,7 @@ from marl_envs.lookup import suggest
 from marl_runner.allocation import collect_garbage_rarely
 from marl_runner.errors import Interrupted, RunFailure, UsageError
 from marl_runner.settings.synonyms import our_name
+from marl_runner.settings.values import convert
 
 FAILURE, MISTAKE = 1, 2
 OTHER_SETTINGS = {
@@ -38,14 +39,14 @@ def run_command(
     arguments: Sequence[str] | None,
 ) -> int:
     """Call the command that `arguments` name. Only a fault of our own ends in a traceback."""
-    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    words = _lists_joined(sys.argv[1:] if arguments is None else arguments) or ["--help"]
 
     def run() -> None:
         if words == ["--version"]:
             print(program, metadata.version("marl-runner"))
             return
         _check_names(program, commands, words)
-        with _plain_messages():
+        with _plain_messages(), _whole_numbers():
             tyro.extras.subcommand_cli_from_dict(
                 dict(commands),
                 prog=program,
@@ -61,15 +62,41 @@ def run_app(program: str, command: Callable[..., None], arguments: Sequence[str]
     """Call an experiment's one command, which continues where it was when it is run again."""
 
     def run() -> None:
-        with _plain_messages():
+        with _plain_messages(), _whole_numbers():
             tyro.cli(
                 command,
                 prog=program,
-                args=arguments,
+                args=_lists_joined(sys.argv[1:] if arguments is None else arguments),
                 config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
             )
 
     return _status_of(run)
+
+
+def _lists_joined(words: Sequence[str]) -> list[str]:
+    """Undo the shell's split of a flag's list that has spaces by its commas, as in --seeds 1, 2."""
+    joined: list[str] = []
+    for word in words:
+        is_value = any(before.startswith("--") for before in joined[-2:])
+        if is_value and not word.startswith("--") and (joined[-1].endswith(",") or word.startswith(",")):
+            joined[-1] += word
+        else:
+            joined.append(word)
+    return joined
+
+
+def _whole_numbers() -> tyro.constructors.ConstructorRegistry:
+    """Read every flag's whole number as a setting's is read, so that 1e3 is one."""
+    registry = tyro.constructors.ConstructorRegistry()
+    reader = tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="N",
+        instance_from_str=lambda words: convert("N", words[0], int),
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    )
+    registry.primitive_rule(lambda about: reader if about.type is int else None)
+    return registry
 
 
 def _status_of(run: Callable[[], None]) -> int:

@@ -1,6 +1,5 @@
 """`marl sweep`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.layers import flatten
 from marl_runner.settings.values import parse_text
+from marl_runner.shell import quoted
 
 
 def sweep(
@@ -54,6 +54,8 @@ def sweep(
         raise UsageError("Say what to compare, as in `marl sweep --algo dcg,vdn --env penalty --seeds 1-5`.")
     if algo and config in ALGORITHMS:
         raise UsageError(f"Join the algorithms with commas, as in --algo {','.join([*algo, config])}.")
+    if seeds and config is not None and config.isdigit():
+        raise UsageError(f"Join the seeds with commas, as in --seeds {','.join([*seeds, config])}.")
     out = out or f"runs/{Path(config).stem if config and config.endswith('.toml') else 'sweep'}"
     marl_runner.sweep(
         config,
@@ -68,7 +70,7 @@ def sweep(
         keep_replay=keep_replay,
         wandb=wandb,
     )
-    print(f"Every run has finished. Compare them with `marl report {shlex.quote(out)}`.")
+    print(f"Every run has finished. Compare them with `marl report {quoted(out)}`.")
 
 
 def _names(texts: Sequence[str]) -> list[str] | None:

@@ -2,35 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from marl_envs import TeamEnv, View, make_env
 from marl_envs.lookup import is_batched
 from marl_runner.errors import UsageError
+from marl_runner.settings.identity import FROM_PYTHON, Factory
 from marl_runner.settings.schema import VIEW, CollectSettings, Config, EnvSettings
 from marl_runner.settings.values import live_argument
 
 if TYPE_CHECKING:
     from marl_algos import Needs
-
-Factory = Callable[..., Any]
-FROM_PYTHON = "python:"
-
-
-def name_of(env: str | Factory) -> str:
-    """Return what config.toml records for an environment."""
-    if isinstance(env, str):
-        return env
-    if not callable(env):
-        raise UsageError(
-            f"env is a {type(env).__name__}. Pass a function that builds a new environment on each call."
-        )
-    return FROM_PYTHON + getattr(env, "__qualname__", type(env).__name__)
-
-
-def is_same_task(name: str, other: str) -> bool:
-    """Say whether two names end alike, as a function's does when its file moves or Python passes it."""
-    return name.rpartition(":")[2] == other.rpartition(":")[2]
 
 
 def builder(

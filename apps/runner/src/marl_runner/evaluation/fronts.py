@@ -124,6 +124,8 @@ class FrontScorer:
             "preference": preference.tolist(),
             "utility": preference @ scores["discounted_return_mean"],
         }
+        if self.gamma != policy.algorithm.gamma:
+            scores["probe_gamma"] = policy.algorithm.gamma if gamma is None else gamma
         if len(predicted) == 1:
             return scores | {"predicted_utility": predicted.item()}
         return scores | {"predicted_utility": preference @ predicted, "predicted_return": predicted.tolist()}

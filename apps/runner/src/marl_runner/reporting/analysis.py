@@ -11,10 +11,11 @@ import numpy as np
 
 from marl_runner.reporting import statistics
 from marl_runner.reporting.curves import Band, align
-from marl_runner.reporting.grouping import Groups, natural_order
+from marl_runner.reporting.grouping import Groups
 from marl_runner.reporting.metric import Metric
 from marl_runner.reporting.reading import SavedRun
 from marl_runner.reporting.statistics import Estimate, bootstrap
+from marl_runner.reporting.variants import natural_order
 
 RESAMPLES, BAND_RESAMPLES = 10_000, 2_000
 MOST_POINTS = 200

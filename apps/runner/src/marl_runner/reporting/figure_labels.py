@@ -23,7 +23,7 @@ def choose_fonts(names: Iterable[str]) -> tuple[list[str], set[str]]:
     }
     for family in (MAIN_FONT, *sorted(others)):
         try:
-            font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
+            font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
         except (OSError, RuntimeError):  # Removed since matplotlib listed it, or only bitmaps.
             continue
         covered = {letter for letter in missing if letter.isprintable() and font.get_char_index(ord(letter))}

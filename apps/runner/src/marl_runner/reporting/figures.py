@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from marl_runner.reporting.curves import Band, draw_band, label_steps, line_styl
 from marl_runner.reporting.figure_labels import choose_fonts, literal, spell_out
 from marl_runner.reporting.statistics import Estimate
 from marl_runner.storage.curve_figure import RANDOM_LINE
+from marl_runner.storage.titles import wrapped
 
 DPI = 200
 STYLE = {
@@ -30,6 +30,7 @@ STYLE = {
 }
 PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT, LETTER_WIDTH = 3.4, 2.7, 0.17, 0.075
 """In inches."""
+TITLE_SCALE = 1.1
 MARKERS = "osD^vP<X>"
 MOST_PAIRS = 28
 
@@ -121,7 +122,11 @@ class _Drawing:
             for name, task in tasks.items()
         }
         heights = [_size_of_rows([own])[1] for own in labels.values()]
-        size = (_size_of_rows(labels.values())[0] + 4.5, sum(heights) + 0.85 * len(heights))
+        titles = TITLE_SCALE * _size_of_rows([[self._text(name, 50) for name in tasks]])[0]
+        size = (
+            _size_of_rows(labels.values())[0] + max(titles + 0.3, 4.5),
+            sum(heights) + 0.85 * len(heights),
+        )
         figure = Figure(figsize=size, layout="constrained")
         panels = figure.subplots(len(tasks), squeeze=False, height_ratios=heights)
         for axes, (name, task) in zip(panels.flat, tasks.items(), strict=True):
@@ -182,10 +187,16 @@ class _Drawing:
 
     def _fronts(self) -> Figure | None:
         fronts: dict[tuple[str, str], dict[str, list[np.ndarray]]] = {}
+        discounts = {
+            name: {result.runs[0].front_discount for result in task.results.values()}
+            for name, task in self._analysis.tasks.items()
+        }
         for task, method, result in self._analysis.results:
             if own := [front for front in map(front_of, result.scored) if front is not None]:
                 # Lines of several methods would hide each other, so above two objectives each has a panel.
                 title = task if own[0].shape[1] == 2 else f"{task}: {method}"
+                if len(discounts[task]) > 1:  # Their points do not lie in one space.
+                    title += f", discount {result.runs[0].front_discount:g}"
                 fronts.setdefault((task, title), {})[method] = own
         if not fronts:
             return None
@@ -217,6 +228,7 @@ class _Drawing:
 
     def _panels(self, titles: list[str]) -> tuple[Figure, list[Axes]]:
         width, height = (5.2, 3.2) if len(titles) == 1 else (PANEL_WIDTH, PANEL_HEIGHT)
+        width = max(width, TITLE_SCALE * _size_of_rows([list(map(self._text, titles))])[0] + 0.5)
         columns = 2 if len(titles) == 4 else min(len(titles), 3)
         rows = math.ceil(len(titles) / columns)
         figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
@@ -237,8 +249,7 @@ class _Drawing:
         )
 
     def _text(self, name: str, width: int = 34) -> str:
-        lines = textwrap.wrap(spell_out(name, self._missing), width, break_on_hyphens=False)
-        return literal("\n".join(lines))
+        return literal(wrapped(spell_out(name, self._missing), width))
 
     def _unit(self, name: str) -> str:
         task = self._analysis.tasks[name]

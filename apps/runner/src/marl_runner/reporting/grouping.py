@@ -1,52 +1,83 @@
-"""Sort runs into tasks and methods by their settings, and give those short names."""
+"""Sort runs into tasks and methods by their settings."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from marl_runner.reporting.reading import SavedRun, Value
-from marl_runner.settings.schema import VIEW, EnvSettings
+from marl_envs.lookup import is_file_name
+from marl_runner.errors import UsageError
+from marl_runner.reporting.labels import read_labels
+from marl_runner.reporting.metric import Metric
+from marl_runner.reporting.reading import SavedRun, Value, hashable
+from marl_runner.reporting.variants import UNSET, name_variants, natural_order, show
+from marl_runner.settings.identity import FROM_PYTHON
+from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, VIEW
+from marl_runner.settings.values import as_changes
 
-Settings = Mapping[str, Value]
-Mark = tuple[tuple[str, Value], ...]
-"""The settings that tell a variant from the others."""
 Groups = dict[str, dict[str, list[SavedRun]]]
 """Runs by task and method, in order of seed."""
 
 # Evaluation has its own environments and seeds, so eval.* changes how a run is watched but not the run.
-NO_EFFECT = (
-    "format",
-    "seed",
-    "fit",
-    "given",
-    "auto",
-    "collect.timeout",
-    "collect.ray_address",
-    "checkpoint.",
-    "eval.",
-)
+NO_EFFECT = ("seed", *RECORDS, *OF_NO_EFFECT, "eval.")
 # How a task is shown to a policy is the method's choice, and must not part it from the other methods.
-OF_THE_METHOD = tuple(f"env.{name}" for name in VIEW)
-FEW_KEYS, LONGEST_VALUE = 2, 28
-UNSET = "unset"
+OF_THE_METHOD = tuple(f"env.{name}" for name in (*VIEW, "own_state"))
 
 
-def group_runs(runs: Sequence[SavedRun], warnings: list[str]) -> Groups:
-    by_task = _name_tasks(runs)
+def group_runs(
+    runs: Sequence[SavedRun], metric: Metric, labels: Mapping[str, str] | Sequence[str], warnings: list[str]
+) -> Groups:
+    by_task = _name_tasks(runs, warnings)
+    chosen = read_labels(
+        labels, {*by_task, *(name for own in _name_methods(by_task, metric).values() for name in own)}
+    )
+    groups = _name_methods(_labelled_tasks(by_task, chosen), metric)
+    warnings += [
+        f"{run.path} was edited at step {step:,}: {'; '.join(_in_words(changes))}."
+        for run in runs
+        for step, changes in run.edits
+    ]
+    return {
+        task: {name: _one_per_seed(own, warnings) for name, own in _labelled_methods(groups[task], chosen)}
+        for task in sorted(groups, key=natural_order)
+    }
+
+
+def _name_methods(by_task: Mapping[str, list[SavedRun]], metric: Metric) -> Groups:
     by_kind: dict[str, dict[str, list[SavedRun]]] = defaultdict(lambda: defaultdict(list))
     for task, own in by_task.items():
         for run in own:
-            by_kind[_kind(run)][task].append(run)
-    groups: Groups = {task: {} for task in sorted(by_task, key=natural_order)}
+            by_kind[_kind(run) + _was(run, of_task=False)][task].append(run)
+    groups: Groups = {task: {} for task in by_task}
     for kind, tasks in by_kind.items():
-        names = _name_variants(kind, [[_as_asked(run) for run in own] for own in tasks.values()])
+        names = name_variants(kind, [[_as_asked(run, metric) for run in own] for own in tasks.values()])
         for (task, own), methods in zip(tasks.items(), names, strict=True):
             for run, method in zip(own, methods, strict=True):
                 groups[task].setdefault(method, []).append(run)
-    return {
-        task: {name: _one_per_seed(methods[name], warnings) for name in sorted(methods, key=natural_order)}
-        for task, methods in groups.items()
-    }
+    return groups
+
+
+def _labelled_tasks(
+    by_task: Mapping[str, list[SavedRun]], labels: Mapping[str, str]
+) -> dict[str, list[SavedRun]]:
+    """One label for two tasks says that their code makes no difference. Their arguments and rules do."""
+    tasks: dict[str, list[SavedRun]] = {}
+    for name, own in by_task.items():
+        same = tasks.setdefault(label := labels.get(name, name), [])
+        if same and (changes := as_changes(same[0].task.rules, own[0].task.rules)):
+            raise UsageError(f"Two tasks would be called {label!r}, but have {changes[0]}. Label them apart.")
+        same += own
+    return tasks
+
+
+def _labelled_methods(
+    methods: Mapping[str, list[SavedRun]], labels: Mapping[str, str]
+) -> list[tuple[str, list[SavedRun]]]:
+    names = Counter(labels.get(name, name) for name in methods)
+    if (twice := names.most_common(1)[0])[1] > 1:
+        raise UsageError(f"Two methods on one task would be called {twice[0]!r}. Label them apart.")
+    labelled = ((labels.get(name, name), own) for name, own in methods.items())
+    return sorted(labelled, key=lambda pair: natural_order(pair[0]))
 
 
 def method_settings(run: SavedRun) -> dict[str, Value]:
@@ -59,42 +90,19 @@ def method_settings(run: SavedRun) -> dict[str, Value]:
     }
 
 
-def _as_asked(run: SavedRun) -> dict[str, Value]:
+def _as_asked(run: SavedRun, metric: Metric) -> dict[str, Value]:
     """Hide what the run chose. It rests on random play and free memory, and so may differ between seeds."""
     auto = str(run.settings.get("auto"))
-    return {key: "auto" if f'"{key}"' in auto else value for key, value in method_settings(run).items()}
+    shown = {"algo.gamma"} if metric.is_discounted(run) else set()  # It decides what the score means.
+    return {
+        key: "auto" if f'"{key}"' in auto and key not in shown else value
+        for key, value in method_settings(run).items()
+    }
 
 
 def task_settings(run: SavedRun) -> dict[str, Value]:
-    return {key: v for key, v in run.settings.items() if key.startswith("env.") and key not in OF_THE_METHOD}
-
-
-def differing(settings: Iterable[Settings]) -> list[str]:
-    """Return the keys that have several values.
-
-    Leaving out an environment's argument is a choice. Any other key is absent only because the algorithm,
-    or the release that wrote the run, does not have it.
-    """
-    settings = list(settings)
-    keys = dict.fromkeys(key for own in settings for key in own)
-    return [
-        key
-        for key in keys
-        if len({own.get(key, UNSET) for own in settings if key in own or key.startswith("env.args.")}) > 1
-    ]
-
-
-def show(value: Value) -> str:
-    """Return a setting as config.toml spells it, but a whole number without a fraction."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def natural_order(name: str) -> list[str | float]:
-    """Sort rank=2 before rank=10."""
-    parts = re.split(r"((?:(?<==)-)?[0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
-    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+    rules = dict(hashable(run.task.rules))
+    return {"env.name": run.task.name, "env.max_steps": "none", **rules}
 
 
 def _kind(run: SavedRun) -> str:
@@ -105,87 +113,63 @@ def _kind(run: SavedRun) -> str:
     return f"{name} ({run.execution})" if "graph" in name else f"{name} (graph, {run.execution})"
 
 
-def _name_tasks(runs: Sequence[SavedRun]) -> dict[str, list[SavedRun]]:
-    namesakes, tasks = defaultdict(list), defaultdict(list)
-    for run in runs:
-        namesakes[EnvSettings(name=str(run.settings["env.name"])).short_name].append(run)
-    for name, own in namesakes.items():
-        for run, task in zip(own, _name_variants(name, [list(map(task_settings, own))])[0], strict=True):
+def _was(run: SavedRun, *, of_task: bool) -> str:
+    """Return the first settings of a run that was edited on its way, which is like no run that was not."""
+    first = {key: old for step, changes in reversed(run.edits) if step for key, (old, _) in changes.items()}
+    words = [
+        f"{key.rpartition('.')[2]}={UNSET if old is None else show(old)}"
+        for key, old in first.items()
+        if not key.startswith((*NO_EFFECT, "stop_at", "env.identity"))
+        and (key.startswith("env.") and key not in OF_THE_METHOD) == of_task
+    ]
+    return f" (was {' '.join(words)})" if words else ""
+
+
+def _in_words(changes: Mapping[str, list[Any]]) -> list[str]:
+    return as_changes(*({key: pair[side] for key, pair in changes.items()} for side in (0, 1)))
+
+
+def _name_tasks(runs: Sequence[SavedRun], warnings: list[str]) -> dict[str, list[SavedRun]]:
+    by_environment = defaultdict(list)
+    for identity, run in zip(_identities(runs, warnings), runs, strict=True):
+        by_environment[identity].append(run)
+    namesakes: dict[str, list[tuple[dict[str, Value], SavedRun]]] = defaultdict(list)
+    for identity, own in by_environment.items():
+        name = min((run.task.name for run in own), key=lambda name: (name.startswith(FROM_PYTHON), name))
+        if len(places := {str(run.settings["env.name"]) for run in own if is_file_name(run.task.name)}) > 1:
+            warnings.append(
+                f"Taken for one environment, as their code is the same: {'; '.join(sorted(places))}."
+            )
+        for run in own:
+            settings = task_settings(run) | {"env.name": name, "env.identity": identity}
+            namesakes[name + _was(run, of_task=True)].append((settings, run))
+    tasks = defaultdict(list)
+    for name, pairs in namesakes.items():
+        if len({settings["env.identity"] for settings, _ in pairs}) > 1:
+            warnings.append(
+                f"The runs on {name} differ in its code, or in a value that it reads, so they are kept "
+                "apart. If that makes no difference to the task, give them one label."
+            )
+        names = name_variants(name, [[settings for settings, _ in pairs]])[0]
+        for task, (_, run) in zip(names, pairs, strict=True):
             tasks[task].append(run)
     return tasks
 
 
-def _name_variants(stem: str, tasks: Sequence[Sequence[Settings]]) -> list[list[str]]:
-    """Name each run of each task. Within a task, names are equal exactly where the settings are."""
-    varying = [differing(task) for task in tasks]
-    everything = _marks(tasks, varying)
-    telling = _telling_keys(tasks, varying)
-    marks = _marks(tasks, [[key for key in keys if key in telling] for keys in varying])
-    if len({key for keys in varying for key in keys}) <= FEW_KEYS and _count(everything) <= _count(marks):
-        marks = everything
-    names = _spell(stem, list(dict.fromkeys(mark for task in marks for mark in task)))
-    return [[names[mark] for mark in task] for task in marks]
-
-
-def _count(marks: Sequence[Sequence[Mark]]) -> int:
-    return len({mark for task in marks for mark in task})
-
-
-def _marks(tasks: Sequence[Sequence[Settings]], keys: Sequence[Sequence[str]]) -> list[list[Mark]]:
-    """Return each run's values of its task's `keys`."""
-
-    def pick(settings: Settings, keys: Iterable[str]) -> Mark:
-        return tuple((key, settings.get(key, UNSET)) for key in sorted(keys))
-
-    known = {pick(settings, own) for task, own in zip(tasks, keys, strict=True) for settings in task}
-    longest_first = sorted({tuple(key for key, _ in mark) for mark in known}, key=lambda k: (-len(k), k))
-
-    def adopt(settings: Settings, own: Sequence[str]) -> Mark:
-        # A variant that ran alone on this task is still the one that was compared with others elsewhere.
-        marks = (pick(settings, wider) for wider in longest_first if set(own) <= set(wider))
-        return next(mark for mark in marks if mark in known)
-
-    return [[adopt(settings, own) for settings in task] for task, own in zip(tasks, keys, strict=True)]
-
-
-def _telling_keys(tasks: Sequence[Sequence[Settings]], varying: Sequence[Sequence[str]]) -> set[str]:
-    """Return keys that keep all variants apart with none to spare, preferring causes to their effects."""
-
-    def variants(keys: set[str]) -> int:
-        return sum(
-            len({tuple(settings.get(key) for key in own if key in keys) for settings in task})
-            for task, own in zip(tasks, varying, strict=True)
-        )
-
-    def rank(key: str) -> tuple[bool, bool, int, bool, str]:
-        follows_steps = key.endswith(("_steps", ".warmup"))
-        values = len({settings.get(key) for task in tasks for settings in task})  # Many: a preset's tuning.
-        return key != "algo.encoder", follows_steps, values, not key.startswith("algo."), key
-
-    keys = {key for own in varying for key in own}
-    needed = variants(keys)
-    for key in sorted(keys, key=rank, reverse=True):
-        if variants(keys - {key}) == needed:
-            keys.remove(key)
-    return keys
-
-
-def _spell(stem: str, marks: Sequence[Mark]) -> dict[Mark, str]:
-    keys = {key for mark in marks for key, _ in mark}
-    endings = Counter(key.rpartition(".")[2] for key in keys)
-    uses = Counter(pair for mark in marks for pair in mark)
-    # In a study that changes one setting at a time, name only the change.
-    usual = {pair for pair, count in uses.items() if len(keys) > FEW_KEYS and 2 * count > len(marks)}
-    names, taken = {}, Counter[str]()
-    for mark in marks:
-        words = [stem]
-        for key, value in (pair for pair in mark if pair not in usual):
-            ending, text = key.rpartition(".")[2], show(value)
-            short = text if len(text) <= LONGEST_VALUE else f"…{text[1 - LONGEST_VALUE :]}"
-            words.append(f"{ending if endings[ending] == 1 else key}={short}")
-        taken[name := " ".join(words)] += 1
-        names[mark] = name if taken[name] == 1 else f"{name} #{taken[name]}"
-    return names
+def _identities(runs: Sequence[SavedRun], warnings: list[str]) -> list[str]:
+    """A run of an older release has only its environment's name, and joins any one that goes by that."""
+    known = defaultdict(set)
+    for run in runs:
+        known[str(run.settings["env.name"])] |= {run.task.identity} - {None}
+    unsure = {
+        run.task.name for run in runs if not run.task.identity and run.task.name.startswith(FROM_PYTHON)
+    }
+    warnings += [
+        f"An older release knew {name} by that name alone. Check that its runs are of one task."
+        for name in sorted(unsure)
+    ]
+    fallback = {name: min(own) if len(own) == 1 else name for name, own in known.items()}
+    return [run.task.identity or fallback[str(run.settings["env.name"])] for run in runs]
 
 
 def _one_per_seed(runs: Sequence[SavedRun], warnings: list[str]) -> list[SavedRun]:

@@ -10,7 +10,10 @@ from marl_runner.errors import UsageError
 from marl_runner.reporting.reading import SavedRun
 
 WORDS = {"eval/return_mean": "return", "eval/discounted_return_mean": "discounted return"}
-DISCOUNTED = "discounted|utility|regret|hypervolume|sparsity|adaptation"
+AT_THE_PROBE = r"^eval/(discounted_return|utility|predicted_)"
+OVER_PREFERENCES = (
+    r"^eval/(mean_utility|expected_utility|max_|mean_regret|adaptation|hypervolume|sparsity|coverage)"
+)
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,30 @@ class Metric:
         details = {"weights": run.weights_of(row, column)}
         if column in ("eval/utility", "eval/predicted_utility"):
             details["weights"] = row.get("eval/preference")
-        if re.search(DISCOUNTED, column):
-            details["discount"] = row.get("eval/front_gamma", run.settings.get("algo.gamma"))
+        if self.is_discounted(run):
+            details["discount"] = (
+                _probe_discount(run) if re.search(AT_THE_PROBE, column) else run.front_discount
+            )
+        if re.search(OVER_PREFERENCES, column) and "eval/preferences" in row:
+            sampling = run.task.scoring.get("front.sampling", "grid")
+            unit += (
+                f" over {row['eval/preferences']} {'' if sampling == 'grid' else f'{sampling} '}preferences"
+            )
         if "hypervolume" in column:
             details["reference"] = row.get("eval/reference")
-        return ", ".join([unit, *(f"{name} {_brief(value)}" for name, value in details.items() if value)])
+        return ", ".join(
+            [unit, *(f"{name} {_brief(value)}" for name, value in details.items() if value is not None)]
+        )
+
+    def is_discounted(self, run: SavedRun) -> bool:
+        return bool(re.search(f"{AT_THE_PROBE}|{OVER_PREFERENCES}", self.column(run)))
+
+
+def _probe_discount(run: SavedRun) -> object:
+    """An older release did not log which of its two discounts the episodes at the probe were scored with."""
+    own = run.settings.get("algo.gamma", run.rows[-1].get("eval/front_gamma"))
+    either = own if own in (None, run.front_discount) else [own, run.front_discount]
+    return run.rows[-1].get("eval/probe_gamma", either)
 
 
 def choose_metric(name: str | None, runs: Sequence[SavedRun]) -> Metric:

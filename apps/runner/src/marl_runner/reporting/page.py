@@ -8,11 +8,11 @@ from typing import Any
 
 from marl_runner.reporting.analysis import AGGREGATES, BAND_RESAMPLES, RESAMPLES, Analysis
 from marl_runner.reporting.figures import MOST_PAIRS, Picture
-from marl_runner.reporting.grouping import show
 from marl_runner.reporting.markup import Markup, table, tag
 from marl_runner.reporting.reading import SavedRun
 from marl_runner.reporting.statistics import Estimate
 from marl_runner.reporting.tables import Record, settings_that_differ
+from marl_runner.reporting.variants import show
 
 PIXELS_PER_INCH = 105
 MOST_UNFOLDED = 12

@@ -12,8 +12,11 @@ import numpy as np
 
 from marl_runner.errors import UsageError
 from marl_runner.settings.files import read_toml
+from marl_runner.settings.layers import flatten
 from marl_runner.settings.schema import FORMAT
-from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.settings.tasks import TaskRecord
+from marl_runner.settings.values import as_changes
+from marl_runner.storage.folder import PathLike, RunFolder, parse_row
 
 Row = dict[str, Any]
 Value = str | int | float | bool
@@ -29,6 +32,7 @@ class SavedRun:
     """At least one, in order of step."""
     summary: dict[str, Any]
     """Empty if the run was killed before it wrote one."""
+    task: TaskRecord
 
     @property
     def seed(self) -> int:
@@ -41,6 +45,21 @@ class SavedRun:
     @property
     def is_multi_objective(self) -> bool:
         return "eval/mean_utility" in self.rows[-1]
+
+    @property
+    def edits(self) -> list[tuple[int, dict[str, list[Any]]]]:
+        """The steps at which it was resumed with other settings, and the old and new value of each."""
+        try:
+            edits = self.summary.get("edits", ())
+            return [(int(e["step"]), {key: [a, b] for key, (a, b) in e["changes"].items()}) for e in edits]
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return []
+
+    @property
+    def front_discount(self) -> float:
+        """That of the returns in its front, or of a scalar run's one point."""
+        gamma = self.rows[-1].get("eval/front_gamma", self.settings.get("algo.gamma", 1))
+        return 1.0 if math.isnan(as_number(gamma)) else gamma
 
     @property
     def execution(self) -> str:
@@ -137,7 +156,8 @@ def _walk(root: Path, seen: set[Path], warnings: list[str]) -> Iterator[Path]:
             below.clear()
             continue
         seen.add(real)
-        below[:] = sorted(folder for folder in below if not folder.startswith("."))
+        kept = RunFolder(name).superseded.name if _looks_like_run(Path(name)) else None
+        below[:] = sorted(folder for folder in below if not folder.startswith(".") and folder != kept)
         yield Path(name)
 
 
@@ -154,14 +174,26 @@ def read_run(path: PathLike, warnings: list[str]) -> SavedRun:
     folder.check_is_run()
     config = read_toml(folder.config)
     _check_format(config.get("format"), folder.config)
-    settings = dict(_flatten(config))
+    settings = dict(hashable(config))
     for key, kind in {"algo.name": str, "env.name": str, "seed": int, "steps": int}.items():
         if not isinstance(settings.get(key), kind):
             raise UsageError(f"{folder.config} has no valid {key}. Restore the file that the run wrote.")
     weights = config["algo"].get("weights") if isinstance(config.get("algo"), dict) else None
     summary = _read_summary(folder.summary, warnings)
     rows = _read_rows(folder.metrics, warnings)
-    return SavedRun(folder.path, settings, weights if isinstance(weights, list) else None, rows, summary)
+    task = TaskRecord.of(flatten(config.items()), multi_objective="eval/mean_utility" in rows[-1])
+    changes = (TaskRecord.read(summary) or task).changes_to(task)
+    changes += as_changes(
+        {"algo.name": summary.get("algo", name := settings["algo.name"])}, {"algo.name": name}
+    )
+    if changes:
+        warnings.append(
+            f"{folder.config} has been edited since the run last trained: {'; '.join(changes)}. The run is "
+            "shown as that file has it, so undo the edit if its scores are from before."
+        )
+    return SavedRun(
+        folder.shown, settings, weights if isinstance(weights, list) else None, rows, summary, task
+    )
 
 
 def _check_format(version: Any, path: Path) -> None:
@@ -171,10 +203,11 @@ def _check_format(version: Any, path: Path) -> None:
         raise UsageError(f"{path} has format {version}, but this release reads up to {FORMAT}. Upgrade marl.")
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Value]]:
+def hashable(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Value]]:
+    """Yield the values in nested tables by dotted key, with lists as JSON text."""
     for key, value in table.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from hashable(value, f"{prefix}{key}.")
         elif isinstance(value, list):
             yield prefix + key, json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
         else:
@@ -202,7 +235,7 @@ def _read_rows(path: Path, warnings: list[str]) -> list[Row]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     rows: dict[int, Row] = {}
     for number, line in lines:
-        if (row := _parse_row(line)) is None:
+        if (row := parse_row(line)) is None:
             if number < lines[-1][0]:
                 raise UsageError(
                     f"Line {number} of {path} is not a JSON object with a step, in UTF-8. Mend or delete it."
@@ -215,11 +248,3 @@ def _read_rows(path: Path, warnings: list[str]) -> list[Row]:
     if not rows:
         raise UsageError(f"{path} has no evaluation yet.")
     return list(rows.values())
-
-
-def _parse_row(line: str) -> Row | None:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return row if isinstance(row, dict) and not math.isnan(as_number(row.get("step"))) else None

@@ -8,9 +8,10 @@ from typing import Any
 
 from marl_runner.reporting.analysis import Analysis, front_of
 from marl_runner.reporting.curves import Band
-from marl_runner.reporting.grouping import UNSET, differing, method_settings, show, task_settings
+from marl_runner.reporting.grouping import method_settings, task_settings
 from marl_runner.reporting.reading import SavedRun, Value, as_number
 from marl_runner.reporting.statistics import Estimate
+from marl_runner.reporting.variants import UNSET, differing, show
 
 Record = dict[str, Any]
 FORMULA_STARTS = ("=", "+", "-", "@")

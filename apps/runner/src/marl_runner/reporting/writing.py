@@ -30,6 +30,7 @@ def report(
     out: PathLike | None = None,
     metric: str | None = None,
     seed: int = 0,
+    labels: Mapping[str, str] | Sequence[str] = (),
 ) -> Path:
     """Compare runs, write a page with its figures and tables, and return the page's path.
 
@@ -38,6 +39,7 @@ def report(
         out: The report's folder; by default `report` inside a lone folder, or else in the current one.
         metric: A column of metrics.jsonl; by default the score that `stop_at` goes by.
         seed: Of the bootstrap.
+        labels: Your own names for tasks and methods, by the names that the report would give them.
     """
     roots = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
     if not roots:
@@ -53,7 +55,7 @@ def report(
         where = ", ".join(map(str, roots))
         advice = "Give a folder that `marl train` or `marl sweep` wrote."
         raise UsageError("\n".join([f"Found no usable run in {where}. {advice}", *warnings]))
-    analysis = analyse(group_runs(runs, warnings), chosen, seed, warnings)
+    analysis = analyse(group_runs(runs, chosen, labels, warnings), chosen, seed, warnings)
     pictures, tables = draw_figures(analysis, warnings), make_tables(analysis)
     files = {f"{name}.csv": to_csv(records) for name, records in tables.items()}
     for name, picture in pictures.items():

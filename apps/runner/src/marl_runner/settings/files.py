@@ -10,22 +10,25 @@ from typing import Any
 import tomli_w
 
 from marl_runner.errors import UsageError
-from marl_runner.settings.values import parse_float
+from marl_runner.settings.values import check_depth, parse_float
 
 MAX_BYTES = 1_000_000
+MAX_SAVED_BYTES = 50_000_000
+"""Of a run's config.toml, which gives each item of a list a line of its own."""
 IN_FOLDER = re.compile(r"notebook_[0-9a-f]{12}\.py:\w+")
 """A reference to a notebook's class, whose file lies beside the settings."""
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a settings file, whatever its editor did to the encoding and the line ends."""
+    limit = MAX_SAVED_BYTES if path.name == "config.toml" else MAX_BYTES
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, too large for settings. Check the path.")
+    if len(data) > limit:
+        raise UsageError(f"{path} is over {limit:,} bytes, too large for settings. Check the path.")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -43,6 +46,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
     if not values:
         raise UsageError(f"{path} holds no settings. Add some, or leave the file out to use the defaults.")
+    check_depth(path, values)
     return values
 
 
@@ -59,7 +63,19 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def dump_toml(values: Mapping[str, Any]) -> str:
-    return tomli_w.dumps(_without_none(values))
+    """Return the text of a config.toml, or refuse settings that could not be read back from one."""
+    text = tomli_w.dumps(_without_none(values))
+    if line := re.search(r"(?m)^.*[\ud800-\udfff].*$", text):
+        raise UsageError(
+            f"The setting {line[0].strip()!a} cannot be saved, as it is not UTF-8 text. "
+            "If it names a file or a folder, rename that."
+        )
+    if (size := len(text.encode())) > MAX_SAVED_BYTES:
+        raise UsageError(
+            f"These settings would take {size:,} bytes, and the limit is {MAX_SAVED_BYTES:,}. "
+            "Let the environment read its data from a file."
+        )
+    return text
 
 
 def _without_none(value: Any) -> Any:

@@ -1,10 +1,11 @@
 """Presets, files and flags as layers of dotted keys, each overriding those below it."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from marl_algos.settings import Settings
 from marl_envs.lookup import is_built_in, suggest
@@ -14,17 +15,26 @@ from marl_runner.settings.algorithms import left_behind, made_idle, own_defaults
 from marl_runner.settings.files import read_toml, with_whole_paths
 from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
-from marl_runner.settings.values import convert
+from marl_runner.settings.tasks import ARGUMENTS, RULES, has_one_limit, is_same_environment
+from marl_runner.settings.values import check_depth, convert
 
 Layer = dict[str, Any]
 Source = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+class Combined(NamedTuple):
+    layer: Layer
+    preset: str | None
+    """The one that it starts from."""
+    asked: list[str]
+    """The keys that the user set."""
 
 
 def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
     """Return nested or dotted keys as dotted ones. `algo` and `env` alone are short for their names."""
     layer: Layer = {}
     for key, value in pairs:
-        key = str(key).strip()
+        check_depth(key := str(key).strip(), value)
         if isinstance(value, Mapping) and key in ("algo", *TABLES, "env.args"):
             entries = flatten((f"{key}.{name}", item) for name, item in value.items())
         else:
@@ -35,26 +45,30 @@ def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
     return layer
 
 
-def combine(source: Source, overrides: Layer, inherited: Callable[[Path], Layer]) -> tuple[Layer, str | None]:
-    """Return `overrides` on top of `source`, on top of whatever fills its gaps; and the preset among them.
+def combine(source: Source, overrides: Layer, inherited: Callable[[Path, Layer], Layer]) -> Combined:
+    """Return `overrides` on top of `source`, on top of whatever fills its gaps.
 
-    `inherited` returns the settings that come with the saved weights that `init_from` names.
+    `inherited` returns the settings that come with the saved weights that `init_from` names, given the
+    user's own.
     """
     overrides = spelled_out(overrides)
     if isinstance(source, str) and source in list_presets():
-        return _on_preset(source, [overrides]), source
+        return Combined(_on_preset(source, [overrides]), source, list(overrides))
     layer = spelled_out(flatten(_read(source).items()))
     if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
         check_format(layer.pop("format"), "These settings")
-        return _on_saved(layer, overrides), None
-    layers = [layer, overrides]
-    if start := convert("init_from", _stack(layers).get("init_from"), str | None):
-        layers.insert(0, inherited(Path(start).expanduser()))
+        return _on_saved(layer, overrides)
+    layers, own = [layer, overrides], _stack([layer, overrides])
+    _warn_of_dropped(layer, own)
+    if start := convert("init_from", own.get("init_from"), str | None):
+        layers.insert(0, inherited(Path(start).expanduser(), own))
     if tuned := _tuned(chosen := _stack(layers)):
-        return _on_preset(tuned, layers), tuned
+        return Combined(_on_preset(tuned, layers), tuned, list(own))
     algorithm = chosen.get("algo.name") or DEFAULT_ALGORITHM
     better = flatten([("algo", find_algorithm(algorithm).untuned_defaults)])
-    return _below_own_defaults(better, algorithm) | chosen | {"algo.name": algorithm}, None
+    return Combined(
+        _below_own_defaults(better, algorithm) | chosen | {"algo.name": algorithm}, None, list(own)
+    )
 
 
 @contextmanager
@@ -68,7 +82,7 @@ def naming_package_of(preset: str | None) -> Iterator[None]:
         raise
 
 
-def _on_saved(saved: Layer, overrides: Layer) -> Layer:
+def _on_saved(saved: Layer, overrides: Layer) -> Combined:
     """Stack the two, and note that the `overrides` are now the user's choice."""
     given = convert("given", saved.get("given"), tuple[str, ...] | None)
     auto = convert("auto", saved.get("auto", ()), tuple[str, ...])
@@ -76,7 +90,21 @@ def _on_saved(saved: Layer, overrides: Layer) -> Layer:
         "given": None if given is None else tuple(dict.fromkeys((*given, *overrides))),
         "auto": tuple(key for key in auto if key not in overrides),
     }
-    return _stack([{"fit": False} | saved | notes, overrides])
+    layer = _stack([{"fit": False} | saved | notes, overrides])
+    # It lists every setting, so only those that made its task what it was are missed.
+    rules = {key for key in RULES if saved.get(key) not in (None, "none", EnvSettings.team_reward)}
+    _warn_of_dropped([key for key in saved if key in rules or key.startswith(ARGUMENTS)], layer)
+    asked = convert("asked", saved.get("asked", ()), tuple[str, ...])
+    return Combined(layer, None, [*asked, *overrides])
+
+
+def _warn_of_dropped(keys: Iterable[str], merged: Layer) -> None:
+    if dropped := [key for key in keys if key not in merged and key != "env.identity"]:
+        warnings.warn(
+            f"Left out, as they were set for another environment, algorithm or encoder, or are replaced: "
+            f"{', '.join(dropped)}. To keep one, give it as a flag too.",
+            stacklevel=1,
+        )
 
 
 def _on_preset(name: str, layers: list[Layer]) -> Layer:
@@ -139,9 +167,12 @@ def _stack(layers: list[Layer]) -> Layer:
     """Merge upwards. Naming another environment or algorithm drops what belonged to the old one alone."""
     merged: Layer = {}
     for layer in layers:
-        old, new = merged.get("env.name"), layer.get("env.name")
-        if old and new and old != new:
+        if merged.get("env.name") and layer.get("env.name") and not is_same_environment(merged, layer):
             merged = {key: value for key, value in merged.items() if not key.startswith("env.")}
+        if f"{ARGUMENTS}max_steps" in layer and has_one_limit(
+            str((merged | layer).get("env.name", EnvSettings.name))
+        ):
+            merged = without(merged, {"env.max_steps"})  # It would beat the stronger layer's argument.
         old, new = merged.get("algo.name"), layer.get("algo.name")
         if old and new and old != new:
             merged = without(merged, left_behind(old, new))

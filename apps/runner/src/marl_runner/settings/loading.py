@@ -11,16 +11,17 @@ from typing import Any, TypeVar, get_type_hints
 
 from marl_algos.settings import rules_of
 from marl_envs import list_tasks
-from marl_envs.lookup import is_file_name, task_discount
+from marl_envs.lookup import task_discount
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, find_algorithm
+from marl_runner.settings.identity import canonical
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.schema import TABLES, Config, EnvSettings
 from marl_runner.settings.synonyms import our_name, scope_of
+from marl_runner.settings.tasks import ARGUMENTS
 from marl_runner.settings.values import convert, plain_argument
 
 T = TypeVar("T")
-ARGUMENTS = "env.args."
 IN_STEPS = {"replay.capacity", "checkpoint.snapshots"}
 """These take a percentage of the run, as does any setting whose default is a share of it."""
 
@@ -54,14 +55,7 @@ def load_env_settings(layer: Layer) -> EnvSettings:
         defaults = list_tasks()[env.name][1]
         given = {k: convert(ARGUMENTS + k, v, type(defaults[k])) for k, v in args.items() if k in defaults}
         return dataclasses.replace(env, args=defaults | args | given)
-    if env.name.startswith("pomdp:"):
-        return dataclasses.replace(
-            env, name=f"pomdp:{Path(env.name.removeprefix('pomdp:')).expanduser().resolve()}"
-        )
-    if is_file_name(env.name) and not env.name.endswith(".py"):
-        file, _, function = env.name.rpartition(":")
-        return dataclasses.replace(env, name=f"{Path(file).expanduser().resolve()}:{function}")
-    return env
+    return dataclasses.replace(env, name=canonical(env.name))
 
 
 def keys_of(config: Config) -> list[str]:

@@ -18,6 +18,10 @@ FORMAT = 2
 MOST_EPISODES = 1_000_000
 VIEW = ("image_layout", "one_hot", "keep", "drop", "codes", "stacked_images", "resize", "grey", "stack")
 """The settings of `env` that say how the task is shown to a policy, and not which task it is."""
+RECORDS = ("format", "fit", "given", "asked", "auto")
+"""The keys of config.toml that say where its settings came from."""
+OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
+"""The beginnings of the keys that have no part in a run's result."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,8 @@ class EnvSettings(Settings):
     """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION."""
     args: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of the environment."""
+    identity: str | None = field(default=None, compare=False)
+    """What a file or a function is, whatever its name. A run notes it as it starts."""
     team_reward: Literal["mean", "sum"] = "mean"
     """Over the agents that were given a reward at the step."""
     max_steps: int | None = setting(None, 1)
@@ -169,13 +175,15 @@ class Config(Settings):
     processes: int = setting(1, 1, 4096)
     """Those that train together, each with its own copies and replay. torchrun sets it."""
     device: str = "cpu"
-    """Where the networks run, such as cpu, cuda or cuda:1."""
+    """Where the networks run, such as cpu, cuda or cuda:1. With auto, a run saves the one that it found."""
     init_from: str | None = setting(None, is_path=True)
     """A run folder or policy file whose weights the run starts from."""
     fit: bool = field(default=False, compare=False)
     """Let the algorithm choose settings to suit the task. A run does so at its start, and saves false."""
     given: tuple[str, ...] | None = field(default=None, compare=False)
     """The keys that the user or a preset set, and that the runner leaves alone; none is all of them."""
+    asked: tuple[str, ...] = field(default=(), compare=False)
+    """Those of them that the user set. A run warns at its start of any that it will ignore."""
     auto: tuple[str, ...] = field(default=(), compare=False)
     """The keys that the runner chose."""
     algo: "Algorithm"
@@ -233,6 +241,16 @@ class Config(Settings):
         values = dataclasses.asdict(self)
         references = {key: reference_to(kind) for key, kind in self.classes.items()}
         return {"format": FORMAT, **values, "algo": {"name": self.algo.name, **values["algo"], **references}}
+
+    def flat(self) -> dict[str, Any]:
+        """Return the settings by dotted key, with a class as its name, which is the same in every process."""
+        values = {key: value for key, value in vars(self).items() if not isinstance(value, Settings)}
+        for table in ("algo", *TABLES):
+            own = getattr(self, table)
+            values |= {f"{table}.{each.name}": getattr(own, each.name) for each in dataclasses.fields(own)}
+        values |= {f"env.args.{name}": value for name, value in values.pop("env.args").items()}
+        classes = {f"algo.{key}": kind.__name__ for key, kind in self.classes.items()}
+        return {"algo.name": self.algo.name, **values, **classes}
 
 
 TABLES: dict[str, type[Settings]] = {

@@ -1,6 +1,7 @@
 """From what a user wrote to a value of a setting's type."""
 
 import ast
+import json
 import math
 import re
 import tomllib
@@ -15,6 +16,8 @@ from marl_runner.errors import UsageError
 
 NO_ARGUMENT = "None"
 """Stands for None among an environment's arguments, as TOML has no such value."""
+DEEPEST = 100
+"""The most levels of lists and tables in each other."""
 
 _KINDS = {
     int: "a whole number",
@@ -61,6 +64,18 @@ def convert(key: str, value: Any, hint: Any) -> Any:
         raise UsageError(f"{key}={value!r} must be {_describe(hint)}. {advice}".strip()) from None
 
 
+def check_depth(what: object, value: Any) -> None:
+    """Refuse a value that is nested too deeply to be copied, saved or shown."""
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        if not (
+            holders := {id(item): item for item in level if isinstance(item, list | tuple | dict)}.values()
+        ):
+            return
+        level = [item for own in holders for item in (own.values() if isinstance(own, dict) else own)]
+    raise UsageError(f"{what} has lists or tables nested more than {DEEPEST} deep. Flatten them.")
+
+
 def plain_argument(key: str, value: Any) -> Any:
     """Return an environment's argument as config.toml will hold it, so that a resumed run gets the same."""
     if hasattr(value, "tolist"):  # A number or array of numpy's, which `marl --help` does not import.
@@ -83,6 +98,27 @@ def plain_argument(key: str, value: Any) -> Any:
 def as_flags(settings: Mapping[str, Any]) -> str:
     """Return `settings` as KEY=VALUE words, as --set takes them."""
     return " ".join(f"{key}={_spelled(value)}" for key, value in settings.items())
+
+
+def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return dotted `settings` as they would come back from a file, so that both kinds can be compared."""
+    values = {key: "none" if value is None else value for key, value in settings.items()}
+    return json.loads(json.dumps(values, default=str))
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return both values of each key that differs. A missing value is None."""
+    pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
+    # The text is compared too, because NaN is not equal to itself.
+    return {key: [a, b] for key, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}
+
+
+def as_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Return the `differences` in words."""
+    return [
+        "{} from {} to {}".format(key, *("unset" if value is None else _spelled(value) for value in pair))
+        for key, pair in differences(old, new).items()
+    ]
 
 
 def _spelled(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,8 @@ import torch
 from marl_runner.errors import UsageError
 from marl_runner.settings.layers import check_format
 from marl_runner.settings.schema import FORMAT
-from marl_runner.storage.atomic import replacing
+from marl_runner.shell import quoted
+from marl_runner.storage.atomic import discard, move, replacing
 
 log = logging.getLogger("marl")
 
@@ -31,11 +31,11 @@ def save_checkpoint(folder: Path, step: int, state: Mapping[str, Any], keep: int
     """Write `state`, and only then remove all but the `keep` newest checkpoints."""
     folder.mkdir(exist_ok=True)
     for leftover in folder.glob("*.partial"):
-        leftover.unlink()
+        discard(leftover)
     with replacing(folder / f"{step:012}.zip") as file:
         write_state(file, state)
     for old in list_checkpoints(folder)[keep:]:
-        old.unlink()
+        discard(old)
 
 
 def load_checkpoint(folder: Path) -> dict[str, Any]:
@@ -51,14 +51,14 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
             continue
         for bad, problem in damaged.items():
             log.warning(f"{bad} is damaged ({problem}). Falling back to {path.name}.")
-            bad.replace(bad.with_suffix(".damaged"))
+            move(bad, bad.with_suffix(".damaged"))
         return state
     found = (
         "; ".join(f"{path.name} is damaged: {error}" for path, error in damaged.items()) or "none is there"
     )
     raise UsageError(
         f"{folder} has no usable checkpoint ({found}). Restore one from a backup, or start a new run from "
-        f"the saved weights with `marl train --init-from {shlex.quote(str(folder.parent))}`."
+        f"the saved weights with `marl train --init-from {quoted(folder.parent)}`."
     )
 
 

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from marl_runner.storage.titles import set_title
+
 LogRows = list[dict[str, Any]]
 RANDOM_LINE: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
 
@@ -44,7 +46,7 @@ def _blank() -> tuple[Figure, Axes]:
 
 
 def _label(axes: Axes, title: str) -> None:
-    axes.set_title(title, parse_math=False, wrap=True)
+    set_title(axes, title)
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 from marl_runner.errors import UsageError
 from marl_runner.settings.files import dump_toml, read_toml, with_whole_paths
 from marl_runner.settings.schema import Config
+from marl_runner.shell import quoted
 from marl_runner.storage.atomic import replace_text
 from marl_runner.storage.class_files import write_classes
 
@@ -39,7 +39,8 @@ class Run:
 
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser()
+        self._as_given = Path(path).expanduser()
+        self.path = self._as_given.absolute()  # An environment may change the working folder.
         self.config = self.path / "config.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
@@ -51,16 +52,16 @@ class RunFolder:
         self.error = self.path / "error.txt"
         self.checkpoints = self.path / "checkpoint"
         self.snapshots = self.path / "snapshots"
+        self.superseded = self.path / "superseded"
 
-    @classmethod
-    def reserve(cls, config: Config) -> "RunFolder":
-        """Create a new folder under runs/, named after the algorithm, the environment and the seed."""
+    def reserve(self, config: Config) -> "RunFolder":
+        """Create a new folder in this one, named after the algorithm, the environment and the seed."""
         task = re.sub(r"[^\w-]+", "-", config.env.short_name)
-        stem = Path("runs") / f"{config.algo.name}-{task[-60:]}-seed{config.seed}"
+        stem = self.shown / f"{config.algo.name}-{task[-60:]}-seed{config.seed}"
         names = itertools.chain([str(stem)], (f"{stem}-{number}" for number in itertools.count(2)))
-        _make_folder(stem.parent)
+        _make_folder(self.path)
         while True:
-            folder = cls(next(names))
+            folder = RunFolder(next(names))
             with contextlib.suppress(FileExistsError):
                 folder.path.mkdir()
                 return folder
@@ -73,11 +74,18 @@ class RunFolder:
         path = Path(path).expanduser()
         if not path.is_file():
             return cls(path)
+        if path.parent.parent.name == "superseded":
+            return cls(path.parents[2])
         return cls(path.parent.parent if path.parent.name == "snapshots" else path.parent)
 
     @property
+    def shown(self) -> Path:
+        """The path as it was given, while that still leads here."""
+        return self._as_given if self._as_given.absolute() == self.path else self.path
+
+    @property
     def resume_command(self) -> str:
-        return f"`marl resume {shlex.quote(str(self.path))}`"
+        return f"`marl resume {quoted(self.shown)}`"
 
     @property
     def has_begun(self) -> bool:
@@ -86,10 +94,12 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        try:
-            return json.loads(self.summary.read_bytes())["finished"] is True
-        except (OSError, ValueError, KeyError, TypeError):
-            return False
+        return self.read_summary().get("finished") is True
+
+    @property
+    def has_settings(self) -> bool:
+        """Whether a run wrote its config.toml. Other programs use that name too."""
+        return self.config.is_file() and "format" in read_toml(self.config)
 
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -100,7 +110,7 @@ class RunFolder:
                 f"Continue it with {self.resume_command}, or choose another --out."
             )
         for path in vars(self).values():
-            if path not in (self.path, self.error) and path.exists():
+            if path not in (self._as_given, self.path, self.error) and path.exists():
                 raise UsageError(
                     f"{path} already exists, and a run would overwrite it. Choose another --out."
                 )
@@ -132,16 +142,48 @@ class RunFolder:
         saved = read_toml(self.config)
         if "format" not in saved:
             raise UsageError(f"{self.config} was not written by a run: it has no format. Check the path.")
+        for table in ("algo", "env"):
+            if isinstance(name := saved.get(table, {}), str):  # As any file of settings may have it.
+                saved[table] = {"name": name}
+            elif not isinstance(name, dict):
+                raise UsageError(f"{table}={name!r} in {self.config} must be a name or a table. Mend it.")
         return with_whole_paths(saved, self.path)
 
+    def read_summary(self) -> dict[str, Any]:
+        """Return what summary.json holds, or nothing if it is missing or damaged."""
+        with contextlib.suppress(OSError, ValueError, RecursionError):
+            if isinstance(summary := json.loads(self.summary.read_bytes()), dict):
+                return summary
+        return {}
+
+    def read_rows(self) -> tuple[list[dict[str, Any]], list[int]]:
+        """Return the rows of the log, and the numbers of the lines that are none."""
+        text = self.metrics.read_text("utf-8-sig", "replace") if self.metrics.exists() else ""
+        lines = {number: parse_row(line) for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        return list(filter(None, lines.values())), [number for number, row in lines.items() if row is None]
+
     def read_run(self) -> Run:
-        rows = [json.loads(line) for line in self.metrics.read_bytes().splitlines() if line.strip()]
-        return Run(self.path, json.loads(self.summary.read_bytes()), rows)
+        (rows, damaged), summary = self.read_rows(), self.read_summary()
+        if damaged or not rows or rows[-1]["step"] != summary.get("steps"):
+            log.warning(
+                f"{self.metrics} has lost rows. {self.resume_command} restores it from the checkpoint."
+            )
+        return Run(self.shown, summary, rows)
 
     def write_config(self, config: Config) -> None:
         values = config.to_dict()
         values["algo"] |= write_classes(config, self.path)
         replace_text(self.config, dump_toml(values))
+
+
+def parse_row(line: str) -> dict[str, Any] | None:
+    """Return a line of the log, or None unless it is a JSON object with a step."""
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    step = row.get("step") if isinstance(row, dict) else None
+    return row if isinstance(step, int | float) and abs(step) < 1e300 else None
 
 
 def _make_folder(path: Path) -> None:

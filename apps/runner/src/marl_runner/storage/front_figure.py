@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from marl_runner.storage.titles import set_title
+
 FOUND, TRUE = "C0", "0.55"
 MOST_LABELS = 12
 
@@ -23,7 +25,7 @@ def front_figure(found: np.ndarray, true: np.ndarray | None, title: str, gamma: 
         _draw_points(axes, found, true)
         axes.locator_params(nbins=5)
         axes.set(**{f"{axis}label": f"objective {i}" for i, axis in enumerate("xyz"[:n_objectives])})
-    axes.set_title(title, parse_math=False, wrap=True)
+    set_title(axes, title)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, title=unit)
     return figure

@@ -1,6 +1,7 @@
 """One run of a sweep, and what it takes to bring it to its end."""
 
 import dataclasses
+import logging
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 from marl_envs import EnvCrash, EnvError
 from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
-from marl_runner.settings.layers import flatten
-from marl_runner.settings.schema import Config
+from marl_runner.settings.identity import identify
+from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
+from marl_runner.settings.values import differences, plain_settings
 from marl_runner.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from marl_runner.training.callbacks import Callback
 
-FREE_TO_CHANGE = ("fit", "given", "auto", "checkpoint.", "collect.timeout", "collect.ray_address")
-"""Settings that have no part in a run's result."""
+log = logging.getLogger("marl")
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,21 @@ class Job:
         begun = load_config(self.folder.read_config())
         chosen = {key: begun.get(key) for key in begun.auto if key not in (self.config.given or begun.auto)}
         own = self.config.changed(chosen | {"fit": False, "given": None, "auto": tuple(chosen)})
-        saved, wanted = (
-            # A class goes by its name, as a notebook's has a file in one process and none in another.
-            flatten(config.to_dict().items())
-            | {f"algo.{key}": kind.__name__ for key, kind in config.classes.items()}
-            for config in (begun, own)
-        )
-        for key in saved | wanted:
-            if saved.get(key) != wanted.get(key) and not key.startswith(FREE_TO_CHANGE):
+        own = own.changed({"env.identity": begun.env.identity, "asked": ()})
+        if own.device == "auto":
+            own = dataclasses.replace(own, device=begun.device)
+        changes = differences(*(plain_settings(config.flat()) for config in (begun, own)))
+        if begun.env.identity is not None and begun.env.identity == identify(own.env.name):
+            changes.pop("env.name", None)  # Its file has moved.
+        elif begun.env.identity is not None and "env.name" not in changes and self.folder.is_finished:
+            log.warning(
+                f"The code of {own.env.short_name} has changed since {self.folder.shown} finished, so a "
+                "report keeps it apart from new runs. To train it again, remove it."
+            )
+        for key, (saved, wanted) in changes.items():
+            if key not in RECORDS and not key.startswith(OF_NO_EFFECT):
                 raise UsageError(
-                    f"{self.folder.path} holds a run with {key}={saved.get(key)}, not {wanted.get(key)}. "
+                    f"{self.folder.shown} holds a run with {key}={saved}, not {wanted}. "
                     "Choose another --out, or move that run away."
                 )
         return dataclasses.replace(self, config=own)

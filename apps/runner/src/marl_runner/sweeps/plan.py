@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 import math
 import re
 from collections import Counter
@@ -10,38 +11,67 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from marl_runner.configuring import load_config
+from marl_runner.configuring import load_with_preset
 from marl_runner.errors import UsageError
 from marl_runner.settings.algorithms import algo_keys, changed_settings
-from marl_runner.settings.files import read_toml
+from marl_runner.settings.files import read_toml, with_whole_paths
 from marl_runner.settings.layers import Layer, Source, flatten, without
 from marl_runner.settings.presets import list_presets
 from marl_runner.settings.schema import Config
 from marl_runner.settings.values import convert
 
+log = logging.getLogger("marl")
+
 MOST_RUNS = 10_000
 LONGEST_NAME = 150
 DEFAULT_SEEDS = (1, 2, 3)
+KEEP_REPLAY = "checkpoint.keep_replay"
+"""Many replays would fill the disk, so a sweep drops them unless it is told otherwise."""
 AXES = ("algos", "envs", "seeds", "vary", "cases")
 
 
 @dataclass(frozen=True)
+class Point:
+    """One combination of a sweep's axes."""
+
+    config: Config
+    preset: str | None
+    case: str
+    varied: Layer
+
+
+@dataclass(frozen=True)
 class Plan:
-    cases: dict[str, Config]
+    points: dict[str, Point]
     """By name. Each is run with every seed."""
     seeds: tuple[int, ...]
 
+    @property
+    def cases(self) -> dict[str, Config]:
+        return {name: point.config for name, point in self.points.items()}
+
 
 def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
-    """Cross the `AXES`, of which those given replace those in the [sweep] table of `source`."""
+    """Cross the `AXES`, of which those given replace those in the [sweep] table of `source`.
+
+    From the strongest down come the `shared` settings, those of the axes, and those of `source`.
+    """
     source, own = _split(source)
-    axes = own | {name: value for name, value in axes.items() if value is not None}
+    given = {name: value for name, value in axes.items() if value is not None}
+    axes = own | given
     vary = {key: _listed(key, values) for key, values in flatten(_table(axes, "vary").items()).items()}
     cases = _table(axes, "cases")
     cases = {str(name): flatten(_table(cases, name).items()) for name in cases}
+    from_file = set() if "vary" in given else set(vary)
     for axis, key in (("algos", "algo.name"), ("envs", "env.name")):
         if axis in axes:
             vary = flatten([(key, _listed(axis, axes[axis])), *vary.items()])
+            from_file |= set() if axis in given else {key}
+    if replaced := sorted(shared.keys() & {*from_file, *itertools.chain(*cases.values())}):
+        log.warning(f"What is set for every run replaces the cases' own values of {', '.join(replaced)}.")
+        vary = without(vary, from_file & shared.keys())
+    if isinstance(source, dict) and "seed" in source and "format" not in source:
+        log.warning("seed has no effect: a sweep sets each run's. Choose them with --seeds, or in [sweep].")
     if "seed" in {*vary, *shared, *itertools.chain(*cases.values())}:
         raise UsageError("A sweep sets each run's seed. Choose them with --seeds, as in --seeds 1-5.")
     if twice := sorted(vary.keys() & {*shared, *itertools.chain(*cases.values())}):
@@ -52,20 +82,22 @@ def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
         raise UsageError(f"That makes {count:,} runs, and the limit is {MOST_RUNS:,}. Split the sweep.")
 
     points = [
-        (case, shared | changes, dict(zip(vary, values, strict=True)))
+        (case, changes | shared, dict(zip(vary, values, strict=True)))
         for case, changes in (cases or {"": {}}).items()
         for values in itertools.product(*vary.values())
     ]
     algorithms = [(fixed | varied).get("algo.name") for _, fixed, varied in points]
     somebodys = {key for name in algorithms if name for key in algo_keys(name)}
-    found: dict[str, tuple[str, Config]] = {}
+    found: dict[str, tuple[str, Point]] = {}
     for (case, fixed, varied), algorithm in zip(points, algorithms, strict=True):
         # A setting such as algo.rank is for those of the algorithms that have it.
         foreign = somebodys - algo_keys(algorithm) if algorithm else set()
         varied = without(varied, foreign)
         base = without(source, foreign) if isinstance(source, dict) else source
         try:
-            config = load_config(base, without(fixed, foreign - cases.get(case, {}).keys()) | varied)
+            config, preset = load_with_preset(
+                base, without(fixed, foreign - cases.get(case, {}).keys()) | varied
+            )
         except UsageError as error:
             where = ", ".join(
                 filter(
@@ -73,7 +105,9 @@ def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
                 )
             )
             raise UsageError(f"With {where}: {error}" if where else str(error)) from None
-        found[repr((case, varied))] = _name(config, case, varied), config
+        if config.given is not None and KEEP_REPLAY not in config.given:
+            config = config.changed({KEEP_REPLAY: False})
+        found[repr((case, varied))] = _name(config, case, varied), Point(config, preset, case, varied)
     return Plan(_distinct(found), seeds)
 
 
@@ -98,7 +132,7 @@ def _split(source: Source) -> tuple[Any, dict[str, Any]]:
         and source not in list_presets()
         and Path(source).expanduser().is_file()
     ):
-        source = read_toml(Path(source).expanduser())
+        source = with_whole_paths(read_toml(path := Path(source).expanduser()), path.parent)
     if not isinstance(source, Mapping):
         return source, {}
     axes = dict(_table(source, "sweep"))
@@ -135,12 +169,12 @@ def _name(config: Config, case: str, varied: Layer) -> str:
     return name.strip("-.") or "case"
 
 
-def _distinct(found: Mapping[str, tuple[str, Config]]) -> dict[str, Config]:
+def _distinct(found: Mapping[str, tuple[str, Point]]) -> dict[str, Point]:
     """Tell apart the names that a file system would confuse or refuse, by a digest of what they stand for."""
     counts, cases = Counter(name.lower() for name, _ in found.values()), {}
-    for meaning, (name, config) in found.items():
+    for meaning, (name, point) in found.items():
         if counts[name.lower()] > 1 or len(name.encode()) > LONGEST_NAME:
             start = name.encode()[:LONGEST_NAME].decode(errors="ignore")
             name = f"{start}-{hashlib.sha256(meaning.encode()).hexdigest()[:8]}"
-        cases[name] = config
+        cases[name] = point
     return cases

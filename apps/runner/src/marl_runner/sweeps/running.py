@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from marl_algos.classes import why_unfindable
+from marl_envs import EnvSpec
 from marl_envs.lookup import file_factory, is_batched, is_file_name
 from marl_runner.collection.envs import builder
 from marl_runner.digits import digits
@@ -25,11 +26,13 @@ from marl_runner.fitting import new_policy
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
+from marl_runner.settings.unheeded import ignored_settings
 from marl_runner.storage.atomic import replace_text
 from marl_runner.storage.folder import PathLike, Run, RunFolder
+from marl_runner.sweeps.cautions import ignored_in, unequal_footing
 from marl_runner.sweeps.jobs import Job, Worker
 from marl_runner.sweeps.local import LocalWorker, OwnProcessWorker, usable_cores
-from marl_runner.sweeps.plan import make_plan
+from marl_runner.sweeps.plan import KEEP_REPLAY, Plan, make_plan
 from marl_runner.training.peers import launched_processes
 
 log = logging.getLogger("marl")
@@ -45,6 +48,7 @@ def sweep(
     seeds: Iterable[int] | str | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
     cases: Mapping[str, Mapping[str, Any]] | None = None,
+    steps: int | None = None,
     settings: Mapping[str, Any] | None = None,
     out: PathLike = DEFAULT_OUT,
     jobs: int | None = None,
@@ -62,7 +66,8 @@ def sweep(
         seeds: Numbers, or text such as "1-5". By default 1, 2 and 3.
         vary: The values to try for each of some dotted keys.
         cases: Named groups of settings to try, for what is not a grid.
-        settings: Overrides for every run.
+        steps: Short for that setting.
+        settings: Overrides for every run, whatever its case says.
         out: The folder of the runs.
         jobs: Runs at a time. By default, as many as the machine or the cluster has cores for.
         ray_address: Train on this Ray cluster. It needs no access to this machine's files.
@@ -84,21 +89,21 @@ def sweep(
         from marl_runner.training.weights_and_biases import WandbLogger  # It imports Tianshou.
 
         WandbLogger(wandb)  # A missing package is refused once, and not by every run.
-    shared = {"checkpoint.keep_replay": keep_replay} | flatten((settings or {}).items())
+    shared = flatten([*(settings or {}).items(), *([] if steps is None else [("steps", steps)])])
+    shared = ({KEEP_REPLAY: True} if keep_replay else {}) | shared
     plan = make_plan(
         config, {"algos": algos, "envs": envs, "seeds": seeds, "vary": vary, "cases": cases}, shared
     )
-    for name, case in plan.cases.items():
-        _check_case(name, case)
     root = RunFolder(out)
+    configs = _checked(plan)
     if root.summary.exists() or root.metrics.exists():
         raise UsageError(f"{root.path} is the folder of one run. Choose another --out.")
     by_case = {
         name: [
-            Job(RunFolder(root.path / f"{name}-seed{seed}"), dataclasses.replace(case, seed=seed), wandb)
+            Job(RunFolder(root.shown / f"{name}-seed{seed}"), dataclasses.replace(case, seed=seed), wandb)
             for seed in plan.seeds
         ]
-        for name, case in plan.cases.items()
+        for name, case in configs.items()
     }
     # Seed by seed, so that a sweep which is cut short can already be compared.
     every = [job for same_seed in zip(*by_case.values(), strict=True) for job in same_seed]
@@ -109,19 +114,33 @@ def sweep(
         with _workers(todo, jobs, ray_address) as workers:
             begun = sum(job.folder.has_begun for job in todo)
             say(
-                f"Runs in {root.path}: {len(every) - len(todo)} finished, {begun} to resume, "
+                f"Runs in {root.shown}: {len(every) - len(todo)} finished, {begun} to resume, "
                 f"{len(todo) - begun} to start" + (f", {len(workers)} at a time" if todo else "")
             )
             failures = _finish_all(todo, workers, say)
     if failures:
         raise RunFailure(
             f"{len(failures)} of {len(every)} runs failed. Once mended, the same command resumes them.\n"
-            + "\n".join(f"{job.folder.error}: {_gist(error)}" for job, error in failures)
+            + "\n".join(
+                f"{job.folder.shown / job.folder.error.name}: {_gist(error)}" for job, error in failures
+            )
         )
     return {name: [job.folder.read_run() for job in row] for name, row in by_case.items()}
 
 
-def _check_case(name: str, config: Config) -> None:
+def _checked(plan: Plan) -> dict[str, Config]:
+    """Give the warnings about the cases, and return them without what their runs would warn of again."""
+    points, cases = list(plan.points.values()), plan.cases
+    ignored = [ignored_settings(config, _check_case(name, config)) for name, config in cases.items()]
+    for warning in dict.fromkeys([*ignored_in(points, ignored), *unequal_footing(points)]):
+        log.warning(warning)
+    return {
+        name: dataclasses.replace(config, asked=tuple(key for key in config.asked if key not in warned))
+        for (name, config), warned in zip(cases.items(), ignored, strict=True)
+    }
+
+
+def _check_case(name: str, config: Config) -> EnvSpec | None:
     """Refuse now what every seed would fail on. Other people's environments are first built by their runs."""
     env, needs = config.env, config.algo.needs
     if is_batched(env.name) or env.name.startswith("combat:") or ":" not in env.name:
@@ -130,8 +149,10 @@ def _check_case(name: str, config: Config) -> None:
                 new_policy(config, task.spec, config.seed)
             except UsageError as error:
                 raise UsageError(f"{name}: {error}") from None
-    elif is_file_name(env.name) and not Path(env.name.rpartition(":")[0]).is_file():
+            return task.spec
+    if is_file_name(env.name) and not Path(env.name.rpartition(":")[0]).is_file():
         file_factory(env.name)
+    return None
 
 
 @contextmanager
@@ -215,7 +236,7 @@ def _outcome(job: Job, error: str | None) -> str:
             replace_text(job.folder.error, error + "\n")
         return f"FAILED: {_gist(error)}"
     job.folder.error.unlink(missing_ok=True)
-    summary = job.folder.read_run().summary
+    summary = job.folder.read_summary()
     evaluator = evaluator_for(job.config.algo)
     scores = ", ".join(map(digits, np.atleast_1d(summary["eval"][evaluator.headline])))
     return f"{evaluator.headline_name} {scores} in {summary['train_seconds']:.0f} s"

@@ -8,6 +8,7 @@ import queue
 import signal
 import threading
 import warnings
+from pathlib import Path
 from typing import TextIO
 
 from marl_runner.allocation import collect_garbage_rarely
@@ -23,12 +24,13 @@ def serve() -> None:
     os.dup2(2, 1)
     jobs: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
-    log = logging.getLogger("marl")
+    log, start = logging.getLogger("marl"), Path.cwd()
     log.addHandler(handler := logging.StreamHandler())
     warnings.showwarning = lambda message, *_, **__: log.warning(message)
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
         while line := jobs.get():
             path, wandb = json.loads(line)
+            os.chdir(start)  # The last run's environment may have left it.
             folder = RunFolder(path)
             handler.setFormatter(
                 logging.Formatter("Warning: %(run)s: %(message)s", defaults={"run": folder.path.name})

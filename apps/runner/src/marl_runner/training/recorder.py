@@ -6,6 +6,7 @@ import math
 import platform
 import time
 import warnings
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from matplotlib.figure import Figure
 
 from marl_algos import load_policy, save_policy
 from marl_runner.settings.schema import FORMAT
+from marl_runner.settings.tasks import TaskRecord
 from marl_runner.storage.atomic import replace_text, replacing
 from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpoint
 from marl_runner.storage.folder import RunFolder
+from marl_runner.storage.history import History
 from marl_runner.storage.logs import append_row, rewrite_logs
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import join_states
@@ -32,18 +35,19 @@ class Recorder(Callback):
     Of several processes only rank 0 writes. The others send it their state for each checkpoint.
     """
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, history: History, classes: Iterable[type]) -> None:
+        self._folder, self.history = folder, history
         self._best = -math.inf
         # The file decides, not the checkpoint: it may be from later steps that a crash has undone.
         with contextlib.suppress(OSError, ValueError, KeyError):
-            self._best = load_policy(folder.best).notes["score"]
+            self._best = load_policy(folder.best, classes=classes).notes["score"]
 
     def on_start(self, trainer: Trainer) -> None:
         self._writes = trainer.peers.rank == 0
         if self._writes:
             self._folder.write_config(trainer.config)
-        if trainer.peers.anyone(self._writes and not list_checkpoints(self._folder.checkpoints)):
+        is_unsaved = bool(self.history.fresh) or not list_checkpoints(self._folder.checkpoints)
+        if trainer.peers.anyone(self._writes and is_unsaved):
             self._save_checkpoint(trainer)
         if self._writes:
             rewrite_logs(self._folder, trainer.rows)
@@ -82,14 +86,14 @@ class Recorder(Callback):
         if (front := trainer.evaluator.draw_front(trainer.rows[-1], title)) is not None:
             _save_figure(front, folder.front)
         # Last, since a sweep never returns to a run whose summary says that it has finished.
-        replace_text(folder.summary, json.dumps(summarise_run(trainer), indent=2) + "\n")
+        replace_text(folder.summary, json.dumps(summarise_run(trainer, self.history), indent=2) + "\n")
         self._saved_at = time.monotonic()
 
     def _save_checkpoint(self, trainer: Trainer, *, keep_replay: bool = True) -> None:
         state = trainer.state_dict()
         if not (keep_replay or trainer.config.algo.needs.is_on_policy):  # A used rollout leaves nothing.
             del state["replay"]
-        state = join_states(state, trainer.peers)
+        state = join_states(state, trainer.peers) | {"history": self.history.state_dict(trainer.config)}
         if self._writes:
             save_checkpoint(self._folder.checkpoints, trainer.step, state, KEEP if keep_replay else 1)
 
@@ -106,7 +110,7 @@ def _save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(file, format="png", dpi=110)
 
 
-def summarise_run(trainer: Trainer) -> dict[str, Any]:
+def summarise_run(trainer: Trainer, history: History) -> dict[str, Any]:
     """Return what summary.json holds."""
     seconds, last = sum(trainer.seconds.values()), trainer.rows[-1]
     scores = {name.removeprefix("eval/"): value for name, value in last.items() if name.startswith("eval/")}
@@ -116,6 +120,8 @@ def summarise_run(trainer: Trainer) -> dict[str, Any]:
         "format": FORMAT,
         "algo": trainer.config.algo.name,
         "env": trainer.config.env.name,
+        "task": vars(TaskRecord.of_config(trainer.config)),
+        **({"edits": history.edits} if history.edits else {}),
         "seed": trainer.config.seed,
         "finished": trainer.finished,
         "steps": trainer.step,

@@ -8,13 +8,13 @@ import numpy as np
 
 from marl_envs import EnvError, TeamEnv
 from marl_morl import PreferencePolicy
-from marl_runner.collection.envs import Factory
 from marl_runner.collection.episodes import PlayedStep
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.fronts import read_preference
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
 from marl_runner.runs import overrides
 from marl_runner.scoring import open_task
+from marl_runner.settings.identity import Factory
 from marl_runner.storage.atomic import replacing
 from marl_runner.storage.folder import PathLike, RunFolder
 from marl_runner.storage.policy_files import read_policy
@@ -54,7 +54,8 @@ def watch(
         "returns" (a list, with several objectives), its "lengths" and, if the task has winners, "won".
         A multi-objective policy adds its "preference".
     """
-    path = RunFolder.holding(folder).path / "watch.gif" if out is None else Path(out).expanduser()
+    path = RunFolder.holding(folder).shown / "watch.gif" if out is None else Path(out).expanduser()
+    target = path.absolute()  # The environment may change the working folder.
     kind = format_of(path)
     if fps is not None and not MIN_FPS <= fps <= kind.max_fps:
         raise UsageError(f"fps={fps:g} must be from {MIN_FPS} to {kind.max_fps} for a {path.suffix} file.")
@@ -72,8 +73,8 @@ def watch(
         fps = fps or min(max(task.render_fps, MIN_FPS), kind.max_fps)
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
         each = None if weights is None else np.tile(weights, (episodes, 1))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file, kind(file, fps) as video:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as file, kind(file, fps) as video:
             camera = _Camera(task, video, episodes)
             played = play(policy, task, seeds, camera.on_step, on_reset=camera.on_reset, preferences=each)
     result = {

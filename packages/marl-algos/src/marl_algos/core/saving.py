@@ -1,6 +1,7 @@
 """Policies as safetensors files, with their settings as JSON in the header. Nothing is pickled."""
 
 import dataclasses
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -42,6 +43,7 @@ def save_policy(
         header["package"] = plugin and plugin.package
     # Copies, because safetensors refuses weights that a user's module has tied together.
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in policy.state_dict().items()}
+    header["checksum"] = _checksum(json.loads(json.dumps(header)), tensors)
     partial = Path(f"{os.fspath(path)}.partial")
     try:
         with partial.open("wb") as file:
@@ -68,9 +70,10 @@ def load_policy(
             header = json.loads((file.metadata() or {})["marl"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         version, _ = header["format"], header["algorithm"]
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        is_newer = version > FORMAT
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged or is not a saved policy ({error}).") from error
-    if version > FORMAT:
+    if is_newer:
         raise ValueError(
             f"{path} has format {version}, but this release reads up to {FORMAT}. Upgrade marl-algos."
         )
@@ -87,7 +90,21 @@ def load_policy(
         source = "a newer release" if is_built_in(kind) and not modules else "another version of its classes"
         source = f"another release of {header['package']}" if header.get("package") else source
         raise ValueError(f"{path} is damaged, or comes from {source} ({error}).") from error
+    # Last, since the messages above say more. The first releases wrote none.
+    if "checksum" in header and header.pop("checksum") != _checksum(header, tensors):
+        raise ValueError(
+            f"{path} is damaged: its contents do not match its checksum. Restore it from a copy. If it is a "
+            "run's last policy, `marl resume` writes it again from the checkpoint."
+        )
     return policy.to(device).eval()
+
+
+def _checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _algorithm_class(path: object, header: Mapping[str, Any], given: list[type]) -> type[Algorithm]:

@@ -1,0 +1,81 @@
+"""The settings that a user gave, and that the run will ignore."""
+
+import logging
+from collections.abc import Collection
+
+from marl_algos.settings import rules_of
+from marl_envs import EnvSpec
+from marl_envs.lookup import is_batched
+from marl_runner.settings.idle import idle_settings
+from marl_runner.settings.layers import combine
+from marl_runner.settings.loading import resolve
+from marl_runner.settings.schema import Config
+from marl_runner.settings.tasks import ARGUMENTS, has_one_limit
+from marl_runner.settings.values import plain_settings
+
+log = logging.getLogger("marl")
+
+IMAGES = ("env.image_layout", "env.resize", "env.grey")
+
+
+def ignored_settings(config: Config, spec: EnvSpec | None = None) -> dict[str, str]:
+    """Return `idle_settings`, with those of the environment and its copies."""
+    return idle_settings(config, spec) | _idle_in_env(config, spec)
+
+
+def as_warnings(ignored: dict[str, str], keys: Collection[str]) -> list[str]:
+    """Return a sentence for each reason for which some of the `keys` are `ignored`."""
+    by_reason: dict[str, list[str]] = {}
+    for key in dict.fromkeys(key for key in keys if key in ignored):
+        by_reason.setdefault(ignored[key], []).append(key)
+    return [
+        f"{', '.join(own)} {'has' if len(own) == 1 else 'have'} no effect: {reason}."
+        for reason, own in by_reason.items()
+    ]
+
+
+def warn_of_ignored(config: Config, spec: EnvSpec, asked: Collection[str] | None = None) -> None:
+    """Warn of the `asked` keys that the run will ignore; by default, of all that the user set."""
+    ignored = ignored_settings(config, spec)
+    for warning in as_warnings(
+        ignored, [*config.asked, *_edited(config, ignored)] if asked is None else asked
+    ):
+        log.warning(warning)
+
+
+def _edited(config: Config, keys: Collection[str]) -> list[str]:
+    """Of a saved config or a changed `Config`, return the `keys` that no default or preset explains."""
+    pair = {"algo.name": type(config.algo), "env.name": config.env.name, "steps": config.steps}
+    usual, explained = resolve(dict(pair)), {*config.auto, *(config.given or ())}
+    odd = [
+        key
+        for key in keys
+        if key not in explained
+        and not key.startswith(ARGUMENTS)
+        and config.get(key) != usual.get(key)
+        and "share_of_run" not in rules_of(type(config.get(key.partition(".")[0])))[key.partition(".")[2]]
+    ]
+    if not odd:
+        return []
+    encoder = {"algo.encoder": config.get("algo.encoder")} if hasattr(config.algo, "encoder") else {}
+    tuned = combine(None, pair | encoder, lambda *_: {}).layer
+    return [key for key in odd if tuned.get(key) != plain_settings({key: config.get(key)})[key]]
+
+
+def _idle_in_env(config: Config, spec: EnvSpec | None) -> dict[str, str]:
+    env, reasons = config.env, {}
+    if not config.collect.workers:
+        reasons["collect.timeout"] = "it is for workers; set collect.workers"
+    if has_one_limit(env.name) and env.max_steps is not None:
+        reasons[f"{ARGUMENTS}max_steps"] = f"env.max_steps={env.max_steps} replaces it; keep one of the two"
+    if is_batched(env.name) or env.name.startswith("smac:"):
+        adapting = ("env.own_state", "env.one_hot", "env.stacked_images", "env.image_layout")
+        reasons |= dict.fromkeys(adapting, "it is for PettingZoo and Gymnasium environments")
+        return reasons | {"env.team_reward": f"{env.short_name} pays the team, and not each agent"}
+    if "state" not in (*config.algo.needs.fields, *config.algo.needs.optional):
+        reasons["env.own_state"] = f"{config.algo.name} reads no state"
+    if spec is not None and spec.n_agents == 1:
+        reasons["env.team_reward"] = "there is only one agent"
+    if spec is not None and not env.codes and set(spec.obs_shapes) <= {"obs"}:
+        reasons |= dict.fromkeys(IMAGES, "the agents see no image")
+    return reasons

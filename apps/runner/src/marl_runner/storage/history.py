@@ -1,0 +1,128 @@
+"""What resuming must not lose: the edits made to a run's settings, and work from after its checkpoint."""
+
+import contextlib
+import itertools
+import logging
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from marl_algos import load_policy
+from marl_algos.settings import rules_of
+from marl_runner.errors import UsageError
+from marl_runner.settings.schema import RECORDS, Config
+from marl_runner.settings.tasks import ARGUMENTS, TaskRecord
+from marl_runner.settings.values import as_changes, differences, plain_settings
+from marl_runner.shell import quoted
+from marl_runner.storage.atomic import discard, move
+from marl_runner.storage.folder import RunFolder
+
+log = logging.getLogger("marl")
+
+
+@dataclass
+class History:
+    edits: list[dict[str, Any]] = field(default_factory=list)
+    """Each has its "step", and as "changes" the old and the new value of each key."""
+    fresh: dict[str, list[Any]] = field(default_factory=dict)
+    """The changes that no checkpoint has yet."""
+    is_new_task: bool = False
+    """Whether those make earlier scores incomparable."""
+
+    def state_dict(self, config: Config) -> dict[str, Any]:
+        task = TaskRecord.of_config(config)
+        return {"settings": _compared(config), "task": vars(task), "edits": self.edits}
+
+
+def history_of(config: Config, step: int, saved: Mapping[str, Any] | None, folder: RunFolder) -> History:
+    """Name what differs between `config` and the settings that led to the checkpoint, which `saved` has."""
+    now, task = _compared(config), TaskRecord.of_config(config)
+    if saved is None:  # An older release saved none, but its policy has those of the algorithm.
+        saved = {"settings": now | _settings_in(folder.policy, config), "edits": []}
+    before, old_task = dict(saved["settings"]), TaskRecord.read(saved) or task
+    # A key that only one of two releases or algorithms has is no edit. Nor is a file that has moved.
+    keys = {key for key in before | now if key.startswith(ARGUMENTS) or (key in before and key in now)}
+    keys -= {key for key in _paths(config) if not Path(str(before.get(key))).exists()}
+    before, now = ({key: own[key] for key in own if key in keys} for own in (before, now))
+    words, changes = as_changes(before, now), differences(before, now)
+    if old_task.identity not in (None, task.identity):
+        words.insert(0, old_task.changes_to(task)[0])
+        changes["env.identity"] = [old_task.identity, task.identity]
+    if not changes:
+        return History(list(saved["edits"]))
+    log.warning(f"The run was edited at step {step:,}: {'; '.join(words)}. Its summary and reports say so.")
+    return History(
+        [*saved["edits"], {"step": step, "changes": changes}], changes, bool(old_task.changes_to(task))
+    )
+
+
+def _compared(config: Config) -> dict[str, Any]:
+    """A longer run and another device have their own flags and messages, and the task its own record."""
+    others = (*RECORDS, "steps", "device", "env.name", "env.identity")
+    return plain_settings({key: value for key, value in config.flat().items() if key not in others})
+
+
+def _paths(config: Config) -> list[str]:
+    return [
+        "init_from",
+        *(f"algo.{name}" for name, rule in rules_of(type(config.algo)).items() if rule.get("is_path")),
+    ]
+
+
+def _settings_in(file: Path, config: Config) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError):
+        algorithm = load_policy(file, classes=config.classes.values()).algorithm
+        own = _compared(config.changed({"algo": algorithm}))
+        return {key: value for key, value in own.items() if key.startswith("algo.")}
+    return {}
+
+
+def check_not_behind(folder: RunFolder, step: int) -> None:
+    """Refuse to go back to the checkpoint at `step` because someone has removed the later ones."""
+    reached = folder.read_summary().get("steps")
+    if (
+        isinstance(reached, int)
+        and reached > step
+        and not (folder.checkpoints / f"{reached:012}.damaged").exists()
+    ):
+        raise UsageError(
+            f"{folder.shown} reached step {reached:,}, but its last checkpoint is of step {step:,}. Restore "
+            f"the later one, or start a new run with `marl train --init-from {quoted(folder.shown)}`. To go "
+            "back, which keeps the later policy and log aside, add --rewind to `marl resume`."
+        )
+
+
+def set_later_work_aside(folder: RunFolder, step: int, config: Config) -> None:
+    """Keep the policies and the log from after the checkpoint at `step`, which the run will now replace."""
+    steps = [row["step"] for row in folder.read_rows()[0]] + [folder.read_summary().get("steps", 0)]
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        steps.append(load_policy(folder.policy, classes=config.classes.values()).notes["step"])
+    if (reached := max(steps)) <= step:
+        return
+    kept = _new_folder(folder, reached)
+    for path in filter(Path.exists, (folder.policy, folder.best, folder.metrics, folder.summary)):
+        shutil.copyfile(path, kept / path.name)
+    for path in folder.snapshots.glob("*.safetensors"):
+        if path.stem.isdigit() and int(path.stem) > step:
+            move(path, kept / path.name)
+    discard(folder.summary)  # It may say that the run has finished.
+    log.warning(
+        f"The run goes back to its checkpoint at step {step:,}. "
+        f"Its policy and log of step {reached:,} are kept in {kept}."
+    )
+
+
+def set_best_aside(folder: RunFolder, step: int) -> None:
+    """Keep the best policy of a task that has been edited, whose score means nothing on the new one."""
+    if folder.best.exists():
+        move(folder.best, (kept := _new_folder(folder, step)) / folder.best.name)
+        log.warning(f"The best policy of the task as it was is kept in {kept}.")
+
+
+def _new_folder(folder: RunFolder, step: int) -> Path:
+    names = itertools.chain([f"{step:012}"], (f"{step:012}-{number}" for number in itertools.count(2)))
+    path = next(path for name in names if not (path := folder.superseded / name).exists())
+    path.mkdir(parents=True)
+    return path
