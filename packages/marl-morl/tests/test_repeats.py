@@ -39,7 +39,10 @@ def test_an_update_is_the_same_on_fewer_rows(make_task, make_batch, monkeypatch,
     task = make_task()
     algorithm = kind(hidden=hidden, head_hidden=(8, 8), preferences=4, sharing=sharing)
     policy, batch = algorithm.make_policy(task), make_batch(task, 12)
-    batch["obs"] = batch["obs"][:, :3].repeat(1, 4, 1, 1)
+    # Some builds of torch round a row's sums by its place in the batch. These sums need no rounding.
+    batch["obs"] = (batch["obs"][:, :3].repeat(1, 4, 1, 1) * 64).round() / 64
+    for weights in policy.encoder.parameters():
+        weights.data = (weights.data * 64).round() / 64
 
     *expected, all_rows = update(policy, batch)
     monkeypatch.setattr(Conditioner, "search_from", 0)
