@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from marl_envs.pomdp.reader import read_pomdp
+from marl_envs.pomdp.reader import PomdpFileError, read_pomdp
 
 EXAMPLES = Path(__file__).parents[3] / "docs" / "examples" / "pomdp"
 THIRDS = [1 / 3] * 3
@@ -115,3 +115,30 @@ def test_a_way_of_saving_gives_the_same_model(tmp_path, way):
     assert_array_equal(dense(model.transitions), dense(clean.transitions))
     assert_array_equal(dense(model.observations), dense(clean.observations))
     assert_array_equal(model.rewards, clean.rewards)
+
+
+def read_three_states(tmp_path, start="", rewards=""):
+    path = tmp_path / "three.pomdp"
+    preamble = "discount: 0.9 states: a- b c actions: 1 observations: 2"
+    path.write_text(f"{preamble} {start} T: * identity O: * uniform {rewards}")
+    return read_pomdp(path)
+
+
+@pytest.mark.parametrize("states", ["*", "b *", "* 0"])
+def test_a_start_may_include_every_state_but_not_exclude_them(tmp_path, states):
+    assert_allclose(read_three_states(tmp_path, f"start include: {states}").start, THIRDS)
+    with pytest.raises(PomdpFileError, match="excludes every state"):
+        read_three_states(tmp_path, f"start exclude: {states}")
+
+
+@pytest.mark.parametrize("gap", [" ", "\t", "\r\n", " # 7 is a comment\n\n", "#\n"])
+def test_a_sign_may_stand_apart_from_its_number(tmp_path, gap):
+    # The name "a-" keeps its dash. The row for b is the mean of -3 and +1 over the two observations.
+    rewards = f"R: 0 : * : a- 2 2 R: 0 : b : * -{gap}3 +{gap}1 R: 0 : c : * : * -{gap}.5e1"
+    assert_array_equal(read_three_states(tmp_path, rewards=rewards).rewards[:, 0], [2, -1, -5])
+
+
+@pytest.mark.parametrize("number", ["-", "- - 1", "- -1", "- x", "- # 1"])
+def test_a_sign_needs_an_unsigned_number(tmp_path, number):
+    with pytest.raises(PomdpFileError, match="at '-'"):
+        read_three_states(tmp_path, rewards=f"R: 0 : * : * : * {number}")

@@ -36,7 +36,7 @@ class Space:
     def label(self, index: int) -> str:
         return f"{self.noun} {show(list(self.names)[index]) if self.names else index}"
 
-    def take(self, tokens: Tokens, *, wildcard: bool = True) -> int:
+    def take(self, tokens: Tokens) -> int:
         """Take a name, an index or `*`, and return the index."""
         text = tokens.text
         if text.isascii() and text.isdigit():
@@ -44,13 +44,13 @@ class Space:
                 raise tokens.error(f"This {self.noun} is out of range. Use 0 to {self.size - 1}.")
         elif text in self.names:
             index = self.names[text]
-        elif text == "*" and wildcard:
+        elif text == "*":
             index = ALL
         elif self.names and NAME.fullmatch(text) and text not in RESERVED:
             raise tokens.error(f"No {self.noun} has this name. {hint(text, self.names)}")
         else:
             forms = "a declared name or " * bool(self.names) + f"an index from 0 to {self.size - 1}"
-            raise tokens.error(f"Expected one of the {self.noun}s. Write {forms}{', or *' * wildcard}.")
+            raise tokens.error(f"Expected one of the {self.noun}s. Write {forms}, or *.")
         tokens.take()
         return int(index)
 
@@ -173,7 +173,8 @@ def read_start(tokens: Tokens, states: Space) -> np.ndarray:
         raise tokens.error("The start names no state. List at least one, or write 'start: uniform'.")
     listed = np.zeros(states.size, dtype=bool)
     while tokens.in_list():
-        listed[states.take(tokens, wildcard=False)] = True
+        index = states.take(tokens)
+        listed[slice(None) if index == ALL else index] = True
     chosen = ~listed if kind == "exclude" else listed
     if not chosen.any():
         raise tokens.error("The start excludes every state. Leave at least one.", head)

@@ -22,7 +22,8 @@ RESERVED = frozenset((*PREAMBLE, *ENTRIES, *ROW_WORDS, "start", "include", "excl
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 # Stricter than float(), which also takes nan, inf, 1_000 and the digits of other scripts.
 NUMBER = re.compile(r"[+-]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
-_TOKEN = re.compile(r"([^\s:#]+|:)|#[^\n]*")
+# The format lets a sign stand apart from its number. The first group is such a sign, and the second a token.
+_TOKEN = re.compile(r"(?:([+-])(?:\s++|#[^\n]*+)++(?=[0-9.]))?([^\s:#]+|:)|#[^\n]*")
 
 
 class PomdpFileError(EnvError):
@@ -94,7 +95,7 @@ class Tokens:
         taken, self.text, self.offset = self.text, self.following, self._following_offset
         for match in self._matches:
             if match.lastindex:
-                self.following, self._following_offset = match[1], match.start()
+                self.following, self._following_offset = (match[1] or "") + match[2], match.start()
                 break
         else:
             self.following = ""
