@@ -15,7 +15,14 @@ STOP = 4
 def unit(x, y, kind):
     place = SimpleNamespace(x=x, y=y)
     return SimpleNamespace(
-        pos=place, unit_type=kind, health=40, health_max=80, shield=10, shield_max=20, weapon_cooldown=5
+        pos=place,
+        unit_type=kind,
+        health=40,
+        health_max=80,
+        shield=10,
+        shield_max=20,
+        weapon_cooldown=5,
+        energy=15,
     )
 
 
@@ -205,6 +212,12 @@ def test_the_entity_view_is_built_from_positions(games):
     assert_equal(frame["entity.in_range"][:2, 2:], frame["action_mask"][:, 5:])
     games[-1].unit_type_bits = 0
     assert_equal(stop(env).frame["entity.features"][0, :, 4], [1, 1, 1, 1, 0])
+
+
+def test_a_medivac_shows_its_energy_where_others_show_their_cooldown(games):
+    env, _ = started(args={"entities": True})
+    games[-1].medivac_id = 1
+    assert_allclose(stop(env).frame["entity.features"][0, :2, 3], [5 / 20, 15 / 20])
 
 
 def test_a_10gen_map_gets_the_standard_setting_of_smacv2(games):

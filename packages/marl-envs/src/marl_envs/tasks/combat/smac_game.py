@@ -110,7 +110,9 @@ def read_entities(game: Any, actions: np.ndarray) -> Frame:
         # The game cannot number the types of a map that has no bits for them.
         features[i, 4:10][game.get_unit_type_id(unit, i < n_allies) if game.unit_type_bits else 0] = 1
         if i < n_allies:
-            features[i, 3] = np.clip(unit.weapon_cooldown / game.unit_max_cooldown(unit), 0, 1)
+            # A medivac has no weapon. The game shows its energy there, and gives the limit of that.
+            charge = unit.energy if _is_medivac(game, unit) else unit.weapon_cooldown
+            features[i, 3] = np.clip(charge / game.unit_max_cooldown(unit), 0, 1)
             features[i, 10:] = *MOVES[min(actions[i], STOP)], actions[i] >= ATTACK
             sight[i], reach[i] = game.unit_sight_range(i), game.unit_shoot_range(i)
     distance, both = np.linalg.norm(position[:, None] - position, axis=-1), alive[:, None] & alive
@@ -125,7 +127,11 @@ def read_common_knowledge(game: Any, entities: Frame, action_mask: np.ndarray) -
     mask = action_mask.copy()
     for i in range(len(mask)):
         # A medivac's targets are allies, not the enemies of the same numbers. It heals on its own.
-        if game.agents[i].unit_type == getattr(game, "medivac_id", None):
+        if _is_medivac(game, game.agents[i]):
             mask[i, ATTACK:] = False
     common = common_knowledge({name: array[None] for name, array in entities.items()}, mask[None])
     return {name: array[0] for name, array in common.items()}
+
+
+def _is_medivac(game: Any, unit: Any) -> bool:
+    return unit.unit_type == getattr(game, "medivac_id", None)
