@@ -1,5 +1,6 @@
 """The SMAC adapter, against a double of the native interface with its known quirks. No game is run."""
 
+import random
 import sys
 from types import SimpleNamespace
 
@@ -41,6 +42,8 @@ class Game:
         return {"n_agents": 2, "n_actions": 9, "obs_shape": 4, "state_shape": 7, "episode_limit": 3}
 
     def reset(self):
+        distributions = getattr(self, "env_key_to_distribution_map", {}).values()
+        self.drawn = [number for distribution in distributions for number in distribution.generate()]
         self.processes += self.finished == 0
         self.time = 0
         self.agents = {0: unit(8, 4, 0), 1: unit(0.5, 4, 1)}
@@ -84,6 +87,16 @@ class Game:
         self.processes = max(0, self.processes - 1)
 
 
+class Distribution:
+    """As in SMACv2, it has an unseeded generator, may hold others, and shuffles with Python's global one."""
+
+    def __init__(self, inner=None):
+        self.rng, self.inner = np.random.default_rng(), inner
+
+    def generate(self):
+        return [self.rng.random(), random.random(), *(self.inner.generate() if self.inner else ())]
+
+
 @pytest.fixture
 def games(monkeypatch):
     """Install the double as both packages, and return every game that gets built."""
@@ -96,6 +109,10 @@ def games(monkeypatch):
     def second(capability_config, use_unit_ranges, min_attack_range, obs_own_pos, **args):
         game = first(**args)
         game.config, game.standard = capability_config, (use_unit_ranges, min_attack_range, obs_own_pos)
+        game.env_key_to_distribution_map = {
+            "team_gen": Distribution(),
+            "starts": Distribution(Distribution()),
+        }
         return game
 
     monkeypatch.setitem(sys.modules, "smac.env", SimpleNamespace(StarCraft2Env=first))
@@ -228,6 +245,17 @@ def test_a_10gen_map_gets_the_standard_setting_of_smacv2(games):
     assert dict(zip(teams["unit_types"], teams["weights"], strict=True))["medivac"] == 0.1
     started("smac:10gen_terran", args={"capability_config": {"n_units": 3}})
     assert games[-1].config == {"n_units": 3}
+
+
+def test_the_teams_and_starts_of_smacv2_follow_from_each_episodes_seed(games):
+    env, outside, drawn = make_env("smac:10gen_terran"), random.getstate(), []
+    for seed in (7, 8, 7):
+        env.reset([seed])
+        drawn.append(games[-1].drawn)
+        while not stop(env).done.item():
+            pass
+    assert drawn[0] == drawn[2] and len({*drawn[0], *drawn[1]}) == 2 * 6
+    assert random.getstate() == outside
 
 
 def test_check_env_plays_it(games):

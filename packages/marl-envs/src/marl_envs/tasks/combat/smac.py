@@ -14,7 +14,7 @@ from marl_envs.interface import EnvSpec, Outcome, TeamEnv
 from marl_envs.tasks.base import agent_names, check_legal
 from marl_envs.tasks.combat.common_knowledge import checked_shapes
 from marl_envs.tasks.combat.kernels import ATTACK, STOP
-from marl_envs.tasks.combat.smac_game import open_game, read_common_knowledge, read_entities
+from marl_envs.tasks.combat.smac_game import open_game, read_common_knowledge, read_entities, start_battle
 from marl_envs.tasks.combat.views import ENTITY_FEATURES
 
 NATIVE_NO_OP = 0
@@ -24,7 +24,8 @@ NATIVE_MOVES = [2, 4, 3, 5, 1]  # north, east, south, west, stop; the attacks fo
 class SmacEnv(TeamEnv):
     """One StarCraft II process per copy, started at its first reset and seeded by that episode's seed.
 
-    The game cannot be seeded again or saved, so later episodes do not follow from their own seeds.
+    The game cannot be seeded again or saved, so of a later episode only SMACv2's teams and starts follow from
+    its own seed.
     """
 
     def __init__(
@@ -98,7 +99,7 @@ class _Game:
             self.close()
             self._native = open_game(self._map_name, {**self._args, "seed": seed % 2**32})
         with own_code(f"reset() of environment copy {self._index}"):
-            self._native.reset()  # SMACv2 returns None after a retry, so the result is not used.
+            start_battle(self._native, seed)
             self._observe(np.full(self._spec.n_agents, STOP), first=True)
         self._time, self.running = 0, True
         return self._fresh_frame()

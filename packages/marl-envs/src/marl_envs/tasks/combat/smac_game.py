@@ -2,8 +2,9 @@
 
 import copy
 import importlib
+import random
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,30 @@ def open_game(map_name: str, args: Mapping[str, Any]) -> Any:
             if not (unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error))):
                 raise
             raise EnvError(f"SMAC has no argument {unknown[1]!r}. See those of its StarCraft2Env.") from None
+
+
+def start_battle(game: Any, seed: int) -> None:
+    """Reset `game`, with the teams and starts that belong to `seed`.
+
+    SMACv2 draws them from generators of its own and from Python's global one, and seeds none of these.
+    """
+    for number, draws in enumerate(_distributions(getattr(game, "env_key_to_distribution_map", {}).values())):
+        if hasattr(draws, "rng"):
+            draws.rng = np.random.default_rng([seed, number])
+    outside = random.getstate()
+    random.seed(seed)
+    try:
+        game.reset()  # SMACv2 returns None after a retry, so the result is not used.
+    finally:
+        random.setstate(outside)
+
+
+def _distributions(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield SMACv2's distributions among `values`, and those that they are made of."""
+    for value in values:
+        if hasattr(value, "generate"):
+            yield value
+            yield from _distributions(vars(value).values())
 
 
 def _find(module: str, name: str) -> Any:
