@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from gymnasium import spaces
-from numpy.testing import assert_equal
+from numpy.testing import assert_array_equal, assert_equal
 
 from marl_envs import EnvError, TeamLayout, check_env, make_env
 from marl_envs.frame_extras import COMMON_FIELDS
@@ -95,8 +95,8 @@ def test_entities_need_only_their_features(zoo, play):
     (first, second), _ = play(env, 1)
     assert_equal([first[f"entity.{n}"][0] for n in ("ally", "enemy")], [[1, 1, 0, 0], [0, 0, 1, 1]])
     assert first["entity.alive"].all() and first["entity.visible"].all()
-    assert_equal(first["entity.in_range"], np.zeros((1, 4, 4), bool), strict=True)
-    assert_equal(first["entity.position"], np.zeros((1, 4, 2), np.float32), strict=True)
+    assert_array_equal(first["entity.in_range"], np.zeros((1, 4, 4), bool), strict=True)
+    assert_array_equal(first["entity.position"], np.zeros((1, 4, 2), np.float32), strict=True)
     assert_equal(second["entity.visible"][0], np.outer([1, 0, 1, 1], [1, 0, 1, 1]))  # Agent b has left.
 
 

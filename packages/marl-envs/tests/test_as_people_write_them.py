@@ -175,5 +175,6 @@ def test_methods_and_attributes_are_reached_through_wrappers():
     [("simple_adversary_v3", True), ("simple_spread_v4", False), ("simple_reference_v3", False)],
 )
 def test_partly_opposed_rewards_look_competitive(task, is_competitive):
+    pytest.importorskip("mpe2")
     warnings = check_env(make_env(f"pettingzoo:mpe2.{task}")).warnings
     assert any("competitive" in warning for warning in warnings) == is_competitive

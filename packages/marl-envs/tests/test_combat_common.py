@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from marl_envs import EnvError, TeamLayout, make_env, parallel_env
 from marl_envs.frame_extras import COMMON_FIELDS, ENTITY_FIELDS
@@ -131,7 +131,7 @@ def test_a_saved_layout_reads_the_extras_from_the_parallel_form_or_names_the_arg
     while single.agents:
         encoded, alive = layout.encode(observations, infos, single.agents), frame["alive"][0]
         for name in ("common.team", "common.pair", "common.known", *ENTITY_FIELDS):
-            assert_equal(encoded[name], frame[name], strict=True)
+            assert_array_equal(encoded[name], frame[name], strict=True)
         assert_equal(encoded["common.team_mask"][0, alive], frame["common.team_mask"][0, alive])
         assert (encoded["common.team_mask"] <= encoded["action_mask"]).all()  # The dead's no-op differs.
         deaths += not alive.all()
