@@ -296,6 +296,31 @@ def test_without_the_package_the_error_says_what_to_install(monkeypatch, name, m
         make_env(name)
 
 
+@pytest.mark.parametrize(
+    ("error", "reported"),
+    [
+        (FileNotFoundError(2, "No such file or directory", "StarCraftII/Versions"), EnvError),
+        (type("SC2LaunchError", (Exception,), {})("No SC2 Versions found"), EnvError),
+        (ValueError("Map SMAC_Maps/3m.SC2Map not found in StarCraftII/Maps."), EnvError),
+        (FileNotFoundError(2, "No such file or directory", "replays"), EnvCrash),
+    ],
+)
+def test_a_missing_game_or_map_is_told_from_other_faults(games, monkeypatch, error, reported):
+    def reset(self):
+        raise error
+
+    monkeypatch.setattr(Game, "reset", reset)
+    with pytest.raises(reported, match="set SC2PATH" if reported is EnvError else "replays"):
+        started()
+
+
+def test_a_protobuf_that_is_too_new_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "smac.py").write_text("raise TypeError('Descriptors cannot be created directly.')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(EnvError, match="PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python"):
+        make_env("smac:3m")
+
+
 def test_common_knowledge_follows_from_the_entity_view_and_leaves_healing_out(games):
     env, frame = started(extras=["common.pair", "entity.alive"])
     assert {name: frame[name].shape[1:] for name in env.spec.extras[1:]} == env.spec.extra_shapes

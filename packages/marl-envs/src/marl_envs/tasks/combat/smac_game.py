@@ -24,6 +24,8 @@ RACES = {
     "10gen_zerg": (["zergling", "hydralisk", "baneling"], ["baneling"]),
 }
 ENEMY_SIGHT, ENEMY_RANGE = 9, 6  # The game reports ranges for allies only. These are its usual ones.
+# How pysc2 reports a missing game and a missing map file.
+NOT_INSTALLED = re.compile(r"SC2LaunchError|FileNotFoundError: .*Versions|ValueError: Map .* not found")
 
 
 def open_game(map_name: str, args: Mapping[str, Any]) -> Any:
@@ -65,6 +67,14 @@ def start_battle(game: Any, seed: int) -> None:
     random.seed(seed)
     try:
         game.reset()  # SMACv2 returns None after a retry, so the result is not used.
+    except Exception as error:
+        if not NOT_INSTALLED.match(f"{type(error).__name__}: {error}"):
+            raise
+        raise EnvError(
+            f"StarCraft II could not start this map: {str(error).removesuffix('.')}. Install the game and "
+            "the maps as SMAC's README describes, and set SC2PATH to the game's folder. The simulator "
+            "combat:MAP needs neither."
+        ) from None
     finally:
         random.setstate(outside)
 
@@ -89,6 +99,13 @@ def _find(module: str, name: str) -> Any:
                 f"This map needs StarCraft II, the SMAC maps, and the package {package} from the GitHub "
                 f"repository oxwhirl/{package} (what `pip install smac` fetches is unrelated). Its README "
                 "has the steps. The simulator combat:MAP needs none of these."
+            ) from None
+        except TypeError as error:
+            if not str(error).startswith("Descriptors cannot"):
+                raise
+            raise EnvError(
+                f"{package} was written for protobuf below 3.21, and a later one is installed. Set the "
+                "environment variable PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python, with which it loads."
             ) from None
 
 
