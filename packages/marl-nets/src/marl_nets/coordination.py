@@ -81,9 +81,11 @@ class CoordinationGraph(nn.Module):
         return utilities, self.payoff.tables(features, self.edges) * weights[..., None, None]
 
     @torch.no_grad()
-    def greedy(self, features: Tensor, mask: Tensor, alive: Tensor, *, rounds: int = 8) -> Tensor:
-        """Return the joint action [N, A], legal under `mask` [N, A, U], that max-plus finds."""
-        return max_plus(*self.factors(features, alive), self.edges, mask, rounds=rounds)
+    def greedy(
+        self, features: Tensor, mask: Tensor, alive: Tensor, *, rounds: int = 8, check: bool = True
+    ) -> Tensor:
+        """Return the joint action [N, A], legal under `mask` [N, A, U], that `marl_ops.max_plus` finds."""
+        return max_plus(*self.factors(features, alive), self.edges, mask, rounds=rounds, check=check)
 
     def _edge_alive(self, alive: Tensor) -> Tensor:
         first, second = self.edges.unbind(1)

@@ -1,14 +1,16 @@
 """Turn each agent's inputs, and its past if it has a memory, into features."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from marl_nets.cells import CELLS, Cell
 from marl_nets.checks import choose
 from marl_nets.layers import MLP
+from marl_ops import free_to_read
 
 
 class Encoder(nn.Module):
@@ -82,7 +84,7 @@ class Encoder(nn.Module):
             first: [T, B, A] bool. True clears that agent's memory before the step.
             memory: [B, A, M] from an earlier call; zeros if absent.
             lengths: [B] real steps per sequence, at least 1. A memory skips the padding after them,
-                and the features there mean nothing.
+                and the features there mean nothing. Keep them on the CPU, or they must be fetched.
             every_memory: Return the memory [T, B, A, M] after each step instead.
 
         Returns:
@@ -119,10 +121,10 @@ class Encoder(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         # Packing sorts the sequences by length, so those still running are always the leading rows.
         packed = pack_padded_sequence(inputs, lengths, enforce_sorted=False)
-        running = packed.batch_sizes.tolist()
+        running, unsorted = packed.batch_sizes.tolist(), cast(Tensor, packed.unsorted_indices)
         gates = cell.from_input(self._feed_forward(packed.data)).split(running)
         clears = first[:, packed.sorted_indices].unsqueeze(-1)
-        any_clear = clears.flatten(1).any(1).tolist()
+        any_clear = clears.flatten(1).any(1).tolist() if free_to_read(clears) else [True] * len(clears)
         memory = memory[packed.sorted_indices]
         outputs, memories, finished = [], [], []
         for t, rows in enumerate(running):
@@ -136,8 +138,10 @@ class Encoder(nn.Module):
             memories.append(memory)
 
         def padded(steps: list[Tensor]) -> Tensor:
-            return pad_packed_sequence(packed._replace(data=torch.cat(steps)), total_length=len(inputs))[0]
+            # Left to restore the order itself, torch would fetch the indices from the device.
+            by_length = PackedSequence(torch.cat(steps), packed.batch_sizes)
+            return pad_packed_sequence(by_length, total_length=len(inputs))[0].index_select(1, unsorted)
 
         if every_memory:
             return padded(outputs), padded(memories)
-        return padded(outputs), torch.cat([memory, *reversed(finished)])[packed.unsorted_indices]
+        return padded(outputs), torch.cat([memory, *reversed(finished)])[unsorted]

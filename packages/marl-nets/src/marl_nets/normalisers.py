@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from marl_ops import free_to_read
+
 
 class RunningNorm(nn.Module):
     """Standardise [..., size] by the mean and variance of everything passed to `update` so far.
@@ -29,18 +31,19 @@ class RunningNorm(nn.Module):
         self.register_buffer("variance", torch.ones(size))
 
     @torch.no_grad()
-    def update(self, values: Tensor) -> None:
-        """Add the rows of `values` [..., size] to the statistics."""
+    def update(self, values: Tensor, where: Tensor | None = None) -> None:
+        """Add the rows of `values` [..., size] to the statistics, or only those that `where` [...] flags."""
         if values.shape[-1:] != self.mean.shape:
             raise ValueError(f"values is {list(values.shape)}, but its last axis must be {len(self.mean)}.")
+        if where is not None and free_to_read(where):
+            values, where = values[where], None
         if values.numel() == 0:
             return
         rows = values.reshape(-1, len(self.mean)).to(self.mean.dtype)
-        self.count += len(rows)
-        share = len(rows) / self.count
-        mean = rows.mean(0)
-        shift = mean - self.mean
-        self.variance.lerp_((rows - mean).square().mean(0), share).add_(share * (1 - share) * shift.square())
+        added, mean, variance = _moments(rows, where)
+        self.count += added
+        share, shift = added / self.count.clamp(min=1), mean - self.mean
+        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         self.mean += share * shift
 
     def forward(self, values: Tensor) -> Tensor:
@@ -49,3 +52,13 @@ class RunningNorm(nn.Module):
         else:
             scaled = values * (self.variance + self.mean.square() + self.epsilon).rsqrt()
         return scaled.clamp(-self.clip, self.clip)
+
+
+def _moments(rows: Tensor, where: Tensor | None) -> tuple[Tensor | int, Tensor, Tensor]:
+    """Return the count, the mean and the variance of the `rows` [N, size] that are flagged, or of all."""
+    if where is None:
+        mean = rows.mean(0)
+        return len(rows), mean, (rows - mean).square().mean(0)
+    where, count = where.reshape(-1, 1), where.sum()
+    mean = rows.where(where, 0.0).sum(0) / count.clamp(min=1)
+    return count, mean, (rows - mean).where(where, 0.0).square().sum(0) / count.clamp(min=1)

@@ -43,7 +43,7 @@ def run_on_rows(mlps: nn.ModuleList, inputs: Tensor, chosen: Tensor) -> tuple[Te
 def run_on_all_rows(mlps: nn.ModuleList, inputs: Tensor, chosen: Tensor) -> Tensor:
     """Return the outputs of `run_on_rows` in place among zeros, as [C, K, rows, out].
 
-    It does more arithmetic, but no shape depends on `chosen`, so it can be exported.
+    It does more arithmetic, but no shape depends on `chosen`, so it can be exported and never waits.
     """
     outputs = torch.stack([run_stacked(cast(MLP, mlp), inputs) for mlp in mlps], 1)
     return torch.where(chosen.unsqueeze(-1), outputs, 0.0)

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 
-def check_mask(values: Tensor, mask: Tensor) -> None:
+def check_mask(values: Tensor, mask: Tensor, *, check_rows: bool = True) -> None:
     """Refuse a mask that is not boolean, does not match `values`, or leaves a row with no action."""
     if mask.dtype != torch.bool or mask.shape != values.shape:
         raise ValueError(
             f"The mask is {mask.dtype} {list(mask.shape)}, but must be torch.bool {list(values.shape)}: "
             "one flag per value, True where the action is legal."
         )
-    if torch.compiler.is_exporting():  # A traced graph cannot raise.
+    if not check_rows or torch.compiler.is_exporting():  # A traced graph cannot raise.
         return
     has_action = mask.any(-1)
     if not has_action.all():
@@ -24,12 +24,17 @@ def _hide_illegal(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, -torch.inf)
 
 
-def masked_argmax(values: Tensor, mask: Tensor) -> Tensor:
-    """Return the best legal index [...] of `values` [..., U]. Ties go to the lowest index."""
-    if not values.is_floating_point():
-        values = values.double()
+def masked_argmax(values: Tensor, mask: Tensor, *, check: bool = True) -> Tensor:
+    """Return the best legal index [...] of `values` [..., U]. Ties go to the lowest index.
+
+    Without `check` every row is trusted to have a legal action, which spares a wait for an accelerator.
+    """
+    check_mask(values, mask, check_rows=check)
+    if not values.is_floating_point():  # Flag the best, as float32 would round large integers.
+        best = values.long().where(mask, torch.iinfo(torch.int64).min).amax(-1, keepdim=True)
+        values = (values == best).float()
     # The floor keeps a legal action ahead of the illegal ones even if its own value is -inf.
-    return _hide_illegal(values.clamp(min=torch.finfo(values.dtype).min), mask).argmax(-1)
+    return torch.where(mask, values.clamp(min=torch.finfo(values.dtype).min), -torch.inf).argmax(-1)
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:

@@ -7,17 +7,19 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from marl_ops.devices import free_to_read
 from marl_ops.masking import check_mask, masked_argmax
 
 
-def _check_graph(utilities: Tensor, payoffs: Tensor, edges: Tensor) -> None:
+def _check_graph(utilities: Tensor, payoffs: Tensor, edges: Tensor, check: bool) -> None:
     *batch, n_agents, n_actions = utilities.shape
     if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype != torch.int64:
         raise ValueError(f"edges is {edges.dtype} {list(edges.shape)}, but must be torch.int64 [P, 2].")
     expected = [*batch, len(edges), n_actions, n_actions]
     if list(payoffs.shape) != expected:
         raise ValueError(f"payoffs is {list(payoffs.shape)}, but must be {expected}: one table per edge.")
-    if not len(edges) or torch.compiler.is_exporting():
+    # Edges on the CPU are always checked, as the compiled search would read out of bounds.
+    if not len(edges) or not (check or edges.is_cpu) or torch.compiler.is_exporting():
         return
     lowest, highest = map(int, edges.aminmax())
     if lowest < 0 or highest >= n_agents:
@@ -32,12 +34,14 @@ def _terms(utilities: Tensor, payoffs: Tensor, edges: Tensor, actions: Tensor) -
     return torch.cat([own, shared], -2).squeeze(-1)
 
 
-def graph_value(utilities: Tensor, payoffs: Tensor, edges: Tensor, actions: Tensor) -> Tensor:
+def graph_value(
+    utilities: Tensor, payoffs: Tensor, edges: Tensor, actions: Tensor, *, check: bool = True
+) -> Tensor:
     """Return sum_i u_i(a_i) + sum_ij p_ij(a_i, a_j), the value [...] that `max_plus` maximises.
 
     `actions` is [..., A] and the rest are as for `max_plus`. Gradients reach utilities and payoffs.
     """
-    _check_graph(utilities, payoffs, edges)
+    _check_graph(utilities, payoffs, edges, check)
     return _terms(utilities, payoffs, edges, actions).sum(-1)
 
 
@@ -50,6 +54,7 @@ def max_plus(
     *,
     rounds: int = 8,
     backend: Literal["auto", "torch", "numba"] = "auto",
+    check: bool = True,
 ) -> Tensor:
     """Return the best legal joint action that `rounds` of message passing come across.
 
@@ -65,32 +70,38 @@ def max_plus(
         rounds: With 0, or with no edges, each agent takes its own best utility.
         backend: "auto" is numba for CPU tensors if it is installed, else torch. Both add float64
             numbers in the same order, so on the CPU they choose the same actions from finite inputs.
+            On an accelerator torch adds in float32, since MPS has no float64, so a near tie may differ.
+        check: With False, the edges are trusted to name agents and each agent to have a legal action,
+            which spares the waits for an accelerator.
 
     Returns:
         [..., A] actions. They are legal even if the values are not finite.
     """
-    _check_graph(utilities, payoffs, edges)
+    _check_graph(utilities, payoffs, edges, check)
     if rounds < 0 or backend not in ("auto", "torch", "numba"):
         raise ValueError(
             f"Got rounds={rounds}, backend={backend!r}. Use rounds >= 0 and auto, torch or numba."
         )
     if rounds == 0 or len(edges) == 0:
-        return masked_argmax(utilities, mask)
-    check_mask(utilities, mask)
+        return masked_argmax(utilities, mask, check=check)
+    check_mask(utilities, mask, check_rows=check)
+    device = utilities.device
+    if backend == "numba":
+        utilities, payoffs, mask = utilities.cpu(), payoffs.cpu(), mask.cpu()
+    dtype = torch.float64 if utilities.is_cpu else torch.promote_types(utilities.dtype, torch.float32)
 
     # Legal utilities are made finite, so that an illegal action cannot tie with them or compare as NaN.
-    own = torch.where(mask, utilities.nan_to_num().double(), -torch.inf).reshape(-1, *utilities.shape[-2:])
+    own = torch.where(mask, utilities.nan_to_num().to(dtype), -torch.inf).reshape(-1, *utilities.shape[-2:])
     shared = payoffs.reshape(-1, *payoffs.shape[-3:])
-    may_compile = backend == "auto" and own.is_cpu and not torch.compiler.is_exporting()
-    search = _compiled_search() if may_compile or backend == "numba" else None
+    search = _compiled_search() if backend == "numba" or (backend == "auto" and free_to_read(own)) else None
     if search is not None:
         shared = shared if shared.dtype == torch.float32 else shared.double()
         arrays = [tensor.detach().cpu().contiguous().numpy() for tensor in (own, shared, edges)]
-        actions = torch.from_numpy(search(*arrays, rounds)).to(utilities.device)
+        actions = torch.from_numpy(search(*arrays, rounds)).to(device)
     elif backend == "numba":
         raise ImportError('backend="numba" needs numba. Install marl-ops[numba], or use backend="torch".')
     else:
-        actions = _search(own, shared.double(), edges, rounds)
+        actions = _search(own, shared.to(dtype), edges, rounds)
     return actions.view(utilities.shape[:-1])
 
 

@@ -1,13 +1,16 @@
 """A padded batch as flat rows, one per real step, so that padding costs nothing and cannot reach a loss."""
 
+import copy
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from marl_algos.core.frames import NO_ACTION, as_tensors
 from marl_algos.core.interfaces import Arrays, Task
+from marl_algos.core.transfers import CPU, all_to_device, to_device
 from marl_ops import td_lambda_return
 
 STEP_FIELDS = ("action", "last_action", "reward", "terminated", "truncated", "valid")
@@ -25,8 +28,8 @@ class StepRows:
     """
 
     def __init__(self, batch: Arrays, frame_fields: Iterable[str], device: torch.device) -> None:
-        self.frames = as_tensors(batch, frame_fields, device)
-        self.steps = as_tensors(batch, STEP_FIELDS, device)
+        self.frames = as_tensors(batch, frame_fields, CPU)
+        self.steps = as_tensors(batch, STEP_FIELDS, CPU)
         self.valid = self.steps["valid"]
         n_frames = len(self.frames["first"])
         if n_frames != len(self.valid) + 1 or not self.valid.any():
@@ -37,8 +40,15 @@ class StepRows:
         self._index = None if self.valid.all() else self.valid.flatten().nonzero().squeeze(1)
         later = self.steps["action"].to(torch.int16).masked_fill(self.frames["first"][1:], NO_ACTION)
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
-        self.before = {name: self.select(values[:-1]) for name, values in self.frames.items()}
+        self.before = self._before_steps()
         self._importance = batch.get("importance")
+        self._host: Self | None = None
+        self._move_to(device)
+
+    @property
+    def host(self) -> Self:
+        """The same steps on the CPU. Checks and indices are worked out there, so that they cost no wait."""
+        return self._host or self
 
     @cached_property
     def after(self) -> dict[str, Tensor]:
@@ -52,7 +62,8 @@ class StepRows:
 
     def check_finite(self) -> None:
         """Refuse NaN or infinity in a real step."""
-        fields = [*self.before.items(), *self.after.items(), ("reward", self.select(self.steps["reward"]))]
+        host = self.host
+        fields = [*host.before.items(), *host.after.items(), ("reward", host.select(host.steps["reward"]))]
         # A sum is much quicker than a test of each number, but it can overflow.
         suspects = ((name, v) for name, v in fields if v.is_floating_point() and not v.sum().isfinite())
         if bad := sorted({name for name, values in suspects if not values.isfinite().all()}):
@@ -92,7 +103,7 @@ class StepRows:
         """Return the mean of `losses` [N, X], each times its sequence's "importance" if there is one."""
         if self._importance is None:
             return losses.mean()
-        importance = torch.as_tensor(self._importance, device=losses.device)
+        importance = to_device(self._importance, losses.device)
         if importance.shape != self.valid.shape[1:]:
             raise ValueError(
                 f"'importance' is {list(importance.shape)}, but must be [{self.valid.shape[1]}]."
@@ -104,9 +115,22 @@ class StepRows:
         return self.spread(errors.mean(-1)).sum(0) / self.valid.sum(0).clamp(min=1)
 
     def frame_counts(self) -> Tensor:
-        """Return [B], the number of frames up to and including the one after the last real step."""
-        counts = torch.arange(2, len(self.valid) + 2, device=self.valid.device).unsqueeze(1)
-        return torch.where(self.valid, counts, 1).amax(0)
+        """Return [B] on the CPU, the number of frames up to and including that after the last real step."""
+        counts = torch.arange(2, len(self.valid) + 2).unsqueeze(1)
+        return torch.where(self.host.valid, counts, 1).amax(0)
+
+    def _before_steps(self) -> dict[str, Tensor]:
+        return {name: self.select(values[:-1]) for name, values in self.frames.items()}
+
+    def _move_to(self, device: torch.device) -> None:
+        """Move the steps from the CPU to `device`, and leave a copy behind as `host`."""
+        if device.type == "cpu":
+            return
+        self._host = host = copy.copy(self)
+        self.frames, self.steps = all_to_device(host.frames, device), all_to_device(host.steps, device)
+        self.valid, self._index = self.steps["valid"], None if host._index is None else host._index.to(device)
+        added = {name: values for name, values in host.before.items() if name not in host.frames}
+        self.before = self._before_steps() | all_to_device(added, device)
 
 
 def fill_absent(values: Tensor, alive: Tensor) -> Tensor:

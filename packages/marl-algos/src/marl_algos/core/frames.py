@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from marl_algos.core.interfaces import Arrays, Frames
+from marl_algos.core.transfers import to_device
+from marl_ops import free_to_read
 
 NO_ACTION = -1
 
@@ -14,7 +16,7 @@ NO_ACTION = -1
 def as_tensors(arrays: Arrays, names: Iterable[str], device: torch.device) -> dict[str, Tensor]:
     """Return the named arrays as tensors on `device`, sharing memory where that is possible."""
     try:
-        return {name: torch.as_tensor(arrays[name], device=device) for name in names}
+        return {name: to_device(arrays[name], device) for name in names}
     except KeyError as error:
         raise ValueError(f"The field {error} is missing; there are only {sorted(arrays)}.") from None
 
@@ -27,19 +29,21 @@ def one_step(rows: Frames) -> dict[str, Tensor]:
 def usable_mask(mask: Tensor, must_act: Tensor | None = None) -> Tensor:
     """Return `mask` [N, A, U] with action 0 as the no-op of agents that have no action and need none."""
     stuck = ~mask.any(-1)
-    if torch.compiler.is_exporting():
-        return mask | (stuck.unsqueeze(-1) & (torch.arange(mask.shape[-1], device=mask.device) == 0))
-    if not stuck.any():
+    if free_to_read(stuck) and not stuck.any():
         return mask
-    if must_act is not None and (stuck & must_act).any():
-        row, agent = (stuck & must_act).nonzero()[0].tolist()
+    if must_act is not None and not torch.compiler.is_exporting():
+        check_can_act(mask, must_act)
+    return mask | (stuck.unsqueeze(-1) & (torch.arange(mask.shape[-1], device=mask.device) == 0))
+
+
+def check_can_act(mask: Tensor, must_act: Tensor) -> None:
+    """Refuse a `mask` [N, A, U] that leaves no action to an agent that `must_act` [N, A]."""
+    if (stuck := must_act & ~mask.any(-1)).any():
+        row, agent = stuck.nonzero()[0].tolist()
         raise ValueError(
             f"Agent {agent} in row {row} must act, but its action_mask has no legal action. "
             "Keep a no-op legal."
         )
-    mask = mask.clone()
-    mask[..., 0] |= stuck
-    return mask
 
 
 class MappedFrames(Mapping[str, Tensor]):
@@ -69,7 +73,7 @@ class Sequences(NamedTuple):
     memory: Frames
     """[B, ...] before the first frame, by name. A missing one is zeros."""
     lengths: Tensor | None = None
-    """[B] real frames in each, if they are not all real."""
+    """[B] real frames in each, if they are not all real. They are on the CPU."""
 
     def rows(self, values: Tensor) -> Tensor:
         """Map [T, B, ...] to the real rows [N, ...]."""

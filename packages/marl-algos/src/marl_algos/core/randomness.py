@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-CPU = torch.device("cpu")
+from marl_algos.core.transfers import CPU
 
 
 def draw_seed(generator: torch.Generator | None = None) -> int:

@@ -60,7 +60,7 @@ class Encoder(nn.Module):
         Args:
             frames: [T, B, ...]. Where "first" [T, B, A] is set, that agent's memory starts afresh.
             memory: [B, A, M] from an earlier call; zeros if absent.
-            lengths: [B] real steps in each sequence, if they are not all real.
+            lengths: [B] real steps in each sequence, if they are not all real. They are on the CPU.
             every_memory: Return the memory [T, B, A, M] after each step instead.
 
         Returns:

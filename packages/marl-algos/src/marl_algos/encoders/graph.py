@@ -23,7 +23,7 @@ class UnitInputs(Inputs):
 
     def observe(self, rows: Frames) -> None:
         if self.norm is not None:
-            self.norm.update(rows["entity.features"][rows["entity.alive"]])
+            self.norm.update(rows["entity.features"], rows["entity.alive"])
 
     def forward(self, frames: Frames) -> Units:
         units = Units.of(frames)

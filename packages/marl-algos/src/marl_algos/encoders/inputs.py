@@ -44,7 +44,7 @@ class AgentInputs(Inputs):
 
     def observe(self, rows: Frames) -> None:
         if self.norm is not None:
-            self.norm.update(rows["obs"][rows["alive"]])
+            self.norm.update(rows["obs"], rows["alive"])
 
     def forward(self, frames: Frames) -> Tensor:
         """Read the observations and "last_action" [..., A], which is `NO_ACTION` at an agent's first step."""

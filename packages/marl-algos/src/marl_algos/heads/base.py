@@ -44,7 +44,10 @@ class AuxiliaryLoss(nn.Module, ABC):
     """A further loss on the features of an actor or a critic. Acting never runs it."""
 
     def check(self, rows: Frames) -> None:
-        """Refuse a rollout's steps [N, ...] if it cannot learn from them, before any weight changes."""
+        """Refuse a rollout's steps [N, ...] if it cannot learn from them, before any weight changes.
+
+        The `rows` are on the CPU, where reading them costs no wait.
+        """
 
     @abstractmethod
     def loss(self, features: Tensor, rows: Frames) -> tuple[Tensor, Metrics]:

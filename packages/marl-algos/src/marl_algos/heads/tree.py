@@ -11,7 +11,7 @@ from marl_algos.heads.actors import Actor, ActorOutput
 from marl_algos.heads.base import Distribution
 from marl_algos.heads.categorical import Independent, entropy_of, joint_mask, pick
 from marl_algos.heads.partitions import Pairing
-from marl_ops import bounded_log_softmax, pair_log_prob, partition_log_prob
+from marl_ops import bounded_log_softmax, free_to_read, pair_log_prob, partition_log_prob
 
 OWN, PAIR, TEAM = range(3)
 DELEGATE = 0
@@ -21,7 +21,7 @@ DELEGATE = 0
 class Tree(Distribution):
     """The selector picks a partition; each pair then picks its two actions, or leaves them to its members.
 
-    Only the M controllers that have a choice are listed. The others delegate for certain.
+    M controllers are listed, which include all that have a choice. The others delegate for certain.
     """
 
     pairing: Pairing
@@ -29,6 +29,8 @@ class Tree(Distribution):
     """[N, Z] log-probabilities."""
     choosing: tuple[Tensor, Tensor]
     """[M] the row and [M] the controller of each."""
+    has_choice: Tensor
+    """[N, Q]."""
     pairs: Tensor
     """[M, C, 1 + U * U] log-probabilities."""
     own: Independent
@@ -62,7 +64,7 @@ class Tree(Distribution):
 
     def metrics(self) -> dict[str, Tensor]:
         selected = self._selected()[:, : len(self.pairing.index)]
-        free = selected[self.choosing]
+        free = (selected * self.has_choice)[self.choosing]
         together = (free * (1 - self._delegation())).sum()
         return {
             "delegation_rate": 1 - together / selected.sum().clamp(min=1e-12),
@@ -79,7 +81,7 @@ class Tree(Distribution):
 
 def _listed(has_choice: Tensor) -> tuple[Tensor, Tensor]:
     """Return the rows [M] and the controllers [M] to compute, for flags [N, Q]."""
-    if torch.compiler.is_exporting():
+    if not free_to_read(has_choice):
         # All, so that no shape depends on data. Their masks make those without a choice delegate.
         n_rows, n_pairs = has_choice.shape
         places = torch.arange(n_rows * n_pairs, device=has_choice.device)
@@ -127,7 +129,7 @@ class TreeActor(Actor):
         assert isinstance(own, Independent)
         selector, memory["team"] = self._select(sequences)
         free = self._has_choice(sequences)
-        rows, controllers = choosing = _listed(free.any(-1))
+        rows, controllers = choosing = _listed(has_choice := free.any(-1))
         features, memory["pair"] = self._encode_pairs(sequences, choosing)
         masks = sequences.rows(sequences.frames["common.pair_mask"])[rows, self.pairing.index[controllers]]
         together = joint_mask(masks).unsqueeze(1) & free[choosing].unsqueeze(-1)
@@ -138,7 +140,8 @@ class TreeActor(Actor):
             legal,
             None if epsilon is None else epsilon[rows, None],
         )
-        return ActorOutput(Tree(self.pairing, selector, choosing, pairs, own), memory, own_features)
+        tree = Tree(self.pairing, selector, choosing, has_choice, pairs, own)
+        return ActorOutput(tree, memory, own_features)
 
     def _select(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
         frames, memory, lengths = sequences

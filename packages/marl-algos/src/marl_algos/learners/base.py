@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_algos.core.interfaces import Learner
+from marl_algos.core.interfaces import Learner, Update
 from marl_algos.core.modes import Modes
-from marl_algos.core.optimiser import Descent, Optimiser
+from marl_algos.core.optimiser import Descent, Optimiser, Report
+from marl_algos.core.transfers import as_floats
 from marl_algos.policies.frame import FramePolicy
 
 
@@ -46,3 +47,9 @@ class GradientLearner(Learner):
         self.generator.set_state(state.get("generator", state.get("noise", self.generator.get_state())))
         for name, part in self.parts.items():
             part.load_state_dict(state.get(name, state))
+
+
+def update_of(report: Report, **details: Tensor) -> Update:
+    """Return the outcome of a gradient step that has fetched `report`: its "priorities", and its metrics."""
+    priorities = report.pop("priorities")
+    return Update(as_floats(report), priorities, details)

@@ -5,9 +5,9 @@ import torch
 from marl_algos.core.batches import StepRows
 from marl_algos.core.frames import Sequences, as_tensors
 from marl_algos.core.interfaces import Arrays, Update
-from marl_algos.core.optimiser import Descent
+from marl_algos.core.optimiser import Descent, Report
 from marl_algos.encoders.inputs import normalising_inputs
-from marl_algos.learners.base import GradientLearner
+from marl_algos.learners.base import GradientLearner, update_of
 from marl_algos.policies.cloned import ClonedPolicy
 
 
@@ -26,17 +26,21 @@ class CloningLearner(GradientLearner):
         for inputs in self._inputs:
             inputs.observe(rows.before)
         # Padding repeats the last real frame, so that whatever it held reaches no gradient.
-        lengths = rows.valid.sum(0)
-        time = torch.arange(len(rows.valid), device=lengths.device).unsqueeze(1).minimum(lengths - 1)
+        lengths = rows.host.valid.sum(0)
+        time = torch.arange(len(rows.valid)).unsqueeze(1).minimum(lengths - 1)
         frames = {name: values[time, torch.arange(len(lengths))] for name, values in rows.frames.items()}
         with self.modes.training():
             distribution = policy.actor(Sequences(frames, {}, lengths)).distribution
         labels = rows.select(as_tensors(batch, ["label"], policy.device)["label"]).long()
         losses = -distribution.log_prob(labels)
         loss = rows.weighted_mean(losses)
+        report: Report = {
+            "loss": loss,
+            "accuracy": (distribution.choose(None) == labels).float().mean(),
+            "priorities": rows.sequence_means(losses.detach()) if priorities else None,
+        }
         self.optimiser.schedule(self.n_updates)
-        grad_norm = self.optimiser.step(loss)
+        self.optimiser.fetch_with_step(report)
+        report["grad_norm"] = self.optimiser.step(loss)
         self.n_updates += 1
-        accuracy = (distribution.choose(None) == labels).float().mean().item()
-        metrics = {"loss": loss.item(), "accuracy": accuracy, "grad_norm": grad_norm}
-        return Update(metrics, rows.sequence_means(losses.detach()) if priorities else None)
+        return update_of(report)

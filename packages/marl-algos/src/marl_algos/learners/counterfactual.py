@@ -13,11 +13,12 @@ def add_actions(rollout: Rollout, actor: Actor, generator: torch.Generator) -> N
     """Give every frame an "action". Where a rollout or a time limit cut play short, one is drawn."""
     taken = rollout.steps["action"].long().where(rollout.valid.unsqueeze(-1), 0)
     actions = rollout.frames["action"] = torch.cat([taken, torch.zeros_like(taken[:1])])
-    followed = torch.cat([rollout.valid[1:], torch.zeros_like(rollout.valid[:1])])
-    is_cut = rollout.valid & ~followed & ~rollout.steps["terminated"]
+    host = rollout.host
+    followed = torch.cat([host.valid[1:], torch.zeros_like(host.valid[:1])])
+    is_cut = host.valid & ~followed & ~host.steps["terminated"]
     if not is_cut.any():
         return
-    cut = rollout.select(is_cut)
+    cut = host.select(is_cut)
     before = {name: values[cut] for name, values in rollout.before.items()}
     after = before | {name: values[cut] for name, values in rollout.after.items()}
     after["action_mask"] = usable_mask(after["action_mask"])
@@ -25,7 +26,7 @@ def add_actions(rollout: Rollout, actor: Actor, generator: torch.Generator) -> N
     for rows in (before, after):
         distribution, memory, _ = actor(Sequences(one_step(rows), memory))
     draws = torch.rand(after["alive"].shape, generator=generator)
-    actions[1:][is_cut] = distribution.choose(draws.to(cut.device))
+    actions[1:][is_cut] = distribution.choose(draws.to(actions.device))
 
 
 @torch.no_grad()

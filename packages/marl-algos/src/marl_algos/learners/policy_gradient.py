@@ -1,7 +1,7 @@
 """The one on-policy update, behind REINFORCE, IAC, Central-V, COMA, the joint learners, PPO and MACKRL."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -9,8 +9,9 @@ from torch import Tensor
 from marl_algos.core.frames import MappedFrames, Sequences
 from marl_algos.core.interfaces import Arrays, Update
 from marl_algos.core.objectives import Objective
-from marl_algos.core.optimiser import Descent, NonFiniteGradient
+from marl_algos.core.optimiser import Descent, NonFiniteGradient, Report
 from marl_algos.core.schedules import Schedule
+from marl_algos.core.transfers import as_floats
 from marl_algos.encoders.base import has_memory
 from marl_algos.encoders.inputs import FieldInputs, normalising_inputs
 from marl_algos.heads.base import AuxiliaryLoss, Metrics
@@ -60,7 +61,7 @@ class PolicyGradientLearner(GradientLearner):
         rollout = Rollout(batch, self.policy, in_order=self._in_order)
         rows, self._logged = rollout.before, defaultdict(list)
         for auxiliary in self._auxiliary:
-            auxiliary.check(rows)
+            auxiliary.check(rollout.host.before)
         self.objective.condition(rollout, learning=True)
         rows["reward"] = self.shaping(self.objective.reward(rollout), rollout, self.env_steps)
         self.optimiser.schedule(self.env_steps)
@@ -68,19 +69,18 @@ class PolicyGradientLearner(GradientLearner):
         self._observe(rollout, of_state=True)
         advantage = self.baseline.advantages(rollout, self).expand_as(rows["log_prob"])
         if self._normalises:
-            living = advantage[counted(advantage, rows["alive"])]
+            living = advantage[counted(advantage, rollout.host.before["alive"])]
             advantage = (advantage - living.mean()) / (living.std(correction=0) + 1e-8)
         rows["advantage"] = advantage
         parts = rollout.shuffled(self._passes, self.generator) if self._passes else [rollout.whole()]
-        self.descend([self.actor_loss, *self.baseline.losses], parts)
-        self._observe(
-            rollout, of_state=False
-        )  # Last, so that the actor learns on the inputs that it acted on.
-        self.n_updates += 1
-
         value, target = rows["value"], rows["target"]
         unexplained = (target - value).var(correction=0) / target.var(correction=0).clamp(min=1e-12)
-        self._log({"value_mean": value.mean(), "explained_variance": (1 - unexplained).clamp(min=-1)})
+        fit = {"value_mean": value.mean(), "explained_variance": (1 - unexplained).clamp(min=-1)}
+        self.descend([self.actor_loss, *self.baseline.losses], parts, log_once=fit)
+        # This comes last, so that the actor learns on the inputs that it acted on.
+        self._observe(rollout, of_state=False)
+        self.n_updates += 1
+
         metrics = {name: sum(values) / len(values) for name, values in self._logged.items()}
         return Update(metrics, details={"prediction": value, "target": target, "advantage": advantage})
 
@@ -114,22 +114,33 @@ class PolicyGradientLearner(GradientLearner):
         return total, metrics
 
     def descend(
-        self, losses: Iterable[Loss], parts: Iterable[Sequences], after_step: Callable[[], None] | None = None
+        self,
+        losses: Iterable[Loss],
+        parts: Iterable[Sequences],
+        after_step: Callable[[], None] | None = None,
+        log_once: Metrics | None = None,
     ) -> None:
-        """Take a step on the sum of the `losses` of each part. One whose gradient overflows is skipped."""
+        """Take a step on the sum of the `losses` of each part. One whose gradient overflows is skipped.
+
+        `log_once` comes from the device with the first step's own metrics.
+        """
         after_step = after_step or (lambda: None)
         for part in parts:
             with self.modes.training():
                 terms, metrics = zip(*(loss(part) for loss in losses), strict=True)
+            report: Report = {name: own[name] for own in (*metrics, log_once or {}) for name in own}
+            self.optimiser.fetch_with_step(report)
+            log_once = None
             try:
-                outcome = {"grad_norm": self.optimiser.step(sum(terms[1:], terms[0])), "skipped": 0.0}
+                report |= {"grad_norm": self.optimiser.step(sum(terms[1:], terms[0])), "skipped": 0.0}
             except NonFiniteGradient:
-                outcome = {"skipped": 1.0}
+                report["skipped"] = 1.0
             except FloatingPointError as error:
                 raise FloatingPointError(
                     f"{error}, on finite data. Lower lr, or set normalise_value."
                 ) from None
-            self._log(*metrics, outcome)
+            for name, number in as_floats(report).items():
+                self._logged[name].append(number)
             after_step()
         for _ in self.optimiser.steps_of_others():  # Another process may have had data for more parts.
             after_step()
@@ -138,11 +149,6 @@ class PolicyGradientLearner(GradientLearner):
         for inputs in self._inputs:
             if isinstance(inputs, FieldInputs) == of_state:
                 inputs.observe(rollout.before)
-
-    def _log(self, *results: Mapping[str, Tensor | float]) -> None:
-        for metrics in results:
-            for name, value in metrics.items():
-                self._logged[name].append(value.item() if isinstance(value, Tensor) else value)
 
 
 def _drift(log_ratio: Tensor, living: Tensor, clip: float) -> Metrics:

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from marl_algos.core.batches import StepRows
 from marl_algos.core.interfaces import Arrays, Update
+from marl_algos.core.optimiser import Report
 from marl_algos.encoders.base import encode_next, encode_steps
+from marl_algos.learners.base import update_of
 from marl_algos.learners.values import ValueLearner, lowest
 from marl_algos.policies.value import QPolicy, ValueNetwork, noise
 
@@ -42,11 +44,15 @@ class QLearner(ValueLearner):
                 ]
             (loss, prediction, errors), *twins = fits
             loss = sum((twin_loss for twin_loss, _, _ in twins), loss)
-            metrics = self.policy.value.metrics(encoded[0][0], rows.before)
-            metrics["grad_norm"] = self.descend(loss, rows)
-        metrics |= {"loss": loss.item(), "value_mean": prediction.mean().item()}
-        details = {"prediction": prediction, "target": target}
-        return Update(metrics, rows.sequence_means(errors) if priorities else None, details)
+            report: Report = {
+                **self.policy.value.metrics(encoded[0][0], rows.before),
+                "loss": loss,
+                "value_mean": prediction.mean(),
+                "priorities": rows.sequence_means(errors) if priorities else None,
+            }
+            self.optimiser.fetch_with_step(report)
+            report["grad_norm"] = self.descend(loss, rows)
+        return update_of(report, prediction=prediction, target=target)
 
     @torch.no_grad()
     def priorities(self, batch: Arrays) -> Tensor:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from marl_algos.core.batches import StepRows
-from marl_algos.core.frames import MappedFrames, Sequences, as_tensors
+from marl_algos.core.frames import MappedFrames, Sequences, as_tensors, check_can_act
 from marl_algos.core.interfaces import Arrays, Frames
+from marl_algos.core.transfers import CPU
 from marl_algos.critics.critic import Critic
 from marl_algos.policies.actor_critic import MEMORY, ActorCriticPolicy
 
@@ -34,11 +35,11 @@ class Rollout(StepRows):
     def __init__(self, batch: Arrays, policy: ActorCriticPolicy, *, in_order: bool) -> None:
         needs = policy.algorithm.needs
         offered = (name for name in needs.optional if name in policy.task.extra_shapes)
-        super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), policy.device)
+        super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), CPU)
         policy.check_shapes(self.before)
         self.check_steps(policy.task)
         of_actor = (name for name in batch if name == "epsilon" or name.startswith(MEMORY))
-        steps = as_tensors(batch, ("action", "reward", "log_prob", *of_actor), policy.device)
+        steps = as_tensors(batch, ("action", "reward", "log_prob", *of_actor), CPU)
         stored = {name: self.select(values) for name, values in steps.items()}
         self.before = policy.finite(self.before | stored)
         for name, values in self.frames.items():
@@ -46,8 +47,10 @@ class Rollout(StepRows):
                 # NaN after a real step is refused, unless allowed. NaN in the padding is only cleared.
                 policy.finite({name: self.select(values[1:])})
                 self.frames[name] = values.nan_to_num(0.0)
-        self.before["action_mask"] = policy.allowed(self.before["action_mask"], self.before["alive"])
-        self.before["row"] = torch.arange(len(stored["action"]), device=policy.device)
+        check_can_act(self.before["action_mask"], self.before["alive"])
+        self.before["row"] = torch.arange(len(stored["action"]))
+        self._move_to(policy.device)
+        self.before["action_mask"] = policy.allowed(self.before["action_mask"])
         self.last_critic_memory: Tensor | None = None
         self._in_order = in_order
 
@@ -59,7 +62,7 @@ class Rollout(StepRows):
         if after.shape[-1]:
             before = torch.cat([start.get("critic", torch.zeros_like(after[0])).unsqueeze(0), after[:-1]])
             self.before[MEMORY + "critic"] = self.select(before[:-1])
-            self.last_critic_memory = before[counts - 1, torch.arange(len(counts), device=counts.device)]
+            self.last_critic_memory = before[counts - 1, torch.arange(len(counts))]
         return outputs
 
     def whole(self) -> Sequences:
@@ -71,7 +74,7 @@ class Rollout(StepRows):
         Time is counted in an environment's own steps, as each ended episode leaves a gap in the batch. The
         parts have equal sizes, so that no gradient step rests on the last few steps of long episodes.
         """
-        order = self.select(self.valid.cumsum(0)).argsort(stable=True)
+        order = self.host.select(self.host.valid.cumsum(0)).argsort(stable=True)
         for rows in reversed(order.tensor_split(max(len(order) // self.valid.shape[1], 1))):
             yield self._take(rows.unsqueeze(0), None)
 
@@ -79,22 +82,24 @@ class Rollout(StepRows):
         """Yield the minibatches of each epoch in turn."""
         rows, lengths = self._chunks(min(passes.chunk_length, len(self.valid)))
         for _ in range(passes.epochs):
-            order = torch.randperm(rows.shape[1], generator=generator).to(rows.device)
+            order = torch.randperm(rows.shape[1], generator=generator)
             for chosen in order.tensor_split(min(passes.minibatches, len(order))):
                 yield self._take(rows[:, chosen], None if lengths is None else lengths[chosen])
 
     def _chunks(self, length: int) -> tuple[Tensor, Tensor | None]:
-        """Return the rows [length, n] of runs of one environment's steps, and [n] how many are real."""
+        """Return the rows [length, n] of runs of one environment's steps, and their real lengths [n]."""
+        host = self.host
         if not self._in_order:
-            return self.before["row"].unsqueeze(0), None
-        by_environment = self.spread(self.before["row"]).T[self.valid.T]
-        place = (self.valid.cumsum(0) - 1).T[self.valid.T]
+            return host.before["row"].unsqueeze(0), None
+        by_environment = host.spread(host.before["row"]).T[host.valid.T]
+        place = (host.valid.cumsum(0) - 1).T[host.valid.T]
         starts = (place % length == 0).nonzero().squeeze(1)
         lengths = starts.diff(append=starts.new_tensor([len(place)]))
-        offsets = torch.arange(int(lengths.max()), device=starts.device).unsqueeze(1)
+        offsets = torch.arange(int(lengths.max())).unsqueeze(1)
         return by_environment[starts + offsets.minimum(lengths - 1)], lengths
 
     def _take(self, rows: Tensor, lengths: Tensor | None) -> Sequences:
+        rows = rows.to(self.valid.device)
         memory = {name: values[rows[0]] for name, values in stored_memory(self.before).items()}
         index = rows.flatten()
         frames = MappedFrames(

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from marl_algos.core.batches import StepRows, fill_absent
 from marl_algos.core.interfaces import Arrays, Update
-from marl_algos.core.optimiser import Descent, Optimiser
+from marl_algos.core.optimiser import Descent, Optimiser, Report
 from marl_algos.encoders.base import encode_next, encode_steps
 from marl_algos.heads.categorical import entropy_of
+from marl_algos.learners.base import update_of
 from marl_algos.learners.values import ValueLearner, lowest
 from marl_algos.policies.value import SoftPolicy, ValueNetwork
 from marl_algos.values.team import MixedValue, chosen
@@ -46,11 +47,7 @@ class SoftLearner(ValueLearner):
 
     def update(self, batch: Arrays, *, priorities: bool = False) -> Update:
         rows, reward = self.read(batch)
-        alive, mask, alpha = (
-            rows.before["alive"],
-            rows.before["action_mask"],
-            self.log_alpha[0].detach().exp(),
-        )
+        mask, alpha = rows.before["action_mask"], self.log_alpha[0].detach().exp()
         target = self._target(rows, reward, alpha)
         with self.modes.training():
             features = [encode_steps(critic.encoder, rows)[0] for critic in self.online]
@@ -63,27 +60,25 @@ class SoftLearner(ValueLearner):
 
         predictions = [chosen(own, rows.select(rows.steps["action"])) for own in values]
         loss = torch.stack([self._critic_loss(own, target, rows) for own in predictions]).sum()
-        actor_loss = -soft_value(log_probs, lowest(values).detach(), alpha=alpha)[alive].mean()
-        entropy = entropy_of(log_probs.detach())[alive].mean()
-        wanted = self._target_entropy * mask.sum(-1).log()[alive].mean()
-
-        self._actor.schedule(self.n_updates)
-        grad_norm = self.descend(loss, rows)
-        if self.n_updates > self._warmup:
-            self._actor.step(actor_loss)
-            self._alpha.step(self.log_alpha[0] * (entropy - wanted))
+        living = rows.host.before["alive"]
+        actor_loss = -soft_value(log_probs, lowest(values).detach(), alpha=alpha)[living].mean()
+        entropy = entropy_of(log_probs.detach())[living].mean()
+        wanted = self._target_entropy * mask.sum(-1).log()[living].mean()
 
         prediction = predictions[0].detach()
-        logged = {
+        report: Report = {
             "loss": loss,
             "value_mean": prediction.mean(),
             "actor_loss": actor_loss,
             "entropy": entropy,
             "alpha": alpha,
+            "priorities": self._errors(prediction, target, rows) if priorities else None,
         }
-        metrics = {name: value.item() for name, value in logged.items()} | {"grad_norm": grad_norm}
-        errors = self._errors(prediction, target, rows) if priorities else None
-        return Update(metrics, errors, {"prediction": prediction, "target": target})
+        self._actor.schedule(self.n_updates)
+        others = {self._actor: actor_loss, self._alpha: self.log_alpha[0] * (entropy - wanted)}
+        self.optimiser.fetch_with_step(report)
+        report["grad_norm"] = self.descend(loss, rows, others if self.n_updates >= self._warmup else {})
+        return update_of(report, prediction=prediction, target=target)
 
     @torch.no_grad()
     def priorities(self, batch: Arrays) -> Tensor:

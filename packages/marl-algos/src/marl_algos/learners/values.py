@@ -1,14 +1,16 @@
 """The networks, statistics and targets of the learners that regress action values on replayed steps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from marl_algos.core.batches import StepRows
+from marl_algos.core.frames import check_can_act
 from marl_algos.core.interfaces import Arrays
 from marl_algos.core.objectives import Objective
-from marl_algos.core.optimiser import Descent
+from marl_algos.core.optimiser import Descent, Optimiser, step_together
 from marl_algos.core.targets import Target
 from marl_algos.encoders.inputs import Inputs, normalising_inputs
 from marl_algos.learners.base import GradientLearner
@@ -81,19 +83,26 @@ class ValueLearner(GradientLearner):
             rows.check_finite()  # One NaN would stay in the statistics, or among the priorities, for good.
         if learning:
             self._observe(rows, reward)
-        goes_on = ~rows.select(rows.steps["terminated"] | rows.steps["truncated"]).unsqueeze(-1)
-        for frames, must_act in ((rows.before, None), (rows.after, rows.after["alive"] & goes_on)):
-            frames["action_mask"] = policy.allowed(frames["action_mask"], must_act)
+        host = rows.host
+        goes_on = ~host.select(host.steps["terminated"] | host.steps["truncated"]).unsqueeze(-1)
+        check_can_act(host.after["action_mask"], host.after["alive"] & goes_on)
+        for frames in (rows.before, rows.after):
+            frames["action_mask"] = policy.allowed(frames["action_mask"])
             if "state" in frames:
                 state = frames["state"].float()
                 frames["state"] = state if policy.state_norm is None else policy.state_norm(state)
         return rows, reward if policy.reward_norm is None else policy.reward_norm(reward)
 
-    def descend(self, loss: Tensor, rows: StepRows) -> float:
-        """Step the online networks and their targets, and return the gradient's norm."""
+    def descend(
+        self, loss: Tensor, rows: StepRows, others: Mapping[Optimiser, Tensor] | None = None
+    ) -> float:
+        """Step the online networks and their targets, and return the gradient's norm.
+
+        Any `others` descend on their losses after the same wait for the device.
+        """
         self.optimiser.schedule(self.n_updates)
         try:
-            norm = self.optimiser.step(loss)
+            norm, *_ = step_together({self.optimiser: loss, **(others or {})})
         except FloatingPointError as error:
             rows.check_finite()
             raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_reward.") from None

@@ -1,20 +1,21 @@
 """The ways to assemble a team's value from its agents' features [N, A, H]. `rows` are frames [N, ...]."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from marl_algos.core.interfaces import Frames
 from marl_nets import CoordinationGraph
-from marl_ops import masked_argmax
+from marl_ops import free_to_read, masked_argmax
 
 
 class TeamValue(nn.Module, ABC):
     """Values a joint action, and finds the best one.
 
     `rows` has "action_mask" [N, A, U] and "alive" [N, A], and in training the fields that the method reads,
-    such as "state" [N, S]. An absent agent must add nothing.
+    such as "state" [N, S]. Every agent has a legal action, and an absent one must add nothing.
     """
 
     @abstractmethod
@@ -33,8 +34,8 @@ class TeamValue(nn.Module, ABC):
         """Return any loss [N] beside the squared error against `target`, such as that of a constraint."""
         return None
 
-    def metrics(self, features: Tensor, rows: Frames) -> dict[str, float]:
-        """Return any numbers that are worth logging."""
+    def metrics(self, features: Tensor, rows: Frames) -> Mapping[str, Tensor | float]:
+        """Return any numbers that are worth logging. Tensors cost no wait for the device, as floats would."""
         return {}
 
 
@@ -57,7 +58,8 @@ class MixedValue(TeamValue):
 
     @torch.no_grad()
     def greedy(self, features: Tensor, rows: Frames) -> Tensor:
-        return masked_argmax(self.head(features), rows["action_mask"])
+        mask = rows["action_mask"]
+        return masked_argmax(self.head(features), mask, check=free_to_read(mask))
 
 
 def chosen(values: Tensor, actions: Tensor) -> Tensor:
@@ -77,4 +79,5 @@ class CoordinationValue(TeamValue):
         return (value if self.bias is None else value + self.bias(rows["state"])).unsqueeze(-1)
 
     def greedy(self, features: Tensor, rows: Frames) -> Tensor:
-        return self.graph.greedy(features, rows["action_mask"], rows["alive"], rounds=self.rounds)
+        mask = rows["action_mask"]
+        return self.graph.greedy(features, mask, rows["alive"], rounds=self.rounds, check=free_to_read(mask))

@@ -41,9 +41,9 @@ class UnitMixedValue(MixedValue):
         return self.mixer(values, units, self._features.own(features), nodes).unsqueeze(-1)
 
     @torch.no_grad()
-    def metrics(self, features: Tensor, rows: Frames) -> dict[str, float]:
+    def metrics(self, features: Tensor, rows: Frames) -> dict[str, Tensor]:
         if not isinstance(self.mixer, HierarchicalMixer):
             return {}
         totals = self.mixer.membership(self._features.own(features), Units.of(rows)).sum((0, 1))
-        shares = (totals / totals.sum().clamp(min=1e-12)).tolist()
+        shares = totals / totals.sum().clamp(min=1e-12)
         return {f"group_{group}_share": share for group, share in enumerate(shares)}

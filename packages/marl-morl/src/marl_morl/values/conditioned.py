@@ -10,7 +10,7 @@ from marl_algos.parts import Frames, TeamValue
 from marl_morl.values.heads import CoordinationHead, SumHead
 from marl_morl.values.repeats import distinct_pairs
 from marl_nets import MLP
-from marl_ops import graph_value, max_plus
+from marl_ops import free_to_read, graph_value, max_plus
 
 
 class Conditioner(nn.Module):
@@ -98,7 +98,7 @@ class PreferenceValue(TeamValue):
         utilities, payoffs = self._factors(features, preferences, rows["alive"])
         scalar = (utilities * weights).sum(-1), (payoffs * weights.unsqueeze(2)).sum(-1)
         mask = rows["action_mask"].unsqueeze(1).expand_as(scalar[0])
-        return max_plus(*scalar, self.head.edges, mask, rounds=self.rounds)
+        return max_plus(*scalar, self.head.edges, mask, rounds=self.rounds, check=free_to_read(mask))
 
     def bootstrap(self, features: Tensor, rows: Frames) -> tuple[Tensor, Frames]:
         if not self._searches:
@@ -120,8 +120,8 @@ class PreferenceValue(TeamValue):
             for terms in self._factors(features, searched, rows["alive"])
         ]
         mask = rows["action_mask"][:, None, None].expand_as(utilities)
-        actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds)
-        best = graph_value(utilities, payoffs, edges, actions).argmax(-1, keepdim=True)
+        actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds, check=free_to_read(mask))
+        best = graph_value(utilities, payoffs, edges, actions, check=False).argmax(-1, keepdim=True)
         # Not take_along_dim, which would fix the batch's size in an exported graph.
         chosen = actions.gather(2, best.unsqueeze(-1).expand(-1, -1, 1, actions.shape[-1])).squeeze(2)
         return chosen, searched.expand(n_rows, -1, -1).gather(1, best.expand(-1, -1, searched.shape[-1]))

@@ -11,6 +11,7 @@ from marl_nets.relational.backends import DenseEdges, DGLEdges, Edges
 from marl_nets.relational.batches import GraphBatch, checked_labels, from_dgl, read_edges
 from marl_nets.relational.optional import load_dgl
 from marl_nets.stacked import run_on_all_rows, run_on_rows
+from marl_ops import free_to_read
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
@@ -105,7 +106,7 @@ class GraphLayer(nn.Module, ABC):
                 'Set node_type of a GraphBatch, or ndata["type"] of a DGLGraph.'
             )
         else:
-            if not torch.compiler.is_exporting():
+            if types.dtype != torch.bool and not torch.compiler.is_exporting():  # Flags fit any two types.
                 checked_labels(types[mask], self.n_types, "The node type")
             types = torch.where(mask, types.long(), -1)
         if not self.position_size:
@@ -126,7 +127,7 @@ class GraphLayer(nn.Module, ABC):
     def _update(self, types: Tensor, inputs: Tensor) -> Tensor:
         """Map [C, V, in] to [C, V, width] by the network of each node's type."""
         chosen = types == torch.arange(self.n_types, device=types.device).unsqueeze(1)
-        if torch.compiler.is_exporting():
+        if not free_to_read(chosen):
             return run_on_all_rows(self.updates, inputs, chosen).sum(1)
         _, rows, outputs = run_on_rows(self.updates, inputs, chosen)
         return outputs.new_zeros(*inputs.shape[:2], outputs.shape[-1]).index_copy_(1, rows, outputs)

@@ -10,6 +10,7 @@ from marl_nets.layers import MLP
 from marl_nets.relational.backends import POOLINGS, Edges
 from marl_nets.relational.base import GraphLayer
 from marl_nets.stacked import StackedNorm, linear_maps, run_on_all_rows, run_on_rows
+from marl_ops import free_to_read
 
 TAKES_MEAN = {"sum": False, "mean": True}
 
@@ -67,7 +68,7 @@ class RelationalLayer(GraphLayer):
 
     def _send(self, h: Tensor, senders: Tensor) -> Tensor:
         """Return relu(f_r(h)) as [C, R, V, width], with zeros outside the `senders` [R, V]."""
-        if torch.compiler.is_exporting():
+        if not free_to_read(senders):
             return run_on_all_rows(self.messages, h, senders).relu()
         n_nodes = h.shape[1]
         # f_r runs once per node, and only on the nodes that send under r.

@@ -99,7 +99,7 @@ class UnitEncoder(nn.Module):
             first: [T, B, A] bool. True fills that agent's window with the current frame. It also gives A.
             memory: [B, A, M] from an earlier call; zeros if absent.
             lengths: [B] real steps per sequence, at least 1. The padding after them is skipped, and the
-                features there mean nothing.
+                features there mean nothing. Keep them on the CPU, or they must be fetched.
             every_memory: Return the memory after each step, as [T, B, A, M].
 
         Returns:
@@ -108,11 +108,11 @@ class UnitEncoder(nn.Module):
             agent sees it: the pair's features, or [h_j, g_ij]. The shorter kind of entry ends in zeros,
             and all entries of a dead agent or of a dead or unseen target are zero.
         """
+        lengths = None if lengths is None else lengths.cpu()
         self._check(units, first, memory, lengths)
         n_steps, batch, n_agents = first.shape
         last_steps = torch.full((batch,), n_steps - 1) if lengths is None else lengths - 1
-        last_steps = last_steps.to(first.device)
-        steps = torch.arange(n_steps, device=first.device).unsqueeze(1)
+        steps = torch.arange(n_steps).unsqueeze(1)
         real = None if lengths is None else (steps <= last_steps).flatten().nonzero().squeeze(1)
         own, targets, pooled = self._encode(units, n_agents, real)
 
@@ -126,8 +126,7 @@ class UnitEncoder(nn.Module):
         # In memory the entries lead, so that the head finds each kind in one block.
         features = torch.cat([self._widen(own).unsqueeze(0), self._widen(targets)]).movedim(0, -2)
         kept = torch.minimum(steps, last_steps) if every_memory else last_steps
-        sequences = torch.arange(batch, device=first.device)
-        return features.unflatten(0, (n_steps, batch)), memories[kept, sequences]
+        return features.unflatten(0, (n_steps, batch)), memories[kept, torch.arange(batch)]
 
     def nodes(self, units: Units, n_agents: int) -> Tensor:
         """Embed every unit from the whole current frame, as [..., N, node_size], with zeros if not alive.
@@ -144,6 +143,7 @@ class UnitEncoder(nn.Module):
         n_frames = units.alive.shape[0]
         if real is None or len(real) == n_frames:
             return self.frames(units, n_agents)
+        real = real.to(units.alive.device)
         own, targets, pooled = (
             part.new_zeros(*part.shape[:-3], n_frames, *part.shape[-2:]).index_copy_(-3, real, part)
             for part in self.frames(units.map(lambda field: field[real]), n_agents)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from marl_ops import free_to_read
+
 
 class History(nn.Module):
     """c_t is the last output of a two-layer GRU that starts from zero and reads frames t - L to t - 1."""
@@ -42,6 +44,4 @@ class History(nn.Module):
 
 
 def _alike(values: Tensor, axis: int) -> bool:
-    if torch.compiler.is_exporting():  # One graph must serve any values.
-        return False
-    return torch.equal(values, values.narrow(axis, 0, 1).expand_as(values))
+    return free_to_read(values) and torch.equal(values, values.narrow(axis, 0, 1).expand_as(values))

@@ -45,7 +45,8 @@ class GraphNetwork(nn.Module):
         """
         layers: list[Any] = list(self.layers)
         inputs = units.inputs().flatten(0, 1).expand(self.copies, -1, -1)
-        edges, types = layers[0].read(units.graph(), inputs.dtype, self.settings.backend)
+        graph = units.graph()._replace(node_type=units.enemy)  # As flags, the types need no check.
+        edges, types = layers[0].read(graph, inputs.dtype, self.settings.backend)
         h = run_stacked(self.embedding, inputs)
         for layer in layers:
             if wanted is not None and layer is layers[-1]:
