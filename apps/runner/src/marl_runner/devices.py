@@ -36,9 +36,6 @@ def resolve_device(name: str) -> str:
     return name
 
 
-check_device = resolve_device
-
-
 def _accelerator() -> str | None:
     """Return the kind of accelerator that torch was built for, such as "cuda", if this machine has one."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)

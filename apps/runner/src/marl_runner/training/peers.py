@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from marl_runner.errors import RunFailure
+from marl_runner.errors import RunFailure, UsageError
 
 PATIENCE = timedelta(hours=6)
 """The others wait while rank 0 evaluates or saves. A process that dies is noticed at once."""
@@ -37,8 +37,13 @@ class Peers:
         self.rank, self.count = 0, count
         if count == 1:
             return
+        if torch.device(device).type not in ("cpu", "cuda"):
+            raise UsageError(
+                f"Several processes cannot share their gradients on device={device!r}. "
+                "Use --device cpu, or run it without torchrun."
+            )
         if device == "cuda":  # With no index, each process takes a GPU of its own.
-            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+            torch.cuda.set_device(_own_gpu())
         if not distributed.is_initialized():
             distributed.init_process_group(
                 "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo", timeout=PATIENCE
@@ -87,6 +92,17 @@ class Peers:
         for rank in range(1, self.count):
             _send(parts[rank], rank)
         return parts[0]
+
+
+def _own_gpu() -> int:
+    """Return this process's GPU. If there are too few, every process on the machine refuses alike."""
+    own, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if (here := int(os.environ.get("LOCAL_WORLD_SIZE", own + 1))) > gpus:
+        raise UsageError(
+            f"{here} processes on this machine need a GPU each, as NCCL lets no two share one, but torch "
+            f"sees {gpus}. Use --nproc-per-node {gpus}, or --device cuda:0 to share one GPU without NCCL."
+        )
+    return own
 
 
 def _leave() -> None:
