@@ -264,6 +264,11 @@ class Trainer:
             log.warning(
                 f"The run continues inexactly: it moves from {state['device']} to {self.config.device}."
             )
+        elif self.policy.device.type != "cpu":
+            log.info(
+                f"The run may continue inexactly: {self.config.device} adds some numbers in no fixed order, "
+                "so its runs do not repeat bit for bit."
+            )
         try:
             self._collector.load_state_dict(state["collector"])
             if "replay" not in state and not self.finished:
