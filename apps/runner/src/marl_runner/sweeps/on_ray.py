@@ -10,9 +10,11 @@ import ray
 from marl_algos.settings import rules_of
 from marl_runner.cluster.bundles import pack_code, pack_env, pack_policy
 from marl_runner.settings.layers import flatten
-from marl_runner.storage.atomic import replacing
+from marl_runner.storage.atomic import discard, replacing
+from marl_runner.storage.folder import RunFolder
+from marl_runner.storage.logs import update_event_file
 from marl_runner.sweeps.jobs import Job
-from marl_runner.sweeps.ray_node import NodeRuns, run_files
+from marl_runner.sweeps.ray_node import NodeRuns, Parcel, run_files
 
 log = logging.getLogger("marl")
 
@@ -26,6 +28,19 @@ def room_for(cores: int, gpus: int) -> int:
     needs = {name: count for name, count in (("CPU", cores), ("GPU", gpus)) if count}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return max(sum(min(int(node.get(name, 0) // n) for name, n in needs.items()) for node in nodes), 1)
+
+
+def unpack(parcel: Parcel, folder: RunFolder) -> None:
+    """Make the changes to `folder` that the node has made to its own."""
+    for name, data in parcel.files.items():
+        (path := folder.path / name).parent.mkdir(exist_ok=True)
+        if name.startswith(folder.events.name):
+            update_event_file(path, data)
+        else:
+            with replacing(path) as file:
+                file.write(data)
+    for name in parcel.removed:
+        discard(folder.path / name)
 
 
 class _Stopped(Exception):
@@ -84,12 +99,7 @@ class RayWorker:
             parcel = self._wait(self._actor.parcel.remote())
             if parcel.chosen is not None:
                 folder.write_config(job.config.changed(parcel.chosen))
-            for name, data in parcel.files.items():
-                (folder.path / name).parent.mkdir(exist_ok=True)
-                with replacing(folder.path / name) as file:
-                    file.write(data)
-            for name in parcel.removed:
-                (folder.path / name).unlink(missing_ok=True)
+            unpack(parcel, folder)
             if parcel.is_last:
                 return parcel.error
 

@@ -13,6 +13,7 @@ from typing import Any
 from marl_runner.cluster.bundles import FileBundle
 from marl_runner.settings.files import dump_toml
 from marl_runner.storage.folder import RunFolder
+from marl_runner.storage.logs import event_files
 from marl_runner.sweeps.jobs import finish_here
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.trainer import Trainer
@@ -34,17 +35,10 @@ class Parcel:
 
 def run_files(folder: RunFolder) -> list[Path]:
     """Return all of a run's files but its config, so ordered that a copy cut short can be resumed."""
-    single = (
-        folder.metrics,
-        folder.events,
-        folder.policy,
-        folder.best,
-        folder.curve,
-        folder.front,
-        folder.summary,
-    )
+    logs = (folder.metrics, *event_files(folder))
+    single = (folder.policy, folder.best, folder.curve, folder.front, folder.summary)
     many = (*sorted(folder.checkpoints.glob("*.zip")), *sorted(folder.snapshots.glob("*.safetensors")))
-    return [path for path in (*many, *single) if path.is_file()]
+    return [path for path in (*many, *logs, *single) if path.is_file()]
 
 
 class NodeRuns(Callback):
@@ -61,7 +55,7 @@ class NodeRuns(Callback):
         """Start the run with these dotted `settings`, or resume it from the `files` of its folder."""
         if version != (own := metadata.version("marl-runner")):
             raise RuntimeError(f"A node has marl-runner {own}, not {version}. Install the same on all.")
-        self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
+        self._scratch = tempfile.TemporaryDirectory(prefix="marl-", ignore_cleanup_errors=True)
         root, self._env = Path(self._scratch.name), settings["env.name"]
         self._folder = RunFolder(root / "run")
         moved = {key: bundle.unpack(root) for key, bundle in bundles.items()}
