@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Collection
 
 from marl_algos import Algorithm, Policy
+from marl_algos.parts import TooLarge, weight_limit
 from marl_envs import EnvSpec, TeamLayout
 from marl_runner.errors import UsageError
 from marl_runner.own_code import place_of
 from marl_runner.settings.schema import Config
 from marl_runner.settings.values import as_flags
+from marl_runner.training.memory import BYTES_PER_WEIGHT, available_memory, in_bytes, within_ulimit
 
 HOW_TO_SUPPLY = {
     "common": "That is the agents' common knowledge. Return it in info under those names, as "
@@ -32,8 +34,12 @@ def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
     """Return an untrained policy, or say why the algorithm does not fit the task."""
     algo, env_name = config.algo, config.env.name
     check_offered(algo, algo.needs.fields, spec, env_name)
+    most = (room := within_ulimit(available_memory())) // BYTES_PER_WEIGHT
     try:
-        return algo.make_policy(spec, seed=seed)
+        with weight_limit(most, f"the {in_bytes(room)} of memory that is free can train {most:,}"):
+            return algo.make_policy(spec, seed=seed)
+    except TooLarge as error:
+        raise UsageError(f"The network is too large for {env_name}: {error}") from None
     except Exception as error:
         if place := place_of(error, config):
             problem = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"

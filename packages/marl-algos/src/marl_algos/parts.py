@@ -8,6 +8,7 @@ from marl_algos.core.batches import StepRows
 from marl_algos.core.frames import Sequences
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Frames, Sizes
+from marl_algos.core.limits import TooLarge, weight_limit
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
@@ -17,7 +18,7 @@ from marl_algos.encoders.inputs import AgentInputs, Inputs
 from marl_algos.families.defaults import unit_of
 from marl_algos.families.idle import idle_in_coordination
 from marl_algos.families.making import make_encoder, make_head
-from marl_algos.families.networks import MAX_WIDTH
+from marl_algos.families.networks import MAX_ROUNDS, MAX_WIDTH
 from marl_algos.families.policy_gradient import PolicyGradientSettings
 from marl_algos.families.q import QSettings
 from marl_algos.heads.actors import Actor
@@ -30,6 +31,7 @@ from marl_algos.settings import POSITIVE, setting
 from marl_algos.values.team import CoordinationValue, MixedValue, TeamValue, chosen
 
 __all__ = [
+    "MAX_ROUNDS",
     "MAX_WIDTH",
     "POSITIVE",
     "Actor",
@@ -59,10 +61,12 @@ __all__ = [
     "StepRows",
     "TeamReward",
     "TeamValue",
+    "TooLarge",
     "chosen",
     "idle_in_coordination",
     "make_encoder",
     "make_head",
     "setting",
     "unit_of",
+    "weight_limit",
 ]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import UnionType
@@ -21,6 +22,7 @@ def setting(default: Any, low: float | None = None, high: float = math.inf, **me
 
     The `metadata` may hold:
         only_with: A pair such as ("encoder", "graph"). Otherwise the field must keep its default.
+        longest: The most numbers that a list may hold.
         share_of_run: The runner's default is this share of the run's steps, and at least `least_default`.
         binds_weights: Weights fit only the value that they were trained with.
         is_path: Any value but the default names a file or a folder.
@@ -108,6 +110,8 @@ def _checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
         raise ValueError(f"{name}={value!r} must be one of: {', '.join(map(str, words))}{more}.")
     if get_origin(hint) is tuple and not isinstance(value, tuple):
         raise ValueError(f"{name}={value!r} must be a list, such as [{value!r}].")
+    if isinstance(value, tuple) and len(value) > rule.get("longest", math.inf):
+        raise ValueError(f"{name} has {len(value):,} entries, and the limit is {rule['longest']:,}.")
     if "range" in rule and value is not None:
         _check_range(name, value, *rule["range"])
     return value
@@ -130,8 +134,7 @@ def _class(name: str, value: Any, words: list[str], bases: tuple[type, ...]) -> 
 
 def _check_range(name: str, value: Any, low: float, high: float) -> None:
     for number in value if isinstance(value, tuple) else (value,):
-        if not (low <= number <= high and number < math.inf):
+        is_finite = abs(number) <= sys.float_info.max  # A larger int cannot be divided either.
+        if not (low <= number <= high and is_finite):
             bounds = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-            raise ValueError(
-                f"{name}={value} must be {'' if math.isfinite(number) else 'finite and '}{bounds}."
-            )
+            raise ValueError(f"{name}={value} must be {'' if is_finite else 'finite and '}{bounds}.")

@@ -1,12 +1,10 @@
 """The replay that an algorithm asks for, checked before it is allocated."""
 
-import contextlib
 import functools
-from pathlib import Path
+import logging
 from typing import Any
 
 import numpy as np
-import psutil
 
 from marl_algos import Policy
 from marl_buffers import EpisodeReplay, HistoryReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay
@@ -15,6 +13,16 @@ from marl_envs.lookup import is_built_in
 from marl_runner.collection.collector import frame_fields, step_fields
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config, ReplaySettings
+from marl_runner.training.memory import (
+    available_memory,
+    batch_settings,
+    bytes_to_act,
+    explaining_lack_of_memory,
+    in_bytes,
+    within_ulimit,
+)
+
+log = logging.getLogger("marl")
 
 Buffer = SequenceReplay | EpisodeReplay | PrioritisedReplay | RolloutBuffer
 SHARE_OF_MEMORY = 0.8
@@ -28,9 +36,8 @@ def fitting_capacity(config: Config, env: TeamEnv, policy: Policy) -> int:
     needs, capacity = config.algo.needs, config.replay.capacity
     if needs.is_on_policy:
         return capacity
-    frame, step = _examples(env, policy, needs.fields)
-    step_bytes = sum(array[0].nbytes for array in (*frame.values(), *step.values())) + BOOKKEEPING_BYTES
-    room = SHARE_OF_MEMORY * available_memory()
+    step_bytes = _bytes_stored(*_examples(config, env, policy)) + BOOKKEEPING_BYTES
+    room = _room()
     if capacity * step_bytes > room:  # Half of it stays free for the rest of the run.
         capacity = int(room / 2 / step_bytes)
     if not is_built_in(config.env.name):
@@ -51,17 +58,20 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Buffer, i
             f"replay.priority=insertion rates single steps, but this algorithm learns from {needs.data}. "
             "Use replay.priority=error."
         )
-    frame, step = _examples(env, policy, needs.fields)
+    frame, step = examples = _examples(config, env, policy)
     build: Any
     if needs.data == "episodes":
         _check_room_for_episodes(config, env.spec.max_steps)
+        _check_batch(config, policy, examples, settings.batch_episodes, env.spec.max_steps)
         build = functools.partial(EpisodeReplay, max_episodes=settings.episodes)
     else:
         _check_room_for_steps(config, env.spec.max_steps)
+        length = settings.sequence_length if needs.data == "sequences" else 1
+        _check_batch(config, policy, examples, settings.batch_size, min(length, env.spec.max_steps))
         build = functools.partial(HistoryReplay, history=needs.history) if needs.history else SequenceReplay
-        build = functools.partial(build, length=settings.sequence_length if needs.data == "sequences" else 1)
+        build = functools.partial(build, length=length)
     try:
-        replay = build(settings.capacity, frame, step, max_bytes=int(SHARE_OF_MEMORY * available_memory()))
+        replay = build(settings.capacity, frame, step, max_bytes=_room())
     except MemoryError as error:
         raise UsageError(f"{error} Lower replay.capacity.") from None
     batch_size = settings.batch_episodes if needs.data == "episodes" else settings.batch_size
@@ -71,9 +81,13 @@ def make_replay(config: Config, env: TeamEnv, policy: Policy) -> tuple[Buffer, i
 def _make_rollouts(config: Config, env: TeamEnv, policy: Policy) -> RolloutBuffer:
     if config.replay.priority != "uniform":
         raise UsageError(f"{config.algo.name} uses each step once and has no replay. Remove replay.priority.")
-    frame, step = _examples(env, policy, config.algo.needs.fields)
+    frame, step = examples = _examples(config, env, policy)
+    if config.rollout_length:
+        _check_batch(config, policy, examples, env.num_envs * config.rollout_length, 1)
+    else:
+        _check_batch(config, policy, examples, env.num_envs, env.spec.max_steps)
     # The batch and the learner's rows are copies of it.
-    room = int(SHARE_OF_MEMORY * available_memory()) // 3
+    room = _room() // 3
     try:
         return RolloutBuffer(config.rollout_length or env.spec.max_steps, frame, step, max_bytes=room)
     except MemoryError as error:
@@ -93,26 +107,40 @@ def _with_priorities(replay: SequenceReplay | EpisodeReplay, settings: ReplaySet
     return replay
 
 
-def available_memory() -> int:
-    """Return the free bytes of the machine, or a container's limit if that is less."""
-    available = psutil.virtual_memory().available
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            available = min(available, int(Path(limit).read_text()))
-    return available
+def _room() -> int:
+    return within_ulimit(SHARE_OF_MEMORY * available_memory())
 
 
-def _examples(env: TeamEnv, policy: Policy, extras: tuple[str, ...]) -> tuple[dict, dict]:
+def _examples(config: Config, env: TeamEnv, policy: Policy) -> tuple[dict, dict]:
     """Return a frame and a step with the names, shapes and types to store."""
     spec, flags = env.spec, np.zeros(env.num_envs, bool)
     frame = env.reset([0] * env.num_envs)
     blank = Outcome(frame, np.zeros((env.num_envs, spec.n_objectives), np.float32), flags, flags)
-    step = step_fields(decision := policy.act(frame), blank)
-    if wanted := set(extras) - frame.keys():
+    with explaining_lack_of_memory(config):
+        step = step_fields(decision := policy.act(frame), blank)
+    if wanted := set(config.algo.needs.fields) - frame.keys():
         played = env.step(decision.actions.cpu().numpy())
         step |= {name: played.extras[name] for name in sorted(wanted)}
     kept = frame_fields(policy)
     return {name: array for name, array in frame.items() if name in kept}, step
+
+
+def _bytes_stored(frame: dict, step: dict) -> int:
+    return sum(array[0].nbytes for array in (*frame.values(), *step.values()))
+
+
+def _check_batch(config: Config, policy: Policy, examples: tuple[dict, dict], items: int, steps: int) -> None:
+    """Refuse a batch of `items` that cannot fit. Whether each has that many `steps` is not sure, so warn."""
+    step_bytes: float = _bytes_stored(*examples)
+    if config.device == "cpu":  # An accelerator has a memory of its own, and says so when that is full.
+        step_bytes += config.algo.bytes_per_step(policy, bytes_to_act(policy, examples[0]))
+    least, room = items * step_bytes, within_ulimit(available_memory())
+    if least * steps <= room:
+        return
+    advice = f"and {in_bytes(room)} is free. Lower {batch_settings(config)}, or use narrower layers."
+    if least > room:
+        raise UsageError(f"An update would take at least {in_bytes(least)} of memory, {advice}")
+    log.warning(f"If episodes last {steps:,} steps, an update takes over {in_bytes(least * steps)}, {advice}")
 
 
 def _least_capacity(config: Config, max_steps: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from marl_algos import Learner, Needs, Policy
 from marl_morl import RoundLearner
 from marl_runner.settings.schema import Config
+from marl_runner.training.memory import explaining_lack_of_memory
 
 log = logging.getLogger("marl")
 
@@ -74,7 +75,8 @@ class ReplaySchedule(Schedule):
                 self._earned += steps / config.update.every
             if count := int(self._earned + 1e-9):  # Thirds must add up to one.
                 self._earned -= count
-                trainer.update(count)
+                with explaining_lack_of_memory(config):
+                    trainer.update(count)
         self._after_updates(trainer, before)
         if trainer.evaluation_is_due(before):
             trainer.evaluate()
@@ -142,7 +144,8 @@ class RolloutSchedule(Schedule):
     def iterate(self, trainer: Phases) -> None:
         config, before = trainer.config, trainer.step
         trainer.collect(config.rollout_length and config.rollout_length * config.collect.envs)
-        trainer.update(1)
+        with explaining_lack_of_memory(config):
+            trainer.update(1)
         if trainer.evaluation_is_due(before):
             trainer.evaluate()
 

@@ -8,6 +8,7 @@ or tensors.
 """
 
 import math
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 
 from marl_algos.classes import is_built_in
 from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.limits import TooLarge, built_within_limit, layer_widths
 from marl_algos.core.own_code import named_in_own_code, overrides
 from marl_algos.core.randomness import seeded
 from marl_algos.registry import IMPORTED, RESERVED
@@ -28,6 +30,8 @@ Arrays = Mapping[str, Any]
 Frames = Mapping[str, Tensor]
 """Frames as the networks read them: tensors with the same leading axes, by field."""
 Memory = dict[str, Tensor]
+
+MAX_TEAM = 1_000_000
 
 
 class Task(Protocol):
@@ -307,12 +311,47 @@ class Algorithm(Settings, ABC):
         return "Or choose another algorithm."
 
     def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
-        """Return an untrained policy on the CPU. With a `seed`, torch's global generator is left alone."""
+        """Return an untrained policy on the CPU. With a `seed`, torch's global generator is left alone.
+
+        One that is too large raises `ValueError` before its weights are allocated.
+        """
+        if task.n_agents > MAX_TEAM:
+            raise ValueError(f"The task has {task.n_agents:,} agents, and the limit is {MAX_TEAM:,}.")
         self.check_objectives(task.n_objectives)
         if missing := [name for name in self.needs.to_act if name not in getattr(task, "extra_shapes", {})]:
             raise ValueError(f"{self.name} acts on {', '.join(missing)}, which the task's extra_shapes lack.")
-        with seeded(seed):
-            return self._build_policy(Sizes.of(task))
+        sizes = Sizes.of(task)
+        try:
+            with seeded(seed):
+                return built_within_limit(lambda: self._build_policy(sizes))
+        except TooLarge as error:
+            advice = self._advice_on_size(sizes, error.shape)
+            raise TooLarge(f"{self.name} would have {error}. {advice}", error.shape) from None
+
+    def _advice_on_size(self, task: Sizes, shape: tuple[int, ...]) -> str:
+        """Name the settings that go into the `shape` of a network's largest tensor, and the task's sizes."""
+        idle, rules, changed = self.idle_settings(task), rules_of(type(self)), self.changes()
+        culprits = []
+        for name, value in vars(self).items():
+            widths = [n for n in (value if isinstance(value, tuple) else [value]) if type(n) is int and n > 1]
+            # One that was changed may be a factor of a size. For the others that would be mere chance.
+            fits = any(size == n or (name in changed and size % n == 0) for size in shape for n in widths)
+            if fits and name not in idle and "share_of_run" not in rules[name]:
+                culprits.append(f"algo.{name}={reprlib.repr(list(value) if widths != [value] else value)}")
+        observed = sum(map(math.prod, task.obs_shapes.values()))
+        return (
+            f"Lower {' or '.join(culprits) or 'its widths'}, or use a smaller task than {task.n_agents:,} "
+            f"agents with {task.n_actions:,} actions, {observed:,} observed numbers each and a state of "
+            f"{task.state_size:,}."
+        )
+
+    def bytes_per_step(self, policy: Policy, acting: float) -> float:
+        """Return the least memory that an update takes for each step of its batch.
+
+        `acting` is the size of all the tensors that `policy` computes for one step. A gradient keeps about
+        half of those, and the outputs of the layers that only training runs, such as a mixer's.
+        """
+        return max(acting / 2, 4 * sum(layer_widths(policy)))
 
     @abstractmethod
     def make_learner(self, policy: Policy) -> Learner:

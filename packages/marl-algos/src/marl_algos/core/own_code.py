@@ -1,5 +1,6 @@
 """What a user's subclass does for itself, where nothing that is known of its parent need hold."""
 
+import contextlib
 import inspect
 from collections.abc import Iterator
 from dataclasses import fields
@@ -81,8 +82,10 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _called_by(function: FunctionType, named: set[str], kind: type) -> Iterator[FunctionType]:
     """Yield the functions that the `named` things of `function` may lead to."""
-    known = function.__globals__ | inspect.getclosurevars(function).nonlocals
-    things = [known[name] for name in (*named, *function.__code__.co_freevars) if name in known]
+    things = [function.__globals__[name] for name in named if name in function.__globals__]
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            things += [] if name == "__class__" else [cell.cell_contents]
     for thing in things:
         if isinstance(thing, ModuleType) or (isinstance(thing, type) and is_built_in(thing)):
             members = [inspect.getattr_static(thing, name, None) for name in named]

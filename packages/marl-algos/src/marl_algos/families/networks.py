@@ -30,11 +30,18 @@ from marl_algos.settings import POSITIVE, setting
 from marl_nets import ImageEncoder
 
 MAX_WIDTH, MAX_HISTORY, MAX_LAYERS = 8192, 64, 16
+MAX_DEPTH, MAX_ROUNDS = 1000, 10_000
+"""The dense layers in a list, and the rounds of max-plus."""
 NetworkKind = Literal["mlp", "gru", "lstm"]
 EncoderKind = Literal["mlp", "gru", "lstm", "graph"] | type[nn.Module]
 ALWAYS_READ = ("obs", "action_mask", "alive", "first", "last_action")
 BUILDERS = ("make_policy", "_build_policy", "make_network", "make_actor", "make_critic", "make_critic_inputs")
 """The methods with which a subclass can put in any inputs or memory that it likes."""
+
+
+def layers_setting(default: tuple[int, ...], **metadata: Any) -> Any:
+    """Declare the widths of a stack of dense layers."""
+    return setting(default, 1, MAX_WIDTH, longest=MAX_DEPTH, **metadata)
 
 
 def graph_setting(default: Any, *bounds: float) -> Any:
@@ -51,9 +58,9 @@ class NetworkSettings(Algorithm):
 
     encoder: EncoderKind = "mlp"
     """gru and lstm put a memory after the dense layers. graph reads entities. A class is your own encoder."""
-    hidden: tuple[int, ...] = setting((64, 64), 1, MAX_WIDTH, binds_weights=True)
+    hidden: tuple[int, ...] = layers_setting((64, 64), binds_weights=True)
     """Widths of the encoder's dense layers. A memory has the width of the last."""
-    head_hidden: tuple[int, ...] = setting((), 1, MAX_WIDTH)
+    head_hidden: tuple[int, ...] = layers_setting(())
     """Widths of ReLU layers inside the heads that follow the encoder."""
     activation: Literal["relu", "elu", "gelu", "silu", "tanh", "mish"] = "relu"
     """The function after each dense layer of the encoder."""
@@ -99,7 +106,7 @@ class NetworkSettings(Algorithm):
     """The width of a unit's embedding."""
     graph_layers: int = graph_setting(1, 1, MAX_LAYERS)
     """Layers in the stack."""
-    graph_hidden: tuple[int, ...] = graph_setting((64,), 1, MAX_WIDTH)
+    graph_hidden: tuple[int, ...] = layers_setting((64,), only_with=("encoder", "graph"))
     """Hidden widths of the MLPs inside each layer."""
     graph_heads: int = graph_setting(2, 1, MAX_WIDTH)
     """Attention heads."""

@@ -8,6 +8,7 @@ from torch import nn
 from marl_algos.classes import is_built_in
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
+from marl_algos.core.limits import layer_widths
 from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
@@ -40,7 +41,6 @@ from marl_algos.families.making import (
     with_gain,
 )
 from marl_algos.families.networks import (
-    MAX_WIDTH,
     EncoderKind,
     NetworkKind,
     NetworkSettings,
@@ -48,6 +48,7 @@ from marl_algos.families.networks import (
     encoder_fields,
     graph_setting,
     is_recurrent,
+    layers_setting,
     make_descent,
     make_needs,
     make_units,
@@ -65,6 +66,8 @@ from marl_algos.policies.actor_critic import ActorCriticPolicy
 from marl_algos.settings import POSITIVE, setting
 from marl_nets import MLP
 
+MAX_EPOCHS, MAX_MINIBATCHES = 10_000, 1_000_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyGradientSettings(NetworkSettings):
@@ -80,9 +83,9 @@ class PolicyGradientSettings(NetworkSettings):
     """Clipped epochs; one plain step; or the critic first, and then one step on its TD error."""
     lam: float = setting(0.9, 0, 1)
     """Lambda of the critic's TD(lambda) targets, and so of the advantages of ppo and a2c."""
-    epochs: int = setting(2, 1)
+    epochs: int = setting(2, 1, MAX_EPOCHS)
     """Passes of ppo over a rollout."""
-    minibatches: int = setting(4, 1)
+    minibatches: int = setting(4, 1, MAX_MINIBATCHES)
     """Gradient steps in each pass."""
     chunk_length: int = setting(10, 1)
     """The steps in a row on which ppo trains a memory."""
@@ -108,7 +111,7 @@ class PolicyGradientSettings(NetworkSettings):
     """The critic's steps between copies to its target, for td."""
     critic_encoder: NetworkKind | type[nn.Module] | None = None
     """The critic's encoder; none is the actor's kind, or mlp where that cannot read the critic's inputs."""
-    critic_hidden: tuple[int, ...] = setting((), 1, MAX_WIDTH)
+    critic_hidden: tuple[int, ...] = layers_setting(())
     """The critic's dense layers; empty is the actor's `hidden`, or none after a graph."""
     action_gain: float = setting(0.01, POSITIVE)
     """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
@@ -210,6 +213,12 @@ class PolicyGradientSettings(NetworkSettings):
         if (kind := self._critic_kind()) is None:
             return frozenset()
         return read_by_encoder(kind) | (set() if kind == "graph" else OF_MLP_HEAD)
+
+    def bytes_per_step(self, policy: Any, acting: float) -> float:
+        """Gradients see a minibatch at a time, but the critic first values the whole rollout."""
+        widest = 0 if policy.critic is None else max(layer_widths(policy.critic), default=0)
+        parts = self.minibatches if self.update == "ppo" else 1
+        return max(super().bytes_per_step(policy, acting) / parts, 2 * 4 * widest)
 
     def make_actor(self, task: Sizes) -> Actor:
         """Return the actor. By default each agent chooses alone, with a probability of its own."""

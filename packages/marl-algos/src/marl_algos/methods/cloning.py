@@ -41,7 +41,9 @@ class BC(BeliefSettings):
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task) | idle_in_schedule(self, "lr", "lr_end", "lr_updates")
-        reasons["gamma"] = "cloning learns from no reward, and only the logged returns are discounted by it"
+        reasons["gamma"] = "cloning learns from no reward, so it only discounts the returns in the log"
+        if task is not None and task.n_objectives == 1:
+            reasons["weights"] = "cloning learns from no reward, so it only scales the score"
         return reasons | idle("cloning learns from no reward", *BC.unused_settings)
 
     def check_objectives(self, n_objectives: int) -> None:

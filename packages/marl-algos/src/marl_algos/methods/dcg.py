@@ -5,7 +5,16 @@ from typing import ClassVar, Literal
 
 from marl_algos.core.interfaces import Task
 from marl_algos.families.idle import Reasons, idle_in_coordination
-from marl_algos.parts import MAX_WIDTH, CoordinationValue, Features, QSettings, Sizes, TeamValue, setting
+from marl_algos.parts import (
+    MAX_ROUNDS,
+    MAX_WIDTH,
+    CoordinationValue,
+    Features,
+    QSettings,
+    Sizes,
+    TeamValue,
+    setting,
+)
 from marl_nets import CoordinationGraph, StateBias, make_edges
 
 
@@ -20,7 +29,7 @@ class DCG(QSettings):
     """full, cycle, line, star, empty, a number of random edges, or pairs of agent indices."""
     rank: int | None = setting(None, 1, MAX_WIDTH)
     """Rank of the payoff head's tables; none is full rank."""
-    rounds: int = setting(4, 0)
+    rounds: int = setting(4, 0, MAX_ROUNDS)
     """Rounds of max-plus."""
 
     def _idle(self, task: Task | None) -> Reasons:

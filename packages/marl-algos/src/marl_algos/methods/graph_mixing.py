@@ -9,7 +9,7 @@ from marl_algos.core.interfaces import Task
 from marl_algos.encoders.graph import ENTITY_FIELDS, UnitInputs
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import graph_arguments
-from marl_algos.families.networks import MAX_LAYERS, EncoderKind, graph_setting
+from marl_algos.families.networks import MAX_LAYERS, EncoderKind, graph_setting, layers_setting
 from marl_algos.parts import MAX_WIDTH, Features, QSettings, Sizes, TeamValue, make_head, setting
 from marl_algos.values.units import UnitMixedValue
 from marl_nets import GraphMixer, HierarchicalMixer
@@ -27,7 +27,7 @@ class GraphQMIX(QSettings):
     encoder: EncoderKind = "graph"
     mixer_width: int = setting(16, 1, MAX_WIDTH)
     """The width of a unit's embedding in the mixer's networks."""
-    mixer_hidden: tuple[int, ...] = setting((32,), 1, MAX_WIDTH)
+    mixer_hidden: tuple[int, ...] = layers_setting((32,))
     """Hidden widths of the MLPs in those networks."""
     mixer_layers: int = setting(1, 1, MAX_LAYERS)
     """Layers in those networks, which are of the kind that `graph_layer` names."""

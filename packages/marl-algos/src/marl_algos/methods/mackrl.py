@@ -12,12 +12,12 @@ from marl_algos.encoders.base import InputsEncoder, TeamEncoder
 from marl_algos.encoders.inputs import FieldInputs, Inputs, TeamInputs
 from marl_algos.families.idle import OF_AGENTS, OF_INPUTS, OF_LAYERS, Reasons, idle
 from marl_algos.families.making import make_mlp_head, make_network, with_gain
-from marl_algos.families.networks import NetworkKind, reads_frames
+from marl_algos.families.networks import NetworkKind, layers_setting, reads_frames
 from marl_algos.families.policy_gradient import CentralCriticSettings, make_own_actor
 from marl_algos.heads import partitions
 from marl_algos.heads.categorical import JointHead
 from marl_algos.heads.tree import DELEGATE, TreeActor
-from marl_algos.parts import MAX_WIDTH, Actor, Encoder, Schedule, Sizes, make_encoder, setting
+from marl_algos.parts import Actor, Encoder, Schedule, Sizes, make_encoder, setting
 
 log = logging.getLogger("marl")
 
@@ -110,7 +110,7 @@ class MACKRL(CentralCriticSettings):
     """The encoder of the pair selector. `encoder` is that of the agents' own controllers."""
     pair_encoder: NetworkKind = "mlp"
     """The encoder of the pair controllers."""
-    common_hidden: tuple[int, ...] = setting((64,), 1, MAX_WIDTH)
+    common_hidden: tuple[int, ...] = layers_setting((64,))
     """The dense layers of the selector and of the pair controllers."""
     pair_epsilon: tuple[float, ...] = setting((0.0, 0.0), 0, 1)
     """The pair controllers' share of uniform exploration, at first and at the end."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from marl_algos import Policy, Task
 from marl_algos.parts import (
+    MAX_ROUNDS,
     MAX_WIDTH,
     POSITIVE,
     Features,
@@ -64,6 +65,10 @@ class ConditionedSettings(QSettings):
 
     def _read_by_networks(self) -> frozenset[str]:
         return super()._read_by_networks() | {"activation", "norm"}
+
+    def bytes_per_step(self, policy: Policy, acting: float) -> float:
+        conditioned = 4 * policy.task.n_agents * self.preferences * sum(self.head_hidden)
+        return max(super().bytes_per_step(policy, acting), conditioned)
 
     def policy_options(self, task: Sizes) -> dict[str, Any]:
         own = {"sampling": self.sampling, "objective_units": self.objective_units}
@@ -171,6 +176,11 @@ class Envelope(VectorSettings):
         alone = {"target": "with algo.preferences=1 there is no other preference to learn from"}
         return super()._idle(task) | (alone if self.preferences == 1 else {})
 
+    def bytes_per_step(self, policy: Policy, acting: float) -> float:
+        pairs = self.preferences**2 if self.target == "envelope" else 0
+        searched = 4 * pairs * policy.task.n_agents * policy.task.n_actions
+        return max(super().bytes_per_step(policy, acting), searched)
+
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         return make_summed_value(self, task, features, task.n_objectives, envelope=self.target == "envelope")
 
@@ -194,7 +204,7 @@ class MODCG(Envelope):
     """The edges, as for `DCG`."""
     rank: int | None = setting(None, 1, MAX_WIDTH)
     """Rank of each objective's payoff tables; none is full rank."""
-    rounds: int = setting(4, 0)
+    rounds: int = setting(4, 0, MAX_ROUNDS)
     """Rounds of max-plus."""
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from marl_algos import Learner, Policy, Task
 from marl_algos.parts import Features, Frames, Objective, QLearner, Sizes, TeamValue, setting
 from marl_morl.interfaces import Play, RoundLearner
 from marl_morl.methods.envelope import VectorSettings, make_summed_value
+from marl_morl.methods.ols import MAX_CORNERS
 from marl_morl.objectives import VectorReturn
 from marl_morl.policies import ConditionedPolicy
 from marl_morl.support import LinearSupport
@@ -28,7 +29,7 @@ class GPILS(VectorSettings):
     """Preferences for each step of a batch: the round's own, and draws from the support."""
     round_steps: int = setting(10_000, 1, share_of_run=0.05, least_default=1000)
     """Environment steps in each round."""
-    max_corners: int = setting(200, 1)
+    max_corners: int = setting(200, 1, MAX_CORNERS)
     """Corner weights that a round may consider. Above that it takes a sample."""
 
     def _idle(self, task: Task | None) -> dict[str, str]:

@@ -15,6 +15,8 @@ from marl_morl.interfaces import Play, PreferencePolicy, RoundLearner
 from marl_morl.support import LinearSupport
 from marl_morl.units import ObjectiveUnits, unit_defaults
 
+MAX_CORNERS = 100_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class OLS(QSettings):
@@ -27,7 +29,7 @@ class OLS(QSettings):
     target_every: int = 20
     round_steps: int = setting(10_000, 1, share_of_run=0.05, least_default=1000)
     """Environment steps in each round."""
-    max_corners: int = setting(200, 1)
+    max_corners: int = setting(200, 1, MAX_CORNERS)
     """Corner weights that a round may consider. Above that it takes a sample."""
     objective_units: tuple[float, ...] | None = setting(None, POSITIVE, binds_weights=True)
     """Each objective is divided by its own in training. Preferences stay in the task's units."""
