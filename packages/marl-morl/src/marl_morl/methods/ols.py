@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -55,7 +55,7 @@ class PolicySet(PreferencePolicy):
     Attributes:
         solver: The scalar policy in training. It also acts while there is no member.
         members: S frozen copies of it, from earlier rounds.
-        returns: [S, K] each member's return, as it was played at the end of its round.
+        returns: [S, K] each member's return, as it was played at the end of its round. It stays on the CPU.
     """
 
     quotes_returns = True
@@ -109,6 +109,14 @@ class PolicySet(PreferencePolicy):
 
     def frozen_solver(self) -> QPolicy:
         return copy.deepcopy(self.solver).requires_grad_(False)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        """Move all but the `returns`, which are float64 to tell near ties apart. MPS has no such type."""
+        returns, self._buffers["returns"] = self.returns, None
+        try:
+            return super()._apply(*args, **kwargs)
+        finally:
+            self.returns = returns
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         count = len(state.get(f"{prefix}returns", self.returns))
