@@ -14,7 +14,7 @@ class EnvError(ValueError):
 
 
 class EnvCrash(RuntimeError):
-    """An environment's own code raised, died or hung. The message has the copy and its traceback."""
+    """An environment's own code raised, exited, died or hung. The message has the copy and its traceback."""
 
 
 class InexactRestore(RuntimeError):
