@@ -11,7 +11,7 @@ import math
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import torch
@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from marl_algos.classes import is_built_in
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.limits import TooLarge, built_within_limit, layer_widths
-from marl_algos.core.own_code import named_in_own_code, overrides
+from marl_algos.core.own_code import left_unread, overrides, read_by_own_code
 from marl_algos.core.randomness import seeded
 from marl_algos.registry import IMPORTED, RESERVED
 from marl_algos.settings import Settings, rules_of, setting
@@ -32,6 +32,7 @@ Frames = Mapping[str, Tensor]
 Memory = dict[str, Tensor]
 
 MAX_TEAM = 1_000_000
+USED_BY_A_RUN = ("make_policy", "make_learner", "needs", "run_defaults", "result_labels", "check_objectives")
 
 
 class Task(Protocol):
@@ -294,8 +295,10 @@ class Algorithm(Settings, ABC):
         What a built-in parent says of a setting is dropped if the subclass's own code names that setting.
         """
         unused = dict.fromkeys(self.unused_settings, f"{self.name} does not use it")
-        named, reasons = named_in_own_code(self), unused | self._idle(task)
-        reasons = {name: why for name, why in reasons.items() if name not in named}
+        unread = sorted(left_unread(self, USED_BY_A_RUN) - {field.name for field in fields(Algorithm)})
+        reasons = dict.fromkeys(unread, f"{type(self).__name__} replaces the method that reads it")
+        read = read_by_own_code(self)
+        reasons |= {name: why for name, why in (unused | self._idle(task)).items() if name not in read}
         for name, rule in rules_of(type(self)).items():
             other, wanted = rule.get("only_with", (None, None))
             if other and getattr(self, other) != wanted:

@@ -10,6 +10,7 @@ from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.core.limits import layer_widths
 from marl_algos.core.objectives import Objective, TeamReward
+from marl_algos.core.own_code import overrides
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
 from marl_algos.critics.inputs import CriticInputs
@@ -41,6 +42,7 @@ from marl_algos.families.making import (
     with_gain,
 )
 from marl_algos.families.networks import (
+    BUILDERS,
     EncoderKind,
     NetworkKind,
     NetworkSettings,
@@ -192,8 +194,15 @@ class PolicyGradientSettings(NetworkSettings):
             reasons["td_steps"] = "its advantage comes from the critic's values of the actions; use algo.lam"
         if self.update != "ppo":
             return reasons | idle(only("ppo"), "epochs", "minibatches", "chunk_length", "clip", "value_clip")
-        if not (self._has_memory() or may_hold_anything(self)):
+        if not (self._has_memory() or overrides(self, *BUILDERS)):
             reasons["chunk_length"] = "it is for a network with a memory, such as algo.encoder=gru"
+        # A user's module may have dropout, under which even the first ratio is not 1.
+        if (
+            self.epochs == self.minibatches == 1
+            and isinstance(self.encoder, str)
+            and not may_hold_anything(self)
+        ):
+            reasons["clip"] = "the only step is taken at a ratio of 1; raise algo.epochs or algo.minibatches"
         return reasons
 
     def _has_memory(self) -> bool:

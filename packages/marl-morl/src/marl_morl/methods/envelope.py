@@ -134,6 +134,8 @@ class VectorSettings(ConditionedSettings):
         reasons = super()._idle(task)
         if self.homotopy == "constant":
             return reasons | {"homotopy_steps": "with algo.homotopy=constant the weight stays at algo.beta"}
+        if not self.homotopy_steps:
+            return reasons | {"beta": "with algo.homotopy_steps=0 the weight is 1 from the start"}
         if self.beta == 1:
             return reasons | dict.fromkeys(("homotopy", "homotopy_steps"), "algo.beta is 1 from the start")
         return reasons
