@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 import marl_runner
+from marl_runner.cli import main
 
 
 @pytest.fixture
@@ -16,5 +17,20 @@ def train(tmp_path, monkeypatch):
         env = f"{inspect.getfile(env)}:{env.__name__}" if isinstance(env, type) else env
         settings = {"env.args": args or {}, **(settings or {})}
         return marl_runner.train(algo=algo, env=env, steps=steps, settings=settings, progress=False, **more)
+
+    return run
+
+
+@pytest.fixture
+def marl(capfd, tmp_path, monkeypatch):
+    """Run a command line in an empty folder, and return its status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more):
+        try:
+            status = main([*line.split(), *map(str, more)])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capfd.readouterr()
 
     return run

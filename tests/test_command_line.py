@@ -5,25 +5,9 @@ import sys
 import pytest
 
 from marl_runner import load_config
-from marl_runner.cli import main
 from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.presets import list_presets
 from toys import HERE, short_run
-
-
-@pytest.fixture
-def marl(capfd, tmp_path, monkeypatch):
-    """Run a command line in an empty folder, and return its status, output and error output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, *more):
-        try:
-            status = main([*line.split(), *map(str, more)])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return run
 
 
 def test_flags_reach_the_saved_config_and_the_run_can_be_scored_and_extended(marl, tmp_path):

@@ -76,7 +76,7 @@ def open_trainer(
             trainer.random_play = trainer.evaluator.score_random(look.played)
         if look and peers.rank == 0:
             announce(asked, config, look)
-            warn_of_ignored(fitted, copies.spec)
+            warn_of_ignored(fitted, copies)
         yield trainer
 
 
@@ -137,7 +137,7 @@ def run_in_folder(
             raise
     if is_first:
         _announce_end(trainer)
-    return Run(folder.shown, summarise_run(trainer, history), trainer.rows)
+    return Run(folder.path, summarise_run(trainer, history), trainer.rows)
 
 
 def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
@@ -146,7 +146,7 @@ def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
         "The run has already finished. Extend it with --steps."
         if trainer.finished
         else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
-        f"buffer {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.shown}"
+        f"buffer {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
     )
     trainer.evaluator.announce_start()
     trainer.schedule.announce_start(trainer)

@@ -1,6 +1,7 @@
 """Start and continue runs. The command line is a thin layer over these functions."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
@@ -17,23 +18,19 @@ from marl_runner.settings.identity import FROM_PYTHON, Factory, identify, name_o
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
 from marl_runner.settings.tasks import ends_alike, is_same_environment
-from marl_runner.settings.unheeded import warn_of_ignored
+from marl_runner.settings.unheeded import as_warnings, ignored_settings
 from marl_runner.shell import quoted
 from marl_runner.storage.checkpoints import load_checkpoint
 from marl_runner.storage.class_files import replace_classes
 from marl_runner.storage.folder import PathLike, Run, RunFolder
-from marl_runner.storage.history import (
-    History,
-    check_not_behind,
-    history_of,
-    set_best_aside,
-    set_later_work_aside,
-)
+from marl_runner.storage.history import History, take_over
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import own_state
 from marl_runner.training.peers import Peers, is_first_process, launched_processes
 from marl_runner.training.signals import SaveOnSignal
 from marl_runner.training.trainer import Trainer
+
+log = logging.getLogger("marl")
 
 
 def train(
@@ -78,7 +75,7 @@ def train(
             folder = folder.reserve(resolved) if out is None else folder
             stack.enter_context(folder.writing())
             folder.check_unused()  # Another run may have taken it meanwhile.
-        folder = RunFolder(trainer.peers.exchange(str(folder.shown))[0])
+        folder = RunFolder(trainer.peers.exchange(str(folder.path))[0])
         return run_in_folder(trainer, folder, History(), signals, callbacks, progress)
 
 
@@ -114,7 +111,7 @@ def resume(
         replace_env(saved, env, keep_args=True)
         replace_classes(saved, algo)
         config = load_config(saved, overrides(None, steps=steps, device=device))
-        _check_processes(config, f"resume {quoted(run.shown)}")
+        _check_processes(config, f"resume {quoted(run.path)}")
         config = dataclasses.replace(config, device=resolve_device(config.device))
         is_new = Peers(config.processes, config.device).exchange(not run.has_begun)[0]
         with (
@@ -122,18 +119,13 @@ def resume(
             open_trainer(config, env, config.init_from if is_new else None, is_new=is_new) as trainer,
         ):
             recorded = None if is_new else _restore(trainer, run)
-            history = History()
-            if not is_new and is_first_process():
-                if not rewind:
-                    check_not_behind(run, trainer.step)
-                history = history_of(trainer.config, trainer.step, recorded, run)
-                warn_of_ignored(trainer.config, trainer.spec, history.fresh)
             if steps is not None:
                 _extend(trainer)
-            if not is_new and is_first_process():  # Nothing can be refused any more.
-                set_later_work_aside(run, trainer.step, config)
-            if history.is_new_task:
-                set_best_aside(run, trainer.step)
+            history = History()
+            if not is_new and is_first_process():
+                history = take_over(run, trainer.config, trainer.step, recorded, rewind=rewind)
+            for warning in as_warnings(ignored_settings(trainer.config, trainer.spec), history.fresh):
+                log.warning(warning)
             return run_in_folder(trainer, run, history, signals, callbacks, progress)
 
 

@@ -167,7 +167,7 @@ def open_task(
     elif env is None:
         known = f", which was {trained_on.name}" if trained_on else ""
         raise UsageError(
-            f"{run.shown} has no config.toml to name the policy's environment{known}. Give it with --env."
+            f"{run.path} has no config.toml to name the policy's environment{known}. Give it with --env."
         )
     else:
         saved = _settings_in(policy, trained_on, overrides(None, env=env))

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from marl_envs import TeamEnv, View, make_env
 from marl_envs.lookup import is_batched
+from marl_envs.parts import check_episodes_end
 from marl_runner.errors import UsageError
 from marl_runner.settings.identity import FROM_PYTHON, Factory
 from marl_runner.settings.schema import VIEW, CollectSettings, Config, EnvSettings
@@ -54,7 +56,12 @@ def open_eval_env(config: Config, factory: Factory | None, needs: "Needs", wante
 
 def _open(build: Callable[..., TeamEnv], env: EnvSettings, collect: CollectSettings, copies: int) -> TeamEnv:
     if is_batched(env.name) and collect.workers == 0:
-        return build(copies)
-    from marl_runner.collection.workers import WorkerEnv  # Tianshou is slow to import.
+        opened = build(copies)
+    else:
+        from marl_runner.collection.workers import WorkerEnv  # Tianshou is slow to import.
 
-    return WorkerEnv(build, copies, collect.workers, collect.timeout, collect.ray_address)
+        opened = WorkerEnv(build, copies, collect.workers, collect.timeout, collect.ray_address)
+    with ExitStack() as on_refusal:
+        check_episodes_end(on_refusal.enter_context(opened).spec)
+        on_refusal.pop_all()
+    return opened

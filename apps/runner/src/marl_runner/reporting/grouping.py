@@ -119,7 +119,7 @@ def _was(run: SavedRun, *, of_task: bool) -> str:
     words = [
         f"{key.rpartition('.')[2]}={UNSET if old is None else show(old)}"
         for key, old in first.items()
-        if not key.startswith((*NO_EFFECT, "stop_at", "env.identity"))
+        if not key.startswith((*NO_EFFECT, "env.identity"))
         and (key.startswith("env.") and key not in OF_THE_METHOD) == of_task
     ]
     return f" (was {' '.join(words)})" if words else ""

@@ -192,7 +192,7 @@ def read_run(path: PathLike, warnings: list[str]) -> SavedRun:
             "shown as that file has it, so undo the edit if its scores are from before."
         )
     return SavedRun(
-        folder.shown, settings, weights if isinstance(weights, list) else None, rows, summary, task
+        folder.path, settings, weights if isinstance(weights, list) else None, rows, summary, task
     )
 
 

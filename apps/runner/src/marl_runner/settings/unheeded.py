@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 
 from marl_algos.settings import rules_of
-from marl_envs import EnvSpec
+from marl_envs import EnvSpec, TeamEnv
 from marl_envs.lookup import is_batched
 from marl_runner.settings.idle import idle_settings
 from marl_runner.settings.layers import combine
@@ -14,8 +14,6 @@ from marl_runner.settings.tasks import ARGUMENTS, has_one_limit
 from marl_runner.settings.values import plain_settings
 
 log = logging.getLogger("marl")
-
-IMAGES = ("env.image_layout", "env.resize", "env.grey")
 
 
 def ignored_settings(config: Config, spec: EnvSpec | None = None) -> dict[str, str]:
@@ -34,12 +32,10 @@ def as_warnings(ignored: dict[str, str], keys: Collection[str]) -> list[str]:
     ]
 
 
-def warn_of_ignored(config: Config, spec: EnvSpec, asked: Collection[str] | None = None) -> None:
-    """Warn of the `asked` keys that the run will ignore; by default, of all that the user set."""
-    ignored = ignored_settings(config, spec)
-    for warning in as_warnings(
-        ignored, [*config.asked, *_edited(config, ignored)] if asked is None else asked
-    ):
+def warn_of_ignored(config: Config, env: TeamEnv) -> None:
+    """Warn of the settings that the user gave, and that a run on `env` will ignore."""
+    ignored = _idle_in_view(env) | ignored_settings(config, env.spec)
+    for warning in as_warnings(ignored, [*config.asked, *_edited(config, ignored)]):
         log.warning(warning)
 
 
@@ -76,6 +72,15 @@ def _idle_in_env(config: Config, spec: EnvSpec | None) -> dict[str, str]:
         reasons["env.own_state"] = f"{config.algo.name} reads no state"
     if spec is not None and spec.n_agents == 1:
         reasons["env.team_reward"] = "there is only one agent"
-    if spec is not None and not env.codes and set(spec.obs_shapes) <= {"obs"}:
-        reasons |= dict.fromkeys(IMAGES, "the agents see no image")
     return reasons
+
+
+def _idle_in_view(env: TeamEnv) -> dict[str, str]:
+    parts = [part for own in env.layout.parts for part in own]
+    needs = {
+        "env.image_layout": ("image", any(part.is_image for part in parts)),
+        "env.stacked_images": ("bytes with four axes", any(len(part.shape) == 4 for part in parts)),
+        "env.codes": ("image", any(len(part.shape) > 1 for part in parts)),
+        "env.one_hot": ("bounded integers", any(part.kind == "one-hot" for part in parts)),
+    }
+    return {key: f"the observations hold no {what}" for key, (what, is_met) in needs.items() if not is_met}

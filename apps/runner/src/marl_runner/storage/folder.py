@@ -37,27 +37,43 @@ class Run:
         return str(self.folder)
 
 
+@dataclass(frozen=True)
+class _Inside:
+    """A path in a `RunFolder`."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder", kind: type) -> Path:
+        return folder.path / self.name
+
+
 class RunFolder:
+    config = _Inside("config.toml")
+    metrics = _Inside("metrics.jsonl")
+    summary = _Inside("summary.json")
+    policy = _Inside("policy.safetensors")
+    best = _Inside("best.safetensors")
+    curve = _Inside("curve.png")
+    front = _Inside("front.png")
+    events = _Inside("events.out.tfevents.marl")
+    error = _Inside("error.txt")
+    checkpoints = _Inside("checkpoint")
+    snapshots = _Inside("snapshots")
+    superseded = _Inside("superseded")
+
     def __init__(self, path: PathLike) -> None:
         self._as_given = Path(path).expanduser()
-        self.path = self._as_given.absolute()  # An environment may change the working folder.
-        self.config = self.path / "config.toml"
-        self.metrics = self.path / "metrics.jsonl"
-        self.summary = self.path / "summary.json"
-        self.policy = self.path / "policy.safetensors"
-        self.best = self.path / "best.safetensors"
-        self.curve = self.path / "curve.png"
-        self.front = self.path / "front.png"
-        self.events = self.path / "events.out.tfevents.marl"
-        self.error = self.path / "error.txt"
-        self.checkpoints = self.path / "checkpoint"
-        self.snapshots = self.path / "snapshots"
-        self.superseded = self.path / "superseded"
+        self._absolute = self._as_given.absolute()
+
+    @property
+    def path(self) -> Path:
+        """As it was given, unless an environment has since changed the working folder."""
+        return self._as_given if self._as_given.absolute() == self._absolute else self._absolute
 
     def reserve(self, config: Config) -> "RunFolder":
         """Create a new folder in this one, named after the algorithm, the environment and the seed."""
         task = re.sub(r"[^\w-]+", "-", config.env.short_name)
-        stem = self.shown / f"{config.algo.name}-{task[-60:]}-seed{config.seed}"
+        stem = self.path / f"{config.algo.name}-{task[-60:]}-seed{config.seed}"
         names = itertools.chain([str(stem)], (f"{stem}-{number}" for number in itertools.count(2)))
         _make_folder(self.path)
         while True:
@@ -74,18 +90,13 @@ class RunFolder:
         path = Path(path).expanduser()
         if not path.is_file():
             return cls(path)
-        if path.parent.parent.name == "superseded":
-            return cls(path.parents[2])
+        if path.absolute().parent.parent.name == "superseded":
+            return cls(path.absolute().parents[2])
         return cls(path.parent.parent if path.parent.name == "snapshots" else path.parent)
 
     @property
-    def shown(self) -> Path:
-        """The path as it was given, while that still leads here."""
-        return self._as_given if self._as_given.absolute() == self.path else self.path
-
-    @property
     def resume_command(self) -> str:
-        return f"`marl resume {quoted(self.shown)}`"
+        return f"`marl resume {quoted(self.path)}`"
 
     @property
     def has_begun(self) -> bool:
@@ -109,8 +120,8 @@ class RunFolder:
                 f"{self.path} already holds a run, and is never overwritten. "
                 f"Continue it with {self.resume_command}, or choose another --out."
             )
-        for path in vars(self).values():
-            if path not in (self._as_given, self.path, self.error) and path.exists():
+        for path in (self.path / own.name for own in vars(RunFolder).values() if isinstance(own, _Inside)):
+            if path != self.error and path.exists():
                 raise UsageError(
                     f"{path} already exists, and a run would overwrite it. Choose another --out."
                 )
@@ -168,7 +179,7 @@ class RunFolder:
             log.warning(
                 f"{self.metrics} has lost rows. {self.resume_command} restores it from the checkpoint."
             )
-        return Run(self.shown, summary, rows)
+        return Run(self.path, summary, rows)
 
     def write_config(self, config: Config) -> None:
         values = config.to_dict()

@@ -36,8 +36,21 @@ class History:
         return {"settings": _compared(config), "task": vars(task), "edits": self.edits}
 
 
-def history_of(config: Config, step: int, saved: Mapping[str, Any] | None, folder: RunFolder) -> History:
-    """Name what differs between `config` and the settings that led to the checkpoint, which `saved` has."""
+def take_over(
+    folder: RunFolder, config: Config, step: int, saved: Mapping[str, Any] | None, *, rewind: bool
+) -> History:
+    """Make `folder` ready to go on from its checkpoint at `step`, which holds the history that is `saved`."""
+    if not rewind:
+        _check_not_behind(folder, step)
+    history = _history_of(config, step, saved, folder)
+    _set_later_work_aside(folder, step, config)
+    if history.is_new_task:
+        _set_best_aside(folder, step)
+    return history
+
+
+def _history_of(config: Config, step: int, saved: Mapping[str, Any] | None, folder: RunFolder) -> History:
+    """Name what differs between `config` and the settings that led to the checkpoint."""
     now, task = _compared(config), TaskRecord.of_config(config)
     if saved is None:  # An older release saved none, but its policy has those of the algorithm.
         saved = {"settings": now | _settings_in(folder.policy, config), "edits": []}
@@ -59,8 +72,8 @@ def history_of(config: Config, step: int, saved: Mapping[str, Any] | None, folde
 
 
 def _compared(config: Config) -> dict[str, Any]:
-    """A longer run and another device have their own flags and messages, and the task its own record."""
-    others = (*RECORDS, "steps", "device", "env.name", "env.identity")
+    """Where a run ends is no edit. Another device has its own message, and the task its own record."""
+    others = (*RECORDS, "steps", "stop_at", "device", "env.name", "env.identity")
     return plain_settings({key: value for key, value in config.flat().items() if key not in others})
 
 
@@ -79,7 +92,7 @@ def _settings_in(file: Path, config: Config) -> dict[str, Any]:
     return {}
 
 
-def check_not_behind(folder: RunFolder, step: int) -> None:
+def _check_not_behind(folder: RunFolder, step: int) -> None:
     """Refuse to go back to the checkpoint at `step` because someone has removed the later ones."""
     reached = folder.read_summary().get("steps")
     if (
@@ -88,13 +101,13 @@ def check_not_behind(folder: RunFolder, step: int) -> None:
         and not (folder.checkpoints / f"{reached:012}.damaged").exists()
     ):
         raise UsageError(
-            f"{folder.shown} reached step {reached:,}, but its last checkpoint is of step {step:,}. Restore "
-            f"the later one, or start a new run with `marl train --init-from {quoted(folder.shown)}`. To go "
+            f"{folder.path} reached step {reached:,}, but its last checkpoint is of step {step:,}. Restore "
+            f"the later one, or start a new run with `marl train --init-from {quoted(folder.path)}`. To go "
             "back, which keeps the later policy and log aside, add --rewind to `marl resume`."
         )
 
 
-def set_later_work_aside(folder: RunFolder, step: int, config: Config) -> None:
+def _set_later_work_aside(folder: RunFolder, step: int, config: Config) -> None:
     """Keep the policies and the log from after the checkpoint at `step`, which the run will now replace."""
     steps = [row["step"] for row in folder.read_rows()[0]] + [folder.read_summary().get("steps", 0)]
     with contextlib.suppress(OSError, ValueError, KeyError):
@@ -114,7 +127,7 @@ def set_later_work_aside(folder: RunFolder, step: int, config: Config) -> None:
     )
 
 
-def set_best_aside(folder: RunFolder, step: int) -> None:
+def _set_best_aside(folder: RunFolder, step: int) -> None:
     """Keep the best policy of a task that has been edited, whose score means nothing on the new one."""
     if folder.best.exists():
         move(folder.best, (kept := _new_folder(folder, step)) / folder.best.name)

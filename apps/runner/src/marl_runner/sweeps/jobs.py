@@ -47,13 +47,13 @@ class Job:
             changes.pop("env.name", None)  # Its file has moved.
         elif begun.env.identity is not None and "env.name" not in changes and self.folder.is_finished:
             log.warning(
-                f"The code of {own.env.short_name} has changed since {self.folder.shown} finished, so a "
+                f"The code of {own.env.short_name} has changed since {self.folder.path} finished, so a "
                 "report keeps it apart from new runs. To train it again, remove it."
             )
         for key, (saved, wanted) in changes.items():
             if key not in RECORDS and not key.startswith(OF_NO_EFFECT):
                 raise UsageError(
-                    f"{self.folder.shown} holds a run with {key}={saved}, not {wanted}. "
+                    f"{self.folder.path} holds a run with {key}={saved}, not {wanted}. "
                     "Choose another --out, or move that run away."
                 )
         return dataclasses.replace(self, config=own)

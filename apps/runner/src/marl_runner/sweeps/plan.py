@@ -25,8 +25,6 @@ log = logging.getLogger("marl")
 MOST_RUNS = 10_000
 LONGEST_NAME = 150
 DEFAULT_SEEDS = (1, 2, 3)
-KEEP_REPLAY = "checkpoint.keep_replay"
-"""Many replays would fill the disk, so a sweep drops them unless it is told otherwise."""
 AXES = ("algos", "envs", "seeds", "vary", "cases")
 
 
@@ -105,8 +103,6 @@ def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
                 )
             )
             raise UsageError(f"With {where}: {error}" if where else str(error)) from None
-        if config.given is not None and KEEP_REPLAY not in config.given:
-            config = config.changed({KEEP_REPLAY: False})
         found[repr((case, varied))] = _name(config, case, varied), Point(config, preset, case, varied)
     return Plan(_distinct(found), seeds)
 

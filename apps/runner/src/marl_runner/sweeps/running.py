@@ -32,12 +32,13 @@ from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.sweeps.cautions import ignored_in, unequal_footing
 from marl_runner.sweeps.jobs import Job, Worker
 from marl_runner.sweeps.local import LocalWorker, OwnProcessWorker, usable_cores
-from marl_runner.sweeps.plan import KEEP_REPLAY, Plan, make_plan
+from marl_runner.sweeps.plan import Plan, make_plan
 from marl_runner.training.peers import launched_processes
 
 log = logging.getLogger("marl")
 
 DEFAULT_OUT = "runs/sweep"
+KEEP_REPLAY = "checkpoint.keep_replay"
 
 
 def sweep(
@@ -100,7 +101,7 @@ def sweep(
         raise UsageError(f"{root.path} is the folder of one run. Choose another --out.")
     by_case = {
         name: [
-            Job(RunFolder(root.shown / f"{name}-seed{seed}"), dataclasses.replace(case, seed=seed), wandb)
+            Job(RunFolder(root.path / f"{name}-seed{seed}"), dataclasses.replace(case, seed=seed), wandb)
             for seed in plan.seeds
         ]
         for name, case in configs.items()
@@ -114,30 +115,31 @@ def sweep(
         with _workers(todo, jobs, ray_address) as workers:
             begun = sum(job.folder.has_begun for job in todo)
             say(
-                f"Runs in {root.shown}: {len(every) - len(todo)} finished, {begun} to resume, "
+                f"Runs in {root.path}: {len(every) - len(todo)} finished, {begun} to resume, "
                 f"{len(todo) - begun} to start" + (f", {len(workers)} at a time" if todo else "")
             )
             failures = _finish_all(todo, workers, say)
     if failures:
         raise RunFailure(
             f"{len(failures)} of {len(every)} runs failed. Once mended, the same command resumes them.\n"
-            + "\n".join(
-                f"{job.folder.shown / job.folder.error.name}: {_gist(error)}" for job, error in failures
-            )
+            + "\n".join(f"{job.folder.error}: {_gist(error)}" for job, error in failures)
         )
     return {name: [job.folder.read_run() for job in row] for name, row in by_case.items()}
 
 
 def _checked(plan: Plan) -> dict[str, Config]:
-    """Give the warnings about the cases, and return them without what their runs would warn of again."""
+    """Give the warnings about the cases, and return their settings. No run gives the same warning again."""
     points, cases = list(plan.points.values()), plan.cases
     ignored = [ignored_settings(config, _check_case(name, config)) for name, config in cases.items()]
     for warning in dict.fromkeys([*ignored_in(points, ignored), *unequal_footing(points)]):
         log.warning(warning)
-    return {
-        name: dataclasses.replace(config, asked=tuple(key for key in config.asked if key not in warned))
-        for (name, config), warned in zip(cases.items(), ignored, strict=True)
-    }
+    for (name, config), warned in zip(cases.items(), ignored, strict=True):
+        # Many replays would fill the disk, so they are dropped unless someone has said otherwise.
+        dropped = {} if config.given is None or KEEP_REPLAY in config.given else {KEEP_REPLAY: False}
+        cases[name] = config.changed(
+            dropped | {"asked": tuple(key for key in config.asked if key not in warned)}
+        )
+    return cases
 
 
 def _check_case(name: str, config: Config) -> EnvSpec | None:

@@ -54,7 +54,7 @@ def watch(
         "returns" (a list, with several objectives), its "lengths" and, if the task has winners, "won".
         A multi-objective policy adds its "preference".
     """
-    path = RunFolder.holding(folder).shown / "watch.gif" if out is None else Path(out).expanduser()
+    path = RunFolder.holding(folder).path / "watch.gif" if out is None else Path(out).expanduser()
     target = path.absolute()  # The environment may change the working folder.
     kind = format_of(path)
     if fps is not None and not MIN_FPS <= fps <= kind.max_fps:

@@ -18,6 +18,8 @@ from marl_algos.registry import BUILT_IN, IMPORTED, RESERVED, algorithm_plugins,
 from marl_algos.settings import class_settings
 
 FORMAT = 2
+MOST_HEADER_BYTES = 100_000_000
+"""As in the safetensors format."""
 
 
 def save_policy(
@@ -66,9 +68,7 @@ def load_policy(
     if Path(path).is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name the file in it, such as policy.safetensors.")
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            header = json.loads((file.metadata() or {})["marl"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        header, tensors = _read(Path(path))
         version, _ = header["format"], header["algorithm"]
         is_newer = version > FORMAT
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -97,6 +97,15 @@ def load_policy(
             "run's last policy, `marl resume` writes it again from the checkpoint."
         )
     return policy.to(device).eval()
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    """safetensors' own `safe_open` refuses a path that is not UTF-8."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(min(size, MOST_HEADER_BYTES)))["__metadata__"]["marl"]
+        file.seek(0)
+        return json.loads(header), safetensors.torch.load(file.read())
 
 
 def _checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
