@@ -73,11 +73,12 @@ class CoordinationGraph(nn.Module):
     def factors(self, features: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
         """Return f_i / A as [N, A, U] and f_ij / P as [N, P, U, U], ready for `marl_ops.max_plus`."""
         features = torch.where(alive.unsqueeze(-1), features, 0.0)  # A weight of 0 would not hide a NaN.
-        utilities = self.utility(features) * (alive / alive.shape[-1]).unsqueeze(-1)
+        # The shares come from `where`, since the exporter of torch 2.7 takes a divided mask for integers.
+        utilities = self.utility(features) * torch.where(alive, 1 / alive.shape[-1], 0.0).unsqueeze(-1)
         if self.payoff is None:
             n_rows, _, n_actions = utilities.shape
             return utilities, utilities.new_zeros(n_rows, 0, n_actions, n_actions)
-        weights = self._edge_alive(alive) / len(self.edges)
+        weights = torch.where(self._edge_alive(alive), 1 / len(self.edges), 0.0)
         return utilities, self.payoff.tables(features, self.edges) * weights[..., None, None]
 
     @torch.no_grad()
