@@ -83,6 +83,23 @@ def test_environments_of_one_name_differ_by_their_code_and_by_what_it_reads():
     assert len(identities | {identify(environments[-1])}) == len(environments) + 1
 
 
+def test_of_a_package_only_what_the_environment_imports_counts():
+    Path("project").mkdir()
+    files = {
+        "__init__": "",
+        "task": "from . import rules\nfrom project.sizes import N",
+        "rules": "",
+        "sizes": "",
+    }
+    for name, text in (files | {"method": ""}).items():
+        Path("project", f"{name}.py").write_text(text)
+    identities = [identify("project/task.py:make")]
+    for name in ("method", "rules", "sizes"):
+        Path("project", f"{name}.py").write_text("N = 2")
+        identities.append(identify("project/task.py:make"))
+    assert identities[0] == identities[1] and len(set(identities)) == 3
+
+
 def test_a_report_pools_by_identity_and_not_by_name():
     for seed, env in enumerate([paying(1), paying(2), paying(2), "game.py:Paying", Paying]):
         train(f"runs/{seed}", env, seed=seed)

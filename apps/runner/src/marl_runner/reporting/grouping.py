@@ -158,9 +158,9 @@ def _name_tasks(runs: Sequence[SavedRun], warnings: list[str]) -> dict[str, list
 
 def _identities(runs: Sequence[SavedRun], warnings: list[str]) -> list[str]:
     """A run of an older release has only its environment's name, and joins any one that goes by that."""
-    known = defaultdict(set)
+    known: dict[str, set[str]] = defaultdict(set)
     for run in runs:
-        known[str(run.settings["env.name"])] |= {run.task.identity} - {None}
+        known[str(run.settings["env.name"])].update(filter(None, [run.task.identity]))
     unsure = {
         run.task.name for run in runs if not run.task.identity and run.task.name.startswith(FROM_PYTHON)
     }

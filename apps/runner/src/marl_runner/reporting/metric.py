@@ -38,7 +38,7 @@ class Metric:
         """Say what the number is. Those of two runs can be compared only if this is the same."""
         column, row = self.column(run), run.rows[-1]
         unit = WORDS.get(column, column.removeprefix("eval/").replace("_", " "))
-        details = {"weights": run.weights_of(row, column)}
+        details: dict[str, object] = {"weights": run.weights_of(row, column)}
         if column in ("eval/utility", "eval/predicted_utility"):
             details["weights"] = row.get("eval/preference")
         if self.is_discounted(run):

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import re
 import sys
-import tokenize
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
-from marl_runner.settings.sources import source_files
+from marl_runner.settings.sources import code_of
 
 Factory = Callable[..., Any]
 FROM_PYTHON, POMDP = "python:", "pomdp:"
@@ -78,21 +77,7 @@ def _digest(parts: Iterable[object]) -> str:
 
 def _of_file(path: Path, name: str) -> str:
     """A file's place, comments and layout do not count, so it can be moved, or sent to another machine."""
-    others = [file for file in source_files(path)[1] if file != path]
-    return _digest([name, *(_digest(_words(file)) for file in (path, *others))])
-
-
-def _words(file: Path) -> list[object]:
-    marks = (tokenize.INDENT, tokenize.DEDENT, tokenize.NEWLINE)
-    try:
-        with tokenize.open(file) as text:
-            return [
-                tokenize.tok_name[token.type] if token.type in marks else token.string
-                for token in tokenize.generate_tokens(text.readline)
-                if token.type not in (tokenize.COMMENT, tokenize.NL)
-            ]
-    except (SyntaxError, ValueError, tokenize.TokenError):  # Importing it reports that, with its place.
-        return [file.read_bytes()]
+    return _digest([name, *code_of(path)])
 
 
 def _pettingzoo_module(function: object) -> str | None:
@@ -112,13 +97,14 @@ def _importable(value: Any) -> str | None:
     if module_name := _pettingzoo_module(value):
         return f"pettingzoo:{module_name}"
     names = getattr(sys.modules.get(value.__module__), "__dict__", {})
-    if value.__module__ == "__main__" or names.get(value.__qualname__) is not value:
+    module, name = value.__module__, value.__qualname__
+    if module == "__main__" or names.get(name) is not value:
         return None
     path = Path(names.get("__file__") or "")
     is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-    if is_installed or value.__module__.partition(".")[0] in sys.stdlib_module_names:
-        return f"{value.__module__}.{value.__qualname__}"
-    return _of_file(path.resolve(), value.__qualname__) if path.suffix == ".py" and path.is_file() else None
+    if is_installed or module.partition(".")[0] in (*sys.stdlib_module_names, "marl_envs"):
+        return f"{module}.{name}"
+    return _of_file(path.resolve(), name) if path.suffix == ".py" and path.is_file() else None
 
 
 def _describe(value: Any, within: tuple[int, ...]) -> Iterator[object]:

@@ -1,29 +1,38 @@
-"""The source files that a user's file needs."""
+"""The code of a user's file, with that of the user's other files that it imports."""
 
 import ast
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 
-def source_files(path: Path) -> tuple[Path, list[Path]]:
-    """Return the folder from which the file at `path` imports, and the files there that go with it.
+def code_of(path: Path) -> Iterator[str | bytes]:
+    """Yield the code of the file and of all that it imports from beside it, without comments or layout.
 
-    Those are itself, any package that it is in, and the neighbours that they import.
+    The rest of its package is left out, as that may hold the user's methods and plots.
     """
     home, files = path.parent, [path]
-    while (home / "__init__.py").is_file():
-        home, files = home.parent, sorted(home.glob("**/*.py"))
+    while (home / "__init__.py").is_file() and home != home.parent:
+        home = home.parent
     for file in files:  # It grows on the way.
-        files += [found for found in dict.fromkeys(_imported(file, home)) if found not in files]
-    return home, files
+        try:
+            yield ast.unparse(tree := ast.parse(file.read_bytes()))
+        except (SyntaxError, ValueError, RecursionError):  # Importing it reports that, with its place.
+            yield file.read_bytes()
+            continue
+        imported = _imported(tree, file, roots=[path.parent, home])
+        files += [found for found in dict.fromkeys(imported) if found not in files and found.is_file()]
 
 
-def _imported(file: Path, home: Path) -> Iterator[Path]:
-    """Yield the source files in `home` that `file` imports, with whole packages."""
-    with contextlib.suppress(SyntaxError, ValueError):  # The run reports that, with its place.
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            modules += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
-            for top in (module.partition(".")[0] for module in modules):
-                yield from (*home.glob(f"{top}.py"), *sorted(home.glob(f"{top}/**/*.py")))
+def _imported(tree: ast.AST, file: Path, roots: list[Path]) -> Iterator[Path]:
+    """Yield every file that an import in `tree` might mean."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules = [root.joinpath(*alias.name.split(".")) for root in roots for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            starts = file.parents[node.level - 1 : node.level] if node.level else roots
+            modules = [start.joinpath(*(node.module or "").split(".")) for start in starts]
+            modules += [module / alias.name for module in modules for alias in node.names]
+        else:
+            continue
+        for module in modules:
+            yield from (module.parent / f"{module.name}.py", module / "__init__.py")
