@@ -120,6 +120,16 @@ def differs(config, usual):
         return None
 
 
+def is_ignored(config, key, usual):
+    """Say whether another value is accepted for `key`, and none makes a difference."""
+    is_accepted = False
+    for _, changed in accepted_changes(config, key):
+        if outcome := differs(changed, usual):
+            return False
+        is_accepted |= outcome is not None
+    return is_accepted
+
+
 def screen(config, prefixes=SCREENED):
     """Return the keys that change nothing and are not reported, and those that are reported but do."""
     usual = list(history_of(config))
@@ -127,14 +137,11 @@ def screen(config, prefixes=SCREENED):
     assert idle_settings(config).keys() <= idle.keys() <= set(keys_of(config))
     keys = [key for key in keys_of(config) if key.startswith(prefixes)]
 
-    def outcomes(key):
-        return (differs(changed, usual) for _, changed in accepted_changes(config, key))
-
-    def is_ignored(key):
-        seen = set()
-        return not any(seen.add(outcome) or outcome for outcome in outcomes(key)) and False in seen
-
-    silent = {key for key in keys if key not in idle and key not in UNSEEN and is_ignored(key)}
+    silent = {key for key in keys if key not in idle and key not in UNSEEN and is_ignored(config, key, usual)}
+    if silent:  # Some, such as double_q, need a few more updates to show.
+        longer = config.changed({"steps": 4 * config.steps})
+        whole = list(history_of(longer))
+        silent = {key for key in silent if is_ignored(longer, key, whole)}
     # The idle ones are changed all at once, and one by one only if that makes a difference.
     values = {key: [value for value, _ in accepted_changes(config, key)] for key in keys if key in idle}
     for key in REFUSED_LATE:  # They would only cost a search for the culprit.

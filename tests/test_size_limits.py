@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from marl_algos import DCG, IQL, MAPPO, QMIX, VDN, parts
+from marl_algos import DCG, IQL, MACKRL, MAPPO, QMIX, VDN, parts
 from marl_algos.core import limits
 from marl_algos.settings import rules_of
 from marl_runner import Callback, UsageError, fitting, load_config
@@ -118,7 +118,10 @@ def test_a_huge_task_is_refused():
     with pytest.raises(ValueError, match="1,000,000,000 agents, and the limit is 1,000,000"):
         DCG(graph="line", agent_id=False).make_policy(dataclasses.replace(TEAM, n_agents=10**9))
     with pytest.raises(ValueError, match="10,000,000,000 actions"):
-        IQL(last_action=False).make_policy(dataclasses.replace(TEAM, n_actions=10**10))
+        IQL().make_policy(dataclasses.replace(TEAM, n_actions=10**10))
+    with pytest.raises(ValueError, match="partitions=auto times the 4,999,950,000 pairs"):
+        shapes = dict.fromkeys(MACKRL.acts_on, (1,))
+        MACKRL().make_policy(dataclasses.replace(TEAM, n_agents=100_000, extra_shapes=shapes))
 
 
 def assert_rehearsal_changes_nothing(monkeypatch, name, **changes):

@@ -16,7 +16,7 @@ from marl_runner.errors import RunFailure
 from marl_runner.settings.idle import idle_settings
 from marl_runner.settings.schema import Config
 
-BYTES_PER_WEIGHT = 24
+BYTES_PER_WEIGHT = 32
 """A float32 with its gradient, the optimiser's two moments, and copies for a target and for saving."""
 BATCH_SIZES = ("replay.batch_size", "replay.sequence_length", "replay.batch_episodes", "rollout.length")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,7 +20,16 @@ LEAST_COUNT = 64
 """Even the smallest tensor takes the room of so many weights."""
 SMALL = 1024
 """Up to this size, the tensors of a rehearsal are real."""
-FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.eye)
+FACTORIES = (
+    torch.empty,
+    torch.zeros,
+    torch.ones,
+    torch.full,
+    torch.rand,
+    torch.randn,
+    torch.eye,
+    torch.arange,
+)
 
 _limit = ContextVar("limit", default=(MAX_WEIGHTS, f"the limit is {MAX_WEIGHTS:,}"))
 
@@ -89,7 +99,7 @@ class _Counting(TorchFunctionMode):
 
     def _rehearse(self) -> None:
         try:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
                 _Rehearsal(self._build).run()
         except TooLarge:
             raise
@@ -129,17 +139,14 @@ class _Rehearsal(_Counting):
 
 
 def _shape(factory: Any, args: Any, kwargs: Any) -> tuple[int, ...] | None:
-    """Return the shape that a call of one of the `FACTORIES` asks for, or None if torch must complain."""
+    """Return the shape that a call of one of the `FACTORIES` asks for, or None if that is not plain."""
+    sizes = args or [kwargs.get("size")]
     if factory is torch.eye:
         sizes = (*args, *args)[:2]
-    else:
-        sizes = (
-            args
-            if args and not isinstance(args[0], tuple | list)
-            else args[0]
-            if args
-            else kwargs.get("size")
-        )
+    elif factory is torch.arange:
+        sizes = args if len(args) == 1 else None
+    elif isinstance(sizes[0], tuple | list):
+        sizes = sizes[0]
     try:
         return tuple(map(int, sizes))
     except (TypeError, ValueError, RuntimeError):

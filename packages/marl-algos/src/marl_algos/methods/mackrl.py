@@ -1,6 +1,7 @@
 """MACKRL (Schroeder de Witt et al. 2019), and the joint-action learners that it is compared with."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -25,6 +26,8 @@ AUTO_PARTITIONS, MAX_PARTITIONS = 105, 10_395
 """All those of 8 agents, and of 12."""
 MAX_JOINT_ACTIONS = 20_000
 """The most that one controller may score."""
+MAX_PAIR_TABLE = 2**28
+"""The partitions times the pairs of agents."""
 WITHOUT_COMMON_KNOWLEDGE = "Or use central-v, which needs none."
 
 
@@ -186,6 +189,14 @@ class MACKRL(CentralCriticSettings):
 
 def _partners(chosen: Any, n_agents: int) -> Tensor:
     """Return the partitions [Z, A] that the setting `partitions` asks for."""
+    asked = (
+        min(chosen, MAX_PARTITIONS) if isinstance(chosen, int) else AUTO_PARTITIONS if chosen == "auto" else 1
+    )
+    if asked * (n_pairs := math.comb(n_agents, 2)) > MAX_PAIR_TABLE:
+        raise ValueError(
+            f"partitions={chosen} times the {n_pairs:,} pairs of {n_agents:,} agents is above the limit of "
+            f"{MAX_PAIR_TABLE:,}. Lower it, or use central-v or mappo."
+        )
     total = partitions.count_partitions(n_agents)
     if isinstance(chosen, tuple):
         return partitions.named_partition(chosen, n_agents)
