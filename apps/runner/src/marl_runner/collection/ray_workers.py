@@ -4,18 +4,16 @@ import contextlib
 import copy
 import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import ray
 from tianshou.env.worker import RayEnvWorker
 
 from marl_envs import EnvCrash, TeamEnv
 from marl_runner.cluster.bundles import FileBundle, pack_env
-
-GRACE_SECONDS = 2.0
+from marl_runner.collection.groups import EXIT_SECONDS, RemoteGroup, WatchedWorker
 
 
 def portable(build: Any) -> Callable[..., TeamEnv]:
@@ -37,35 +35,49 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="marl-")
 
 
-class WatchedRayWorker(RayEnvWorker):
-    """Tianshou's worker waits for ever on an actor that hangs. This one does not."""
+class RayGroup(RemoteGroup):
+    def close(self) -> None:
+        """Also end the actor in good order, which removes its temporary files."""
+        try:
+            super().close()
+        finally:
+            ray.actor.exit_actor()
 
+    def _answer(self, method: str, *args: Any) -> dict[str, Any]:
+        return super()._answer(method, *copy.deepcopy(args))  # Ray's arrays are read-only.
+
+
+class ActorWorker(WatchedWorker, RayEnvWorker):
     env: Any
     result: Any
 
-    def __init__(self, make_group: Callable[[], gymnasium.Env], label: str, timeout: float) -> None:
-        self._label, self._timeout = label, timeout
-        super().__init__(make_group)
+    def request(self, action: tuple) -> None:
+        with self._as_crash():
+            self.result = self.env.step.remote(action)
 
-    def send(self, action: Any, **kwargs: Any) -> None:
-        # A restore replays whole episodes.
-        self._patience = self._timeout * (10 if action[0] == "load_state_dict" else 1)
-        super().send(action, **kwargs)
-
-    def recv(self) -> Any:
-        try:
-            return copy.deepcopy(ray.get(self.result, timeout=self._patience))  # Ray's arrays are read-only.
-        except ray.exceptions.GetTimeoutError:
-            raise EnvCrash(
-                f"{self._label} hung: no answer in {self._patience:g} seconds. "
-                "If the environment is only slow, raise collect.timeout."
-            ) from None
-        except ray.exceptions.RayError as error:
-            raise EnvCrash(f"{self._label} died, or lost its node: {error}") from None
+    def answer(self, seconds: float) -> Any:
+        with self._as_crash():
+            return copy.deepcopy(ray.get(self.result, timeout=seconds))  # Ray's arrays are read-only.
 
     def close_env(self) -> None:
-        with contextlib.suppress(ray.exceptions.RayError):
-            ray.get(self.env.close.remote(), timeout=GRACE_SECONDS)
-            # An orderly end removes its temporary files.
-            ray.get(self.env.__ray_terminate__.remote(), timeout=GRACE_SECONDS)
-        ray.kill(self.env)
+        with contextlib.suppress(EnvCrash, TimeoutError), self._as_crash():
+            ray.get(self.env.close.remote(), timeout=EXIT_SECONDS)
+        with contextlib.suppress(EnvCrash), self._as_crash():
+            ray.kill(self.env)
+
+    @contextlib.contextmanager
+    def _as_crash(self) -> Iterator[None]:
+        """Turn the loss of the actor, or of the connection, into an `EnvCrash`."""
+        try:
+            yield
+        except TimeoutError:
+            raise
+        except ray.exceptions.RayError as error:
+            raise EnvCrash(f"{self.label} died, or lost its node: {error}") from None
+        except Exception as error:
+            # Once a connection over ray:// has broken, every call raises a bare Exception.
+            if isinstance(error, ConnectionError) or not ray.is_initialized():
+                raise EnvCrash(
+                    f"{self.label} is out of reach: the connection to the cluster broke."
+                ) from None
+            raise

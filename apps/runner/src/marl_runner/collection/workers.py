@@ -6,28 +6,19 @@ serves every copy in the group, and nothing is reset behind the collector's back
 """
 
 import contextlib
-import copy
 import functools
 import os
-import signal
-import sys
-import threading
-import time
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
-import psutil
 from tianshou.env import BaseVectorEnv, DummyVectorEnv
-from tianshou.env.worker import SubprocEnvWorker
 
-from marl_envs import EnvCrash, EnvError, InexactRestore, KnownFront, Outcome, TeamEnv, TeamLayout
+from marl_envs import EnvError, InexactRestore, KnownFront, Outcome, TeamEnv, TeamLayout
 from marl_envs.parts import Frame, join_arrays
 from marl_runner.cluster.connection import connected
-
-GRACE_SECONDS = 2.0
+from marl_runner.collection.groups import Group, WatchedWorker, close_groups
+from marl_runner.collection.local_workers import ChildGroup, ChildWorker
 
 
 class WorkerEnv(TeamEnv):
@@ -56,16 +47,16 @@ class WorkerEnv(TeamEnv):
         labels = iter(f"Worker {i} (copies {g[0]} to {g[-1]})" for i, g in enumerate(self._groups))
         self._vector: Any
         if workers == 0:
-            self._vector = DummyVectorEnv([lambda: _Group(builders[0])])
+            self._vector = DummyVectorEnv([lambda: Group(builders[0])])
         elif ray_address is not None:
             self._vector = BaseVectorEnv(
-                [functools.partial(_RayGroup, builder) for builder in builders],
-                lambda make_group: ray_workers.WatchedRayWorker(make_group, next(labels), timeout),
+                [functools.partial(ray_workers.RayGroup, builder) for builder in builders],
+                lambda make_group: ray_workers.ActorWorker(make_group, next(labels), timeout),
             )
         else:
             self._vector = BaseVectorEnv(
-                [functools.partial(_ChildGroup, builder, os.getpid()) for builder in builders],
-                lambda make_group: _WatchedWorker(make_group, next(labels), timeout),
+                [functools.partial(ChildGroup, builder, os.getpid()) for builder in builders],
+                lambda make_group: ChildWorker(make_group, next(labels), timeout),
             )
         try:
             described = self._call_all("describe")
@@ -99,9 +90,10 @@ class WorkerEnv(TeamEnv):
         self._call({index: ("load_state_dict", saved) for index, saved in enumerate(state["groups"])})
 
     def close(self) -> None:
-        if not self._vector.is_closed:
-            self._vector.close()
-        self._connection.close()
+        with self._connection:
+            if not self._vector.is_closed:
+                with contextlib.closing(self._vector):
+                    close_groups(w for w in self._vector.workers if isinstance(w, WatchedWorker))
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return join_arrays(self._scatter("reset", seeds, copies))
@@ -126,104 +118,3 @@ class WorkerEnv(TeamEnv):
             if "error" in info:
                 raise info["error"]
         return [info["result"] for info in infos]
-
-
-class _Group(gymnasium.Env):
-    """Builds its copies on the first call, so that a failure to build is reported like any other."""
-
-    def __init__(self, build: Callable[[], TeamEnv]) -> None:
-        self.action_space = self.observation_space = gymnasium.spaces.Discrete(1)
-        self._build = build
-        self._env: TeamEnv | None = None
-
-    def step(self, action: tuple) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        return 0, 0.0, False, False, self._answer(*action)
-
-    def close(self) -> None:
-        if self._env is not None:
-            self._env.close()
-
-    def _answer(self, method: str, *args: Any) -> dict[str, Any]:
-        env = self._env = self._env or self._build()
-        if method == "call":
-            return {"result": env.call(args[0], *args[1], **args[2])}
-        return {"result": (env.spec, env.layout) if method == "describe" else getattr(env, method)(*args)}
-
-
-class _RemoteGroup(_Group):
-    def _answer(self, method: str, *args: Any) -> dict[str, Any]:
-        try:
-            return super()._answer(method, *args)
-        except (EnvError, EnvCrash, InexactRestore) as error:
-            return {"error": error}
-        except Exception:
-            return {"error": EnvCrash(f"A worker raised:\n{traceback.format_exc().rstrip()}")}
-
-
-class _ChildGroup(_RemoteGroup):
-    def __init__(self, build: Callable[[], TeamEnv], parent: int) -> None:
-        super().__init__(build)
-        # Ctrl-C reaches every process of a terminal, but the parent needs its workers for the checkpoint.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
-        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-
-
-class _RayGroup(_RemoteGroup):
-    def _answer(self, method: str, *args: Any) -> dict[str, Any]:
-        return super()._answer(method, *copy.deepcopy(args))  # Ray's arrays are read-only.
-
-
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    _kill_tree(os.getpid())
-
-
-def _kill_tree(pid: int) -> None:
-    """Kill a worker and whatever its environments started, such as a game's own process."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        worker = psutil.Process(pid)
-        for process in [*worker.children(recursive=True), worker]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-class _WatchedWorker(SubprocEnvWorker):
-    """Tianshou's worker waits for ever on a child that hangs. This one does not."""
-
-    def __init__(self, make_group: Callable[[], gymnasium.Env], label: str, timeout: float) -> None:
-        self._label, self._timeout, self._busy = label, timeout, False
-        # A forked worker need not import torch again, and can run a function from a notebook.
-        super().__init__(make_group, context="fork" if sys.platform == "linux" else "spawn")
-
-    def send(self, action: Any, **kwargs: Any) -> None:
-        self._busy = True
-        # A restore replays whole episodes.
-        self._patience = self._timeout * (10 if action[0] == "load_state_dict" else 1)
-        with contextlib.suppress(OSError):  # A dead worker is reported by `recv`.
-            super().send(action, **kwargs)
-
-    def recv(self) -> Any:
-        try:
-            if not self.parent_remote.poll(self._patience):
-                raise EnvCrash(
-                    f"{self._label} hung: no answer in {self._patience:g} seconds. "
-                    "If the environment is only slow, raise collect.timeout."
-                )
-            result = super().recv()
-        except (EOFError, OSError):
-            self.process.join(GRACE_SECONDS)
-            raise EnvCrash(f"{self._label} died with exit code {self.process.exitcode}.") from None
-        self._busy = False
-        return result
-
-    def close_env(self) -> None:
-        if not self._busy:
-            with contextlib.suppress(OSError):
-                self.parent_remote.send(["close", None])
-            self.process.join(GRACE_SECONDS)
-        if self.process.is_alive():
-            _kill_tree(self.process.pid)
-        self.process.join()
-        self.parent_remote.close()
