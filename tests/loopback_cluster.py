@@ -36,10 +36,23 @@ node = Node(RayParams(gcs_address=sys.argv[1], node_ip_address="127.0.0.1", **si
 print("ready", flush=True)
 sys.stdin.read()
 """
+# The server behind ray://. The proxy that `ray start` puts before it tries ports on every interface.
+DOOR = """
+import socket, sys
+from ray.util.client.server.server import create_ray_handler, serve
+with socket.create_server(("127.0.0.1", 0)) as spare:
+    port = spare.getsockname()[1]
+server = serve("127.0.0.1", port, create_ray_handler(sys.argv[1], None))
+print(f"ray://127.0.0.1:{port}", flush=True)
+sys.stdin.read()
+"""
 
 
 class Cluster:
-    """Each node has one core. Their processes have ON_A_NODE set."""
+    """Each node has one core. Their processes have ON_A_NODE set.
+
+    `address` is for a program on a node, and `client_address` for one outside.
+    """
 
     def __enter__(self):
         self._nodes, self._home = [], tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -47,12 +60,15 @@ class Cluster:
         # Without this file, Ray asks cloud metadata services where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         self._variables = os.environ | LOOPBACK | {"HOME": home, "TMPDIR": home, "ON_A_NODE": "1"}
+        self._variables["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # The tests may themselves be under `uv run`.
         if cache := os.environ.get("MPLCONFIGDIR", Path("~/.cache/matplotlib").expanduser()):
             self._variables["MPLCONFIGDIR"] = str(cache)  # Listing the fonts again would take seconds.
         try:
             self.address = self._start("-c", HEAD, home).stdout.readline().strip()
             assert self.address.startswith("127.0.0.1:")
-            assert self._start("-c", SECOND, self.address).stdout.readline() == "ready\n"
+            self.client_address = self._start("-c", DOOR, self.address).stdout.readline().strip()
+            assert self.client_address.startswith("ray://127.0.0.1:")
+            self.add_node()
         except BaseException:
             self.__exit__()
             raise
@@ -62,6 +78,28 @@ class Cluster:
         while self._nodes:
             self.kill_node()
         self._home.cleanup()
+
+    def add_node(self):
+        assert self._start("-c", SECOND, self.address).stdout.readline() == "ready\n"
+
+    def _processes(self):
+        starters = [psutil.Process(node.pid) for node in self._nodes]
+        return [process for starter in starters for process in (starter, *starter.children(recursive=True))]
+
+    def listening_hosts(self):
+        hosts = set()
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                hosts |= {c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+        return {host.removeprefix("::ffff:") for host in hosts}
+
+    def titles(self):
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                yield " ".join(process.cmdline())
+
+    def scratch_folders(self):
+        return set(Path(self._home.name).glob("marl-*"))
 
     def kill_node(self):
         """End the newest node and all its workers at once, as a power cut would."""

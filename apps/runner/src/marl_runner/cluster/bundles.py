@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from marl_runner.errors import UsageError
 from marl_runner.storage.folder import RunFolder
 
 MAX_BYTES = 500_000_000
+HOME = "{home}"
 
 
 @dataclass(frozen=True)
@@ -19,26 +21,27 @@ class FileBundle:
     """A setting's value, and the files that it needs by their paths from one folder."""
 
     value: str
+    """As on a node. With files, `HOME` stands for that folder, and the path goes on with forward slashes."""
     home: str = ""
-    """That folder, as it stands in `value`."""
+    """The name of that folder on a node. Values from one folder here share one there."""
     files: tuple[tuple[str, bytes], ...] = ()
 
     def unpack(self, root: Path) -> str:
         """Write the files below `root`, and return the value that names them there."""
         if not self.files:
             return self.value
-        home = root / hashlib.sha256(self.home.encode()).hexdigest()[:12]
+        home = root / self.home
         for name, data in self.files:
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_bytes(data)
-        return self.value.replace(self.home, str(home), 1)
+        return self.value.replace(HOME, str(home), 1)
 
 
 def pack_env(name: str) -> FileBundle:
     """Pack a .pomdp file, or a Python file with what it imports. Other names need nothing."""
     if name.startswith("pomdp:"):
         path = Path(name.removeprefix("pomdp:"))
-        return _pack(name, path.parent, [path])
+        return _pack(path, path.parent, [path], before="pomdp:")
     return pack_code(name)
 
 
@@ -51,7 +54,7 @@ def pack_code(name: str) -> FileBundle:
         home, files = home.parent, sorted(home.glob("**/*.py"))
     for file in files:  # It grows on the way.
         files += [found for found in dict.fromkeys(_imported(file, home)) if found not in files]
-    return _pack(name, home, files)
+    return _pack(path, home, files, after=f":{name.rpartition(':')[2]}")
 
 
 def pack_policy(name: str) -> FileBundle:
@@ -59,7 +62,7 @@ def pack_policy(name: str) -> FileBundle:
     path = Path(name)
     if not path.exists():
         return FileBundle(name)
-    return _pack(name, path, [RunFolder(path).policy]) if path.is_dir() else _pack(name, path.parent, [path])
+    return _pack(path, path, [RunFolder(path).policy]) if path.is_dir() else _pack(path, path.parent, [path])
 
 
 def _imported(file: Path, home: Path) -> Iterator[Path]:
@@ -72,12 +75,15 @@ def _imported(file: Path, home: Path) -> Iterator[Path]:
                 yield from (*home.glob(f"{top}.py"), *sorted(home.glob(f"{top}/**/*.py")))
 
 
-def _pack(value: str, home: Path, files: list[Path]) -> FileBundle:
+def _pack(path: Path, home: Path, files: list[Path], before: str = "", after: str = "") -> FileBundle:
+    """Pack the `files` in `home`, for a value that has `path` between `before` and `after`."""
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
         raise UsageError(
-            f"{value} needs {size:,} bytes of files, and at most {MAX_BYTES:,} are sent to a cluster. "
+            f"{path} needs {size:,} bytes of files, and at most {MAX_BYTES:,} are sent to a cluster. "
             "Install it on the nodes as a plug-in."
         )
     return FileBundle(
-        value, str(home), tuple((f.relative_to(home).as_posix(), f.read_bytes()) for f in files)
+        before + "/".join((HOME, *path.relative_to(home).parts)) + after,
+        hashlib.sha256(os.fsencode(home)).hexdigest()[:12],
+        tuple((file.relative_to(home).as_posix(), file.read_bytes()) for file in files),
     )

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from marl_runner.errors import UsageError
 
 FORMS = "Give HOST:PORT or auto on a node of a running cluster, or ray://HOST:PORT from outside it."
+UV_VARIABLE = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
 @contextmanager
@@ -28,13 +29,28 @@ def connected(address: str) -> Iterator[None]:
     if address != "auto":
         _check_listening(address)
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        with _keeping_the_working_folder_here():
+            ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, ImportError, RuntimeError, ValueError) as error:
         raise UsageError(f"Cannot join the Ray cluster at {address}: {error} {FORMS}") from None
     try:
         yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _keeping_the_working_folder_here() -> Iterator[None]:
+    """Under `uv run`, Ray would upload that folder and install it on every node. Let it only if asked to."""
+    # Ray reads the variable once, on import, which Tianshou or the caller may have done long ago.
+    from ray._private import ray_constants
+
+    before = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = ray_constants.env_bool(UV_VARIABLE, False)
+    try:
+        yield
+    finally:
+        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
 
 
 def _check_listening(address: str) -> None:

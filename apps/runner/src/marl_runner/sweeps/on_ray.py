@@ -33,7 +33,7 @@ def room_for(cores: int, gpus: int) -> int:
 def unpack(parcel: Parcel, folder: RunFolder) -> None:
     """Make the changes to `folder` that the node has made to its own."""
     for name, data in parcel.files.items():
-        (path := folder.path / name).parent.mkdir(exist_ok=True)
+        (path := folder.path / name).parent.mkdir(parents=True, exist_ok=True)
         if name.startswith(folder.events.name):
             update_event_file(path, data)
         else:

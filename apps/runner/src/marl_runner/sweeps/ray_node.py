@@ -35,10 +35,11 @@ class Parcel:
 
 def run_files(folder: RunFolder) -> list[Path]:
     """Return all of a run's files but its config, so ordered that a copy cut short can be resumed."""
+    kept_aside = sorted(folder.superseded.glob("*/*"))
     logs = (folder.metrics, *event_files(folder))
     single = (folder.policy, folder.best, folder.curve, folder.front, folder.summary)
     many = (*sorted(folder.checkpoints.glob("*.zip")), *sorted(folder.snapshots.glob("*.safetensors")))
-    return [path for path in (*many, *logs, *single) if path.is_file()]
+    return [path for path in (*kept_aside, *many, *logs, *single) if path.is_file()]
 
 
 class NodeRuns(Callback):
