@@ -26,6 +26,7 @@ from test_every_algorithm import Everything, config_for, encoders_of
 
 SCREENED = ("algo.", "replay.", "update.", "rollout.")
 RUN = {"steps": 36, "collect.envs": 4, "rollout.length": 3, "replay.batch_size": 4, "update.every": 8}
+RUN |= {"replay.batch_episodes": 4}
 UNSEEN = {
     "algo.nan_inputs": "It needs a NaN.",
     "algo.backend": "Both give the same results.",
@@ -33,6 +34,11 @@ UNSEEN = {
     "algo.expert": "It needs a trained run.",
 }
 """Settings that are read, but that no run of this size can show to be."""
+OF_LEARNERS = tuple(
+    f"algo.{start}"
+    for start in ("gamma", "weight", "lr", "optimiser", "max_grad", "reward", "epsilon", "entropy", "tau")
+) + ("algo.target_e", "algo.q_target", "algo.double_q", "replay.warmup", "replay.capacity", "replay.priority")
+"""No encoder or task stands between these and the loss, so once for each algorithm shows that they count."""
 REFUSED_LATE = ("replay.priority", "algo.feed_inputs")
 """Where these are idle, other values are refused when the run is put together."""
 SMALL = {"mixer_width": 4, "mixer_hidden": [4], "hyper_width": 4}
@@ -130,14 +136,15 @@ def is_ignored(config, key, usual):
     return is_accepted
 
 
-def screen(config, prefixes=SCREENED):
+def screen(config, prefixes=SCREENED, trusted=()):
     """Return the keys that change nothing and are not reported, and those that are reported but do."""
     usual = list(history_of(config))
     idle = idle_settings(config, env_for(config, 2).spec)
     assert idle_settings(config).keys() <= idle.keys() <= set(keys_of(config))
     keys = [key for key in keys_of(config) if key.startswith(prefixes)]
 
-    silent = {key for key in keys if key not in idle and key not in UNSEEN and is_ignored(config, key, usual)}
+    doubted = [key for key in keys if key not in idle and not key.startswith((*UNSEEN, *trusted))]
+    silent = {key for key in doubted if is_ignored(config, key, usual)}
     if silent:  # Some, such as double_q, need a few more updates to show.
         longer = config.changed({"steps": 4 * config.steps})
         whole = list(history_of(longer))
@@ -228,7 +235,8 @@ def cases():
 
 @pytest.mark.parametrize(("name", "changes", "task"), list(cases()))
 def test_a_setting_counts_or_is_reported_idle(name, changes, task):
-    silent, wrong = screen(small_config(name, changes, task))
+    is_variant = task or changes.get("algo.encoder") not in (None, find_algorithm(name).encoder)
+    silent, wrong = screen(small_config(name, changes, task), trusted=OF_LEARNERS if is_variant else ())
     if Whole in changes.values():  # It may have running statistics, for all that its settings can tell.
         silent.discard("algo.obs_unit")
     assert not silent, "These change nothing, and nobody is told."

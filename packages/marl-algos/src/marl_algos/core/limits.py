@@ -68,7 +68,8 @@ class _Counting(TorchFunctionMode):
 
     def __init__(self, build: Callable[[], Any]) -> None:
         super().__init__()
-        self._build, self._count, self._largest = build, 0, (0,)
+        self._build, self._count = build, 0
+        self._largest: tuple[int, ...] = (0,)
         self._refusal: TooLarge | None = None
 
     def run(self) -> Any:
