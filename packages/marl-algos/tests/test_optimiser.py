@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from marl_algos.core.optimiser import Descent, Optimiser
+from marl_algos.core.optimiser import Descent, Optimiser, step_together
 from marl_algos.parts import Schedule
 
 
@@ -59,6 +59,17 @@ def test_each_optimiser_takes_its_own_first_step(kind, decay, expected):
     optimiser_of(own, kind, weight_decay=decay).step(3 * own[1].sum())
     assert own[1].item() == pytest.approx(expected, abs=1e-4)
     assert own[2].item() == 1
+
+
+def test_optimisers_that_step_together_each_follow_their_own_loss_or_none_moves():
+    own = network()
+    whole, part = optimiser_of(own), optimiser_of(nn.ParameterList([own[1]]))
+    with pytest.raises(FloatingPointError):
+        step_together({whole: own[2].sum(), part: torch.inf * own[1].sum()})
+    assert [own[1].item(), own[2].item()] == [1, 1]
+    assert step_together({whole: 2 * own[2].sum(), part: -3 * own[1].sum()}) == [2, 3]
+    # Each moves once, by Adam's rate, although `whole` holds both.
+    assert [own[1].item(), own[2].item()] == pytest.approx([1.1, 0.9])
 
 
 def test_the_moments_follow_their_parameters_names_and_not_their_order():
