@@ -107,6 +107,7 @@ class _Drawing:
     def _mark_random(self, axes: Axes, task: str) -> None:
         if not math.isnan(score := self._analysis.tasks[task].random):
             axes.axhline(score, color="grey", **RANDOM_LINE)
+            axes.margins(y=0.1)  # Its label needs room if no method has passed it.
             place = axes.get_yaxis_transform()
             axes.text(
                 0.99, score, "random play", transform=place, ha="right", va="bottom", color="0.4", size=7
