@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -42,11 +41,11 @@ class StepRows:
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
         self.before = self._before_steps()
         self._importance = batch.get("importance")
-        self._host: Self | None = None
+        self._host: StepRows | None = None
         self._move_to(device)
 
     @property
-    def host(self) -> Self:
+    def host(self) -> "StepRows":
         """The same steps on the CPU. Checks and indices are worked out there, so that they cost no wait."""
         return self._host or self
 
