@@ -154,7 +154,8 @@ def test_a_worker_that_is_spawned_as_on_windows_steps_and_its_death_is_told(monk
 
 
 @pytest.mark.slow
-def test_a_program_that_never_closes_its_workers_still_ends(tmp_path):
+def test_a_program_that_never_closes_its_workers_still_ends(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(HERE.parent), prepend=os.pathsep)
     program = "import pathlib, runpy, sys; env = runpy.run_path(sys.argv[1])['workers_of'](pathlib.Path())"
     subprocess.run([sys.executable, "-c", program, __file__], cwd=tmp_path, check=True, timeout=90)
     assert_all_end(tmp_path)
