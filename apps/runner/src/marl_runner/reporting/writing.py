@@ -14,7 +14,7 @@ from marl_runner.reporting.metric import Metric, choose_metric
 from marl_runner.reporting.page import make_page
 from marl_runner.reporting.reading import SavedRun, find_runs
 from marl_runner.reporting.tables import make_tables, to_csv
-from marl_runner.storage.atomic import replace_text, replacing
+from marl_runner.storage.atomic import discard, replace_text, replacing
 from marl_runner.storage.folder import PathLike
 
 log = logging.getLogger("marl")
@@ -111,5 +111,5 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
         with replacing(folder / name) as file:
             file.write(data)
     for name in before - files.keys():
-        (folder / name).unlink()
+        discard(folder / name)
     replace_text(folder / MANIFEST, json.dumps(sorted(files)))

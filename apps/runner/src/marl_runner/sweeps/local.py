@@ -100,6 +100,7 @@ def _start() -> "subprocess.Popen[str]":
         text=True,
         env=variables,
         start_new_session=True,  # Ctrl-C goes to the sweep, which passes it on in an orderly way.
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # The same, on Windows.
     )
 
 

@@ -23,6 +23,11 @@ ATTEMPTS = 3
 QUIET_SECONDS = 120
 
 
+def gpus_for(devices: set[str]) -> int:
+    """Return the GPUs to ask for, for each of the runs on these `devices`."""
+    return int(bool(devices - {"cpu", "auto"}) or ("auto" in devices and "GPU" in ray.cluster_resources()))
+
+
 def room_for(cores: int, gpus: int) -> int:
     """Return how many such runs the cluster's nodes have room for; at least 1, since it may yet grow."""
     needs = {name: count for name, count in (("CPU", cores), ("GPU", gpus)) if count}

@@ -72,9 +72,8 @@ class NodeRuns(Callback):
         return self._parcels.get()
 
     def on_start(self, trainer: Trainer) -> None:
-        self._chosen = {
-            key: trainer.config.get(key) for key in ("fit", "given", "auto", *trainer.config.auto)
-        }
+        noted = ("fit", "given", "asked", "auto", "device", "env.identity")
+        self._chosen = {key: trainer.config.get(key) for key in (*noted, *trainer.config.auto)}
 
     def on_iteration_end(self, trainer: Trainer) -> None:
         # Packing in the trainer's own thread, while it writes nothing, gives a folder that is whole.

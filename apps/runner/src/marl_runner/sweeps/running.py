@@ -27,7 +27,7 @@ from marl_runner.registry import GivenAlgorithm
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
 from marl_runner.settings.unheeded import ignored_settings
-from marl_runner.storage.atomic import replace_text
+from marl_runner.storage.atomic import discard, replace_text
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.sweeps.cautions import ignored_in, unequal_footing
 from marl_runner.sweeps.jobs import Job, Worker
@@ -175,9 +175,9 @@ def _workers(todo: Sequence[Job], count: int | None, ray_address: str | None) ->
     from marl_runner.cluster.connection import connected
 
     with connected(ray_address):
-        from marl_runner.sweeps.on_ray import RayWorker, room_for
+        from marl_runner.sweeps.on_ray import RayWorker, gpus_for, room_for
 
-        gpus = int(any(job.config.device != "cpu" for job in todo))
+        gpus = gpus_for({job.config.device for job in todo})
         yield [RayWorker(cores, gpus) for _ in range(min(count or room_for(cores, gpus), len(todo)))]
 
 
@@ -237,7 +237,7 @@ def _outcome(job: Job, error: str | None) -> str:
         with contextlib.suppress(OSError):
             replace_text(job.folder.error, error + "\n")
         return f"FAILED: {_gist(error)}"
-    job.folder.error.unlink(missing_ok=True)
+    discard(job.folder.error)
     summary = job.folder.read_summary()
     evaluator = evaluator_for(job.config.algo)
     scores = ", ".join(map(digits, np.atleast_1d(summary["eval"][evaluator.headline])))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import math
 import platform
 import time
@@ -16,7 +17,7 @@ from matplotlib.figure import Figure
 from marl_algos import load_policy, save_policy
 from marl_runner.settings.schema import FORMAT
 from marl_runner.settings.tasks import TaskRecord
-from marl_runner.storage.atomic import replace_text, replacing
+from marl_runner.storage.atomic import replace_text, replacing, staged
 from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpoint
 from marl_runner.storage.folder import RunFolder
 from marl_runner.storage.history import History
@@ -25,6 +26,8 @@ from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import join_states
 from marl_runner.training.schedule import passed
 from marl_runner.training.trainer import Trainer
+
+log = logging.getLogger("marl")
 
 VERSIONS = ("marl-runner", "marl-algos", "marl-envs", "torch", "tianshou", "numpy", "gymnasium", "pettingzoo")
 
@@ -100,14 +103,18 @@ class Recorder(Callback):
     def _save_policy(self, trainer: Trainer, path: Path) -> dict[str, Any]:
         is_scored = trainer.rows[-1]["step"] == trainer.step
         notes = {**trainer.policy.notes, "step": trainer.step, "score": trainer.score if is_scored else None}
-        save_policy(trainer.policy, path, notes=notes)
+        with staged(path) as partial:
+            save_policy(trainer.policy, partial, notes=notes)
         return notes
 
 
 def _save_figure(figure: Figure, path: Path) -> None:
-    with replacing(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The font need not cover every environment's name.
-        figure.savefig(file, format="png", dpi=110)
+    try:
+        with replacing(path) as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # The font need not cover every environment's name.
+            figure.savefig(file, format="png", dpi=110)
+    except PermissionError as error:  # On Windows an open viewer causes that, and must not end the run.
+        log.warning(f"A figure is out of date: {error}")
 
 
 def summarise_run(trainer: Trainer, history: History) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -88,7 +89,8 @@ class SaveOnSignal(Callback):
         with reader:
             while numbers := reader.recv(64):
                 if signal.SIGTERM in numbers and self._comes_to_a_halt():
-                    os.kill(os.getpid(), signal.SIGTERM)
+                    if sys.platform != "win32":  # There it would end the process without a word.
+                        os.kill(os.getpid(), signal.SIGTERM)
                     if not self._left.wait(
                         LAST_SECONDS
                     ):  # The environment has caught that, or is deaf to it.
