@@ -84,7 +84,8 @@ def launched(tmp_path_factory):
     # torchrun's own store would listen on every interface, so the processes meet at this one instead.
     listener = socket.create_server(("127.0.0.1", 0))
     host, port = listener.getsockname()
-    store = TCPStore(host, port, is_master=True, master_listen_fd=listener.detach(), wait_for_workers=False)
+    own_socket = {"master_listen_fd": listener.detach(), "use_libuv": False}  # torch 2.7's libuv takes none.
+    store = TCPStore(host, port, is_master=True, wait_for_workers=False, **own_socket)
     meeting = {"MASTER_ADDR": host, "MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
     launcher = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 --rdzv-backend c10d"
     launcher += f" --rdzv-conf store_type=file --rdzv-endpoint {script.with_name('rendezvous')}"
