@@ -1,7 +1,7 @@
 """Run each package's tests beside the lowest versions that its pyproject.toml allows.
 
-    uv run .ci/lowest.py                                  # Every case.
-    uv run .ci/lowest.py marl-ops "marl-envs[mo]" -x      # Some cases, and options for pytest.
+    uv run .ci/lowest.py                          # Every case.
+    uv run .ci/lowest.py marl-ops marl-envs -x    # Some cases, with options for pytest.
 
 It tests the working tree. Each case gets a new environment under .lowest_cache.
 """

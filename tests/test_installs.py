@@ -1,11 +1,13 @@
 """Each package works alone in a clean environment, installed from wheels and from a git URL.
 
+The runner also joins an environment that has older libraries, and leaves them as they are.
 These test the last commit, not the working tree. Run them with `pytest -m slow`.
 """
 
 import json
 import os
 import re
+import runpy
 import shutil
 import signal
 import subprocess
@@ -33,10 +35,19 @@ PACKAGES = list(SIBLINGS)
 SIBLINGS["marl-runner"] = set(PACKAGES)
 NOT_INHERITED = ("PYTHONPATH", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
 OUTSIDE = {key: value for key, value in os.environ.items() if key not in NOT_INHERITED}
+OLDER_STACK = ("torch==2.13.0", "numpy==2.2.6", "numba==0.61.2", "gymnasium==1.1.1", "pettingzoo==1.25.0")
 LIST_ORIGINS = """
 import json
 from importlib import metadata
 print(json.dumps({found.name: found.read_text("direct_url.json") for found in metadata.distributions()}))
+"""
+DRAW_WITH_MOMALAND = """
+import marl_envs, pygame
+from momaland.envs.item_gathering import moitem_gathering_v0
+marl_envs.make_env("item-gathering").reset([0])
+game = moitem_gathering_v0.parallel_env(render_mode="rgb_array")
+game.reset(seed=0)
+assert pygame.IS_CE and game.render().std() > 0
 """
 
 
@@ -83,7 +94,11 @@ class Environment:
         command = UV if program == "uv" else [self.bin / program]
         return run(*command, *words, cwd=self.work, env=self.variables)
 
-    def install(self, package, wheels=None):
+    def versions(self):
+        listed = json.loads(self.run("uv", "pip", "list", "--format", "json"))
+        return {found["name"]: found["version"] for found in listed}
+
+    def install(self, package, wheels=None, *, constrained=True):
         """Install from `wheels` or else from git, and return the names of all that is then there."""
         expected = {package, *SIBLINGS[package]}
         if wheels:
@@ -94,7 +109,8 @@ class Environment:
         else:
             origin = self.clone.as_uri()
             source = [f"git+{origin}#subdirectory={folder_of(package)}"]
-        self.run("uv", "pip", "install", *source, "--constraints", self.clone / "constraints.txt")
+        constraints = ["--constraints", self.clone / "constraints.txt"] if constrained else []
+        self.run("uv", "pip", "install", *source, *constraints)
         origins = json.loads(self.run("python", "-c", LIST_ORIGINS))
         assert {name for name in origins if name.startswith("marl-")} == expected
         for name in expected:  # What comes from an index has no such record.
@@ -173,6 +189,43 @@ def test_the_runner_trains_with_no_arguments(source, clean):
     clean.run("python", clean.clone / "docs/examples/tianshou_dqn.py")
 
 
+def test_the_runner_joins_an_older_stack_and_trains_there(source, clean):
+    clean.run("uv", "pip", "install", *OLDER_STACK)
+    before = clean.versions()
+    del before["filelock"]  # Tianshou needs a virtualenv that refuses filelock 4.
+    clean.install("marl-runner", source, constrained=False)
+    assert before.items() <= clean.versions().items()
+    clean.run("uv", "pip", "check")
+
+    clean.run_readme("marl-runner")  # It asserts that DCG finds the best return.
+    clean.run(
+        "marl", "train", "--algo", "ippo", "--env", "gym:CartPole-v1", "--steps", 20_000, "--out", "pole"
+    )
+    scores = json.loads(clean.run("marl", "eval", "pole", "--json"))
+    assert scores["return_mean"] > 60  # Random play lasts about 22 steps.
+    shutil.copy(clean.clone / "docs/examples/meeting.py", clean.work)  # This is a PettingZoo environment.
+    clean.run(
+        "marl", "train", "--algo", "vdn", "--env", "meeting.py:make_env", "--steps", 2000, "--out", "meet"
+    )
+    clean.run("marl", "resume", "meet", "--steps", 4000)
+    summary = json.loads((clean.work / "meet" / "summary.json").read_text())
+    assert summary["updates"] > 0 and summary["steps"] >= 4000
+
+
+@pytest.mark.parametrize("place", ["workspace", "own project"])
+def test_the_momaland_extra_can_be_had_without_pygame(place, clean):
+    if place == "workspace":  # Its overrides apply to whatever is installed from within it.
+        options = ["--directory", clean.clone, "./packages/marl-envs[momaland]"]
+    else:  # This is what the manual advises.
+        (clean.work / "excludes.txt").write_text("pygame\n")
+        url = f"git+{clean.clone.as_uri()}#subdirectory=packages/marl-envs"
+        options = ["--excludes", "excludes.txt", f"marl-envs[momaland] @ {url}"]
+    clean.run("uv", "pip", "install", *options)
+    assert clean.versions().keys() & {"pygame", "pygame-ce"} == {"pygame-ce"}
+    clean.variables["SDL_VIDEODRIVER"] = clean.variables["SDL_AUDIODRIVER"] = "dummy"
+    clean.run("python", "-c", DRAW_WITH_MOMALAND)
+
+
 def test_the_plugin_page_works_after_a_real_install(wheels, clean):
     clean.install("marl-runner", wheels)
     plugin_page.write_files(clean.work)
@@ -181,3 +234,8 @@ def test_the_plugin_page_works_after_a_real_install(wheels, clean):
     clean.run("python", "-c", plugin_page.EXAMPLE)
     clean.run("uv", "pip", "install", "--reinstall", ".")  # Its wheel must hold the presets too.
     assert clean.run("marl", "list").count("weakest-link)") == 4
+
+
+@pytest.mark.parametrize("case", runpy.run_path(ROOT / ".ci/lowest.py")["CASES"])
+def test_the_tests_pass_at_the_lowest_versions(case, clone):
+    assert f"{case}: passed" in run(sys.executable, ".ci/lowest.py", case, "--quiet", cwd=clone)
