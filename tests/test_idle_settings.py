@@ -17,7 +17,7 @@ from marl_algos import IAC, IPPO, QMIX, VDN, parts
 from marl_algos.settings import rules_of
 from marl_envs import make_env
 from marl_runner import Callback, load_config
-from marl_runner.registry import ALGORITHMS
+from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.settings.idle import idle_settings
 from marl_runner.settings.loading import keys_of
 from marl_runner.training.trainer import Trainer
@@ -34,10 +34,11 @@ UNSEEN = {
     "algo.expert": "It needs a trained run.",
 }
 """Settings that are read, but that no run of this size can show to be."""
-OF_LEARNERS = tuple(
-    f"algo.{start}"
-    for start in ("gamma", "weight", "lr", "optimiser", "max_grad", "reward", "epsilon", "entropy", "tau")
-) + ("algo.target_e", "algo.q_target", "algo.double_q", "replay.warmup", "replay.capacity", "replay.priority")
+OF_LEARNERS = (
+    *("algo.gamma", "algo.weight", "algo.lr", "algo.optimiser", "algo.max_grad", "algo.reward", "algo.tau"),
+    *("algo.epsilon", "algo.entropy", "algo.target_every", "algo.q_target", "algo.double_q"),
+    *("replay.warmup", "replay.capacity", "replay.priority"),
+)
 """No encoder or task stands between these and the loss, so once for each algorithm shows that they count."""
 REFUSED_LATE = ("replay.priority", "algo.feed_inputs")
 """Where these are idle, other values are refused when the run is put together."""
