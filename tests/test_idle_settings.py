@@ -240,6 +240,8 @@ def test_a_setting_counts_or_is_reported_idle(name, changes, task):
     silent, wrong = screen(small_config(name, changes, task), trusted=OF_LEARNERS if is_variant else ())
     if Whole in changes.values():  # It may have running statistics, for all that its settings can tell.
         silent.discard("algo.obs_unit")
+    if task.get("images"):  # The vector beside them is a constant, which the task's sizes do not tell.
+        silent.discard("algo.normalise_obs")
     assert not silent, "These change nothing, and nobody is told."
     assert not wrong, "These are reported idle, but they count."
 

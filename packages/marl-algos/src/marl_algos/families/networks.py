@@ -186,8 +186,6 @@ class NetworkSettings(Algorithm):
         if task is not None:
             reasons |= idle("the task has one agent", "sharing", when=task.n_agents == 1)
             reasons |= idle("the task has no images", "image_init", when=set(task.obs_shapes) <= {"obs"})
-            if task.obs_shapes.get("obs") == (0,) and not (self.needs.fields or may_hold_anything(self)):
-                reasons |= idle("the agents observe only images", "normalise_obs", "obs_unit")
         if may_hold_anything(self) and (task is None or set(task.obs_shapes) - {"obs"}):
             reasons.pop("image_init", None)
         return reasons
