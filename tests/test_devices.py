@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils import backend_registration
 
 from marl_runner import UsageError
 from marl_runner.devices import resolve_device
@@ -56,6 +57,8 @@ def config_of(case):
 
 
 def on_guest(folder, rules, cases):
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        pytest.skip("This torch is too old to take a device that is written in Python.")
     script = Path(__file__).with_name("guest_runs.py")
     subprocess.run([sys.executable, script, folder, rules, *cases], check=True)
     return json.loads((folder / "results.json").read_text())
