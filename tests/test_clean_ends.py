@@ -1,5 +1,6 @@
 """Whatever an environment does or a user types, the status and the message are true."""
 
+import logging
 import os
 import shutil
 import signal
@@ -47,7 +48,9 @@ def test_names_stay_text_and_whole_in_figures(marl, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
-def test_a_folder_whose_name_is_not_utf_8_holds_a_run_but_no_environment(marl, no_figures):
+def test_a_folder_whose_name_is_not_utf_8_holds_a_run_but_no_environment(marl, no_figures, monkeypatch):
+    # pytest-xdist crashes on a captured log that holds such a name.
+    monkeypatch.setattr(logging.getLogger("marl"), "propagate", False)
     assert marl(f"train --algo vdn --env penalty {SMALL} --out {LATIN}")[0] == 0
     assert marl(f"eval {LATIN} --episodes 1")[0] == 0
     shutil.copy(FILE, LATIN)
