@@ -44,7 +44,7 @@ REFUSED_LATE = ("replay.priority", "algo.feed_inputs")
 """Where these are idle, other values are refused when the run is put together."""
 SMALL = {"mixer_width": 4, "mixer_hidden": [4], "hyper_width": 4}
 SMALL |= {"common_hidden": [4], "joint_width": 4, "embedding": 4, "action_gain": 1.0, "lr": 0.05}
-SMALL |= {"normalise_obs": False, "normalise_reward": False, "round_steps": 12}
+SMALL |= {"normalise_obs": False, "normalise_reward": False, "round_steps": 28}
 
 
 def small_config(name, changes, task=None):
