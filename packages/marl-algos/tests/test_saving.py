@@ -116,6 +116,8 @@ def test_missing_cut_and_foreign_files_are_named(path, task):
         ({"algorithm": "plug-in"}, "Import the package that defines it"),
         ({"settings": {"new_setting": 1}}, "newer release.*new_setting"),
         ({"settings": {"hidden": [3]}}, "is damaged"),
+        ({"settings": {"hidden": [8192] * 9}}, "is damaged.*the file holds only"),
+        ({"notes": {"score": 9}}, "do not match its checksum"),
     ],
 )
 def test_a_header_that_this_release_cannot_follow_is_explained(change, message, path, task):

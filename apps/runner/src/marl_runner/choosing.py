@@ -15,7 +15,7 @@ from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, 
 from marl_runner.collection.envs import open_env
 from marl_runner.collection.views import open_with_view
 from marl_runner.errors import UsageError
-from marl_runner.fitting import check_objectives
+from marl_runner.fitting import check_objectives, check_size
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
 from marl_runner.settings.identity import Factory
 from marl_runner.settings.layers import Layer
@@ -61,6 +61,7 @@ def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
         config.env, keys, lambda own: open_env(own, collect, factory, config.algo.needs)
     )
     with env:
+        check_size(config, env.spec)
         try:
             played = play_at_random(env, int(np.clip(config.steps // 20, *RANDOM_STEPS)))
             return Look(view, played, batched or repeats_from_seed(env, seed=0, most_steps=50))

@@ -34,12 +34,10 @@ def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
     """Return an untrained policy, or say why the algorithm does not fit the task."""
     algo, env_name = config.algo, config.env.name
     check_offered(algo, algo.needs.fields, spec, env_name)
-    most = (room := within_ulimit(available_memory())) // BYTES_PER_WEIGHT
     try:
-        with weight_limit(most, f"the {in_bytes(room)} of memory that is free can train {most:,}"):
-            return algo.make_policy(spec, seed=seed)
-    except TooLarge as error:
-        raise UsageError(f"The network is too large for {env_name}: {error}") from None
+        return _policy_that_fits_memory(config, spec, seed)
+    except UsageError:
+        raise
     except Exception as error:
         if place := place_of(error, config):
             problem = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
@@ -49,6 +47,27 @@ def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
         if config.classes:
             raise UsageError(f"{algo.name} cannot be built for {env_name}. {error}") from None
         raise _misfit(env_name, error) from None
+
+
+def check_size(config: Config, spec: EnvSpec) -> None:
+    """Refuse a network that is too large, before any time goes into the task. Other faults can wait."""
+    if config.classes:  # A user's classes are built only once, as they may count on that.
+        return
+    try:
+        _policy_that_fits_memory(config, spec, seed=0)
+    except UsageError:
+        raise
+    except Exception:  # `new_policy` explains it, unless the settings that are yet to be chosen mend it.
+        return
+
+
+def _policy_that_fits_memory(config: Config, spec: EnvSpec, seed: int) -> Policy:
+    most = (room := within_ulimit(available_memory())) // BYTES_PER_WEIGHT
+    try:
+        with weight_limit(most, f"the {in_bytes(room)} of memory that is free can train {most:,}"):
+            return config.algo.make_policy(spec, seed=seed)
+    except TooLarge as error:
+        raise UsageError(f"The network is too large for {config.env.name}: {error}") from None
 
 
 def check_objectives(config: Config, spec: EnvSpec) -> None:

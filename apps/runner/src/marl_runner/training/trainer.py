@@ -58,6 +58,8 @@ class Trainer:
         self.config, self.policy, self.spec = config, policy, env.spec
         self.peers = Peers(config.processes, config.device)
         self.peers.copy_from_rank_zero(list(policy.state_dict().values()))
+        self._replay: Any  # It comes first, to refuse a batch that is too large before the optimiser loads.
+        self._replay, self._batch_size = make_replay(config, env, policy)
         try:
             self.learner = config.algo.make_learner(policy)
         except ValueError as error:
@@ -75,8 +77,6 @@ class Trainer:
         self.random_play: dict[str, Any] = {}
         weights = getattr(policy, "default_preference", config.algo.weights or [1] * self.spec.n_objectives)
         self._health = Health(config, np.array(weights, float), speaks=self.peers.rank == 0)
-        self._replay: Any
-        self._replay, self._batch_size = make_replay(config, env, policy)
         seed = stream_seed(config.seed, OTHER_RANKS + self.peers.rank) if self.peers.rank else config.seed
         self._rng = np.random.default_rng(stream_seed(seed, SAMPLING))
         self._collector = TeamCollector(

@@ -133,7 +133,7 @@ class Update:
 
     metrics: dict[str, float]
     priorities: Tensor | None = None
-    """[B] mean absolute errors, if they were asked for."""
+    """[B] mean absolute errors on the CPU, if they were asked for."""
     details: dict[str, Tensor] = field(default_factory=dict)
     """For inspection; "prediction", "target" and for actor-critics "advantage", with a row per real step."""
 

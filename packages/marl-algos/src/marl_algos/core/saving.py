@@ -14,6 +14,7 @@ import torch
 
 from marl_algos.classes import import_class, is_built_in
 from marl_algos.core.interfaces import Algorithm, Policy, Sizes
+from marl_algos.core.limits import weight_limit
 from marl_algos.registry import BUILT_IN, IMPORTED, RESERVED, algorithm_plugins, find_algorithm, find_named
 from marl_algos.settings import class_settings
 
@@ -83,7 +84,10 @@ def load_policy(
     try:
         _refuse_references(kind, header["settings"])
         algorithm = kind(**header["settings"], **modules)
-        policy = algorithm.make_policy(Sizes(**header["task"]), seed=0)
+        held = sum(tensor.numel() for tensor in tensors.values())
+        # A damaged header must not fill the memory. Building takes a few temporary tensors too.
+        with weight_limit(4 * held + 2**24, f"the file holds only {held:,}"):
+            policy = algorithm.make_policy(Sizes(**header["task"]), seed=0)
         policy.load_state_dict(tensors)
         policy.notes = header["notes"]
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
