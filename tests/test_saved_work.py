@@ -51,6 +51,13 @@ def test_a_damaged_policy_is_refused_and_resuming_writes_it_again(part, run):
     assert path.read_bytes() == whole
 
 
+def test_a_damaged_best_policy_is_named_and_not_written_over(run, caplog):
+    (best := run / "best.safetensors").write_bytes(damaged := best.read_bytes()[:-64] + bytes(64))
+    resume(run, steps=20, progress=False)
+    assert [path.read_bytes() for path in run.glob("superseded/*/*")] == [damaged]
+    assert f"{best} is damaged" in caplog.text
+
+
 def test_going_back_behind_a_removed_checkpoint_must_be_asked_for(run):
     list_checkpoints(run / "checkpoint")[0].unlink()
     later = {name: (run / name).read_bytes() for name in ("policy.safetensors", "metrics.jsonl")}
@@ -96,12 +103,33 @@ def test_an_edit_is_named_recorded_and_reported(old, new, changes, shown, run, c
 
 def test_the_best_policy_of_an_edited_task_is_one_that_played_it(run):
     edit(run / "config.toml", "pay = 3", "pay = 1")
-    resume(run, steps=20, progress=False)
+    assert "random" not in resume(run, steps=20, progress=False).summary
     (kept,) = run.glob("superseded/*/best.safetensors")
     scores = [
         marl_runner.load_policy(path).policy.notes["score"] for path in (kept, run / "best.safetensors")
     ]
     assert scores == [15, 5]
+
+
+def test_an_edit_to_a_finished_run_relabels_no_policy_and_can_be_undone(run):
+    before = {path: path.read_bytes() for path in (*run.glob("*.safetensors"), *run.glob("checkpoint/*"))}
+    edit(run / "config.toml", "pay = 3", "pay = 1")
+    assert resume(run, progress=False).summary["edits"] == [{"step": 16, "changes": {"env.args.pay": [3, 1]}}]
+    assert before == {path: path.read_bytes() for path in before}
+    edit(run / "config.toml", "pay = 1", "pay = 3")
+    assert "edits" not in resume(run, progress=False).summary
+
+
+def test_a_report_names_settings_and_logs_that_are_not_as_the_run_left_them(run, caplog, monkeypatch):
+    monkeypatch.setattr(writing, "draw_figures", lambda *_: {})
+    marl_runner.report("runs")
+    assert "edited" not in caplog.text and "changed" not in caplog.text
+    edit(run / "config.toml", "gamma = 0.99", "gamma = 0.5")
+    edit(run / "config.toml", "seed = 0", "seed = 7")
+    edit(run / "metrics.jsonl", '"eval/return_mean": 15.0', '"eval/return_mean": 99.0')
+    marl_runner.report("runs")
+    assert "seed from 0 to 7; algo.gamma from 0.99 to 0.5" in caplog.text
+    assert "metrics.jsonl has lost or changed the evaluation" in caplog.text
 
 
 def test_an_edit_to_the_code_is_named_but_a_move_is_none(run, caplog):

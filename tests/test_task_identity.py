@@ -6,7 +6,10 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
+import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 
 import marl_runner
@@ -46,6 +49,16 @@ def paying(pay):
     return lambda: Paying(pay)
 
 
+class Slotted:
+    __slots__ = ("pay",)
+
+    def __init__(self, pay):
+        self.pay = pay
+
+    def make(self):
+        return Paying(self.pay)
+
+
 def reading(options):
     return lambda: Paying(options.pay)
 
@@ -83,6 +96,29 @@ def test_environments_of_one_name_differ_by_their_code_and_by_what_it_reads():
     assert len(identities | {identify(environments[-1])}) == len(environments) + 1
 
 
+def test_a_name_that_stands_for_the_users_own_code_follows_it(monkeypatch):
+    identities = []
+    for pay in (1, 2, 2):
+        Path("own_module.py").write_text(f"PAY = {pay}")
+        monkeypatch.setitem(gymnasium.registry, "Own-v0", EnvSpec("Own-v0", Paying, kwargs={"pay": pay}))
+        held = (Slotted(pay).make, reading(np.random.default_rng(pay)))
+        identities.append(
+            set(map(identify, ["pettingzoo:own_module", "gym:own_module:X-v0", "gym:Own-v0", *held]))
+        )
+    assert len(identities[0] | identities[1]) == 10 and identities[1] == identities[2]
+    assert identify("gym:CartPole-v1") == "gym:CartPole-v1"
+
+
+def test_runs_that_start_from_their_own_parents_can_share_a_label():
+    for seed in (1, 2):
+        train(f"runs/{seed}", settings={"init_from": train(f"parent{seed}", seed=seed).folder}, seed=seed)
+    labels = {name: "tuned" for (name,) in table("scores", "method")}
+    assert len(labels) == 2 and table("scores", "method", "seeds", labels=labels) == [("tuned", "2")]
+    train("runs/3", algo="iql")
+    with pytest.raises(UsageError, match="Two methods on one task would be called 'tuned'"):
+        table("scores", labels=labels | {"iql": "tuned"})
+
+
 def test_of_a_package_only_what_the_environment_imports_counts():
     Path("project").mkdir()
     files = {
@@ -114,6 +150,7 @@ def test_one_label_joins_tasks_that_differ_in_code_but_not_in_rules(caplog):
     assert len(labels) == 2 and "kept apart" in caplog.text
     assert table("scores", "task", "method", "seeds", labels=labels | {"vdn": "V"}) == [("Pay $", "V", "2")]
     train("runs/3", settings={"env.args.pay": 2})
+    train("runs/4", settings={"env.args.pay": 3})
     with pytest.raises(UsageError, match=r"Two tasks would be called 'all'.*env.args.pay"):
         table("scores", labels=[f"{name}=all" for (name,) in table("scores", "task")])
     with pytest.raises(UsageError, match="No task or method is called 'vnd'"):
@@ -140,7 +177,8 @@ def test_a_lone_policy_names_its_task_but_imports_nothing():
     lone = shutil.copy(train("a").folder / "policy.safetensors", "lone.safetensors")
     with pytest.raises(UsageError, match=r"which was game.py:Paying. Give it with --env"):
         evaluate(lone)
-    assert load_config({"init_from": lone}).env.name == "predator-prey"
+    with pytest.raises(UsageError, match=r"trained on game.py:Paying, but is away from its run. Give --env"):
+        load_config({"init_from": lone})
 
 
 def test_another_environment_drops_the_rules_and_says_so():

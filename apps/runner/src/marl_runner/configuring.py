@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_envs.lookup import env_plugins, is_built_in
+from marl_runner.errors import UsageError
 from marl_runner.registry import algorithm_plugins
 from marl_runner.settings.algorithms import bound_to_weights
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
@@ -90,6 +91,6 @@ def _inherited(start: Path, own: Layer) -> Layer:
     if run.has_settings:
         return flatten([("algo", algo), ("env", run.read_config().get("env", {}))])
     task = TaskRecord.read(policy.notes)
-    # A lone file may name one of our own tasks, but no code to import.
-    is_named = task is not None and ("env.name" in own or is_built_in(task.name))
-    return flatten([("algo", algo)]) | (task.settings_for(own) if task and is_named else {})
+    if task and not ("env.name" in own or is_built_in(task.name)):  # A lone file may name no code to import.
+        raise UsageError(f"{start} was trained on {task.name}, but is away from its run. Give --env.")
+    return flatten([("algo", algo)]) | (task.settings_for(own) if task else {})

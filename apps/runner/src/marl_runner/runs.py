@@ -123,7 +123,13 @@ def resume(
                 _extend(trainer)
             history = History()
             if not is_new and is_first_process():
-                history = take_over(run, trainer.config, trainer.step, recorded, rewind=rewind)
+                history = take_over(
+                    run, trainer.config, trainer.step, recorded, rewind=rewind, finished=trainer.finished
+                )
+            if trainer.peers.anyone(history.is_untried):
+                return run.read_run()
+            if history.is_new_task:
+                trainer.random_play = {}  # It was measured on the task as it was.
             for warning in as_warnings(ignored_settings(trainer.config, trainer.spec), history.fresh):
                 log.warning(warning)
             return run_in_folder(trainer, run, history, signals, callbacks, progress)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -167,7 +168,7 @@ def open_task(
     elif env is None:
         known = f", which was {trained_on.name}" if trained_on else ""
         raise UsageError(
-            f"{run.path} has no config.toml to name the policy's environment{known}. Give it with --env."
+            f"{Path(folder)} has no config.toml to name the policy's environment{known}. Give it with --env."
         )
     else:
         saved = _settings_in(policy, trained_on, overrides(None, env=env))

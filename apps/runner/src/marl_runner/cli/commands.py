@@ -22,6 +22,7 @@ from marl_runner.cli.flags import (
     read_settings,
     read_weights,
 )
+from marl_runner.errors import UsageError
 from marl_runner.settings.loading import load_env_settings
 from marl_runner.settings.schema import VIEW
 from marl_runner.settings.values import convert
@@ -201,6 +202,8 @@ def check_env(
     from marl_runner.collection.envs import builder
     from marl_runner.collection.views import open_with_view
 
+    if episodes < 1:
+        raise UsageError(f"episodes={episodes} must be at least 1.")
     given = read_settings(env_arg, set, {"env": spec}, only=("env.",))
     settings, keys = load_env_settings(given), {f"env.{name}" for name in VIEW} - given.keys()
     # A user's environment is checked on whatever it supplies. A built-in one has arguments for that.

@@ -1,13 +1,12 @@
 """Sort runs into tasks and methods by their settings."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from marl_envs.lookup import is_file_name
-from marl_runner.errors import UsageError
-from marl_runner.reporting.labels import read_labels
+from marl_runner.reporting.labels import label_methods, label_tasks, read_labels
 from marl_runner.reporting.metric import Metric
 from marl_runner.reporting.reading import SavedRun, Value, hashable
 from marl_runner.reporting.variants import UNSET, name_variants, natural_order, show
@@ -31,14 +30,17 @@ def group_runs(
     chosen = read_labels(
         labels, {*by_task, *(name for own in _name_methods(by_task, metric).values() for name in own)}
     )
-    groups = _name_methods(_labelled_tasks(by_task, chosen), metric)
+    groups = _name_methods(label_tasks(by_task, chosen), metric)
     warnings += [
         f"{run.path} was edited at step {step:,}: {'; '.join(_in_words(changes))}."
         for run in runs
         for step, changes in run.edits
     ]
     return {
-        task: {name: _one_per_seed(own, warnings) for name, own in _labelled_methods(groups[task], chosen)}
+        task: {
+            name: _one_per_seed(own, warnings)
+            for name, own in label_methods(groups[task], chosen, method_settings).items()
+        }
         for task in sorted(groups, key=natural_order)
     }
 
@@ -55,29 +57,6 @@ def _name_methods(by_task: Mapping[str, list[SavedRun]], metric: Metric) -> Grou
             for run, method in zip(own, methods, strict=True):
                 groups[task].setdefault(method, []).append(run)
     return groups
-
-
-def _labelled_tasks(
-    by_task: Mapping[str, list[SavedRun]], labels: Mapping[str, str]
-) -> dict[str, list[SavedRun]]:
-    """One label for two tasks says that their code makes no difference. Their arguments and rules do."""
-    tasks: dict[str, list[SavedRun]] = {}
-    for name, own in by_task.items():
-        same = tasks.setdefault(label := labels.get(name, name), [])
-        if same and (changes := as_changes(same[0].task.rules, own[0].task.rules)):
-            raise UsageError(f"Two tasks would be called {label!r}, but have {changes[0]}. Label them apart.")
-        same += own
-    return tasks
-
-
-def _labelled_methods(
-    methods: Mapping[str, list[SavedRun]], labels: Mapping[str, str]
-) -> list[tuple[str, list[SavedRun]]]:
-    names = Counter(labels.get(name, name) for name in methods)
-    if (twice := names.most_common(1)[0])[1] > 1:
-        raise UsageError(f"Two methods on one task would be called {twice[0]!r}. Label them apart.")
-    labelled = ((labels.get(name, name), own) for name, own in methods.items())
-    return sorted(labelled, key=lambda pair: natural_order(pair[0]))
 
 
 def method_settings(run: SavedRun) -> dict[str, Value]:
@@ -119,8 +98,7 @@ def _was(run: SavedRun, *, of_task: bool) -> str:
     words = [
         f"{key.rpartition('.')[2]}={UNSET if old is None else show(old)}"
         for key, old in first.items()
-        if not key.startswith((*NO_EFFECT, "env.identity"))
-        and (key.startswith("env.") and key not in OF_THE_METHOD) == of_task
+        if not key.startswith(NO_EFFECT) and (key.startswith("env.") and key not in OF_THE_METHOD) == of_task
     ]
     return f" (was {' '.join(words)})" if words else ""
 
@@ -160,7 +138,7 @@ def _identities(runs: Sequence[SavedRun], warnings: list[str]) -> list[str]:
     """A run of an older release has only its environment's name, and joins any one that goes by that."""
     known: dict[str, set[str]] = defaultdict(set)
     for run in runs:
-        known[str(run.settings["env.name"])].update(filter(None, [run.task.identity]))
+        known[str(run.settings["env.name"])] |= {_digest_of(run)} - {""}
     unsure = {
         run.task.name for run in runs if not run.task.identity and run.task.name.startswith(FROM_PYTHON)
     }
@@ -169,7 +147,11 @@ def _identities(runs: Sequence[SavedRun], warnings: list[str]) -> list[str]:
         for name in sorted(unsure)
     ]
     fallback = {name: min(own) if len(own) == 1 else name for name, own in known.items()}
-    return [run.task.identity or fallback[str(run.settings["env.name"])] for run in runs]
+    return [_digest_of(run) or fallback[str(run.settings["env.name"])] for run in runs]
+
+
+def _digest_of(run: SavedRun) -> str:
+    return "" if run.task.identity == run.settings["env.name"] else run.task.identity or ""
 
 
 def _one_per_seed(runs: Sequence[SavedRun], warnings: list[str]) -> list[SavedRun]:

@@ -13,9 +13,9 @@ import numpy as np
 from marl_runner.errors import UsageError
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import flatten
-from marl_runner.settings.schema import FORMAT
+from marl_runner.settings.schema import FORMAT, OF_NO_EFFECT
 from marl_runner.settings.tasks import TaskRecord
-from marl_runner.settings.values import as_changes
+from marl_runner.settings.values import as_changes, plain_settings
 from marl_runner.storage.folder import PathLike, RunFolder, parse_row
 
 Row = dict[str, Any]
@@ -182,18 +182,35 @@ def read_run(path: PathLike, warnings: list[str]) -> SavedRun:
     summary = _read_summary(folder.summary, warnings)
     rows = _read_rows(folder.metrics, warnings)
     task = TaskRecord.of(flatten(config.items()), multi_objective="eval/mean_utility" in rows[-1])
-    changes = (TaskRecord.read(summary) or task).changes_to(task)
-    changes += as_changes(
-        {"algo.name": summary.get("algo", name := settings["algo.name"])}, {"algo.name": name}
+    weights = weights if isinstance(weights, list) else None
+    run = SavedRun(folder.path, settings, weights, rows, summary, task)
+    warnings += _disagreements(run, flatten(config.items()), folder)
+    return run
+
+
+def _disagreements(run: SavedRun, settings: Mapping[str, Any], folder: RunFolder) -> Iterator[str]:
+    """Say where the settings or the log are not as the run left them, as far as its summary tells."""
+    summary = run.summary
+    before = summary["settings"] if isinstance(summary.get("settings"), dict) else {}
+    before = before | {
+        key: summary[name] for key, name in (("algo.name", "algo"), ("seed", "seed")) if name in summary
+    }
+    shared = [key for key in before if key in settings and not key.startswith(OF_NO_EFFECT)]
+    changes = as_changes(
+        {key: before[key] for key in shared}, plain_settings({key: settings[key] for key in shared})
     )
-    if changes:
-        warnings.append(
+    if changes := list(dict.fromkeys((TaskRecord.read(summary) or run.task).changes_to(run.task) + changes)):
+        yield (
             f"{folder.config} has been edited since the run last trained: {'; '.join(changes)}. The run is "
             "shown as that file has it, so undo the edit if its scores are from before."
         )
-    return SavedRun(
-        folder.path, settings, weights if isinstance(weights, list) else None, rows, summary, task
-    )
+    if isinstance(last := summary.get("eval"), dict) and "step" in last:
+        row = next((row for row in run.rows if row["step"] == last["step"]), {})
+        if not row or any(row.get(f"eval/{name}", value) != value for name, value in last.items()):
+            yield (
+                f"{folder.metrics} has lost or changed the evaluation that {folder.summary.name} has. "
+                f"{folder.resume_command} restores it from the checkpoint."
+            )
 
 
 def _check_format(version: Any, path: Path) -> None:

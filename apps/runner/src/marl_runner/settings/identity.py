@@ -28,10 +28,13 @@ def name_of(env: str | Factory) -> str:
         raise UsageError(
             f"env is a {type(env).__name__}. Pass a function that builds a new environment on each call."
         )
+    keywords: dict[str, Any] = {}
     while isinstance(env, functools.partial):
-        env = env.func
+        keywords, env = env.keywords | keywords, env.func
     module = _pettingzoo_module(env)
-    return FROM_PYTHON + (f"{module}.parallel_env" if module else own_name(env))
+    shown = [f"{key}={value}" for key, value in keywords.items() if re.fullmatch(r"[\w.-]{1,20}", str(value))]
+    name = f"{module}.parallel_env" if module else own_name(env)
+    return FROM_PYTHON + name + (f"({','.join(shown)})" if shown else "")
 
 
 def own_name(function: Factory) -> str:
@@ -62,6 +65,8 @@ def identify(env: str | Factory) -> str | None:
         if is_file_name(env):
             place, _, function = env.rpartition(":")
             return _of_file(Path(place).expanduser().resolve(), function)
+        if own := _own_parts(env):
+            return _digest([env, *own])
     except OSError:
         return None
     return None if env.startswith(FROM_PYTHON) else env
@@ -80,6 +85,36 @@ def _of_file(path: Path, name: str) -> str:
     return _digest([name, *code_of(path)])
 
 
+def _own_parts(name: str) -> list[object]:
+    """Return what defines a name that stands for the user's own module or registration, and no library's."""
+    family, _, rest = name.partition(":")
+    module, _, task = (rest, "", "") if family == "pettingzoo" else rest.rpartition(":")
+    if family in ("pettingzoo", "gym", "mo") and module:
+        return list(code_of(file)) if (file := _own_file(module)) else []
+    spec = (
+        getattr(sys.modules.get("gymnasium"), "registry", {}).get(task) if family in ("gym", "mo") else None
+    )
+    if spec is None:
+        return []
+    module = getattr(spec.entry_point, "__module__", None) or str(spec.entry_point).partition(":")[0]
+    if module != "__main__" and not (file := _own_file(module)):
+        return []
+    code = code_of(file) if module != "__main__" and file else ()
+    return [*code, *_describe([spec.entry_point, spec.kwargs, spec.max_episode_steps], ())]
+
+
+def _own_file(module: str) -> Path | None:
+    """Find a module without importing it. One that is installed, or part of Python or of marl, is not own."""
+    if module.partition(".")[0] in (*sys.stdlib_module_names, "marl_envs"):
+        return None
+    places = (Path(root, *module.split(".")) for root in (*sys.path, "."))
+    files = [file for place in places for file in (place / "__init__.py", Path(f"{place}.py"))]
+    loaded = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    file = next(filter(Path.is_file, [Path(loaded)] if loaded else files), None)
+    is_own = file and file.suffix == ".py" and not {"site-packages", "dist-packages"} & set(file.parts)
+    return file.resolve() if file and is_own else None
+
+
 def _pettingzoo_module(function: object) -> str | None:
     """PettingZoo makes every `parallel_env` with one wrapper, so only its module tells which it is."""
     names = [
@@ -95,16 +130,14 @@ def _importable(value: Any) -> str | None:
     if not isinstance(value, type | types.FunctionType):
         return None
     if module_name := _pettingzoo_module(value):
-        return f"pettingzoo:{module_name}"
+        return identify(f"pettingzoo:{module_name}")
     names = getattr(sys.modules.get(value.__module__), "__dict__", {})
     module, name = value.__module__, value.__qualname__
     if module == "__main__" or names.get(name) is not value:
         return None
-    path = Path(names.get("__file__") or "")
-    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-    if is_installed or module.partition(".")[0] in (*sys.stdlib_module_names, "marl_envs"):
-        return f"{module}.{name}"
-    return _of_file(path.resolve(), name) if path.suffix == ".py" and path.is_file() else None
+    if file := _own_file(module):
+        return _of_file(file, name)
+    return f"{module}.{name}" if module in sys.stdlib_module_names or "__file__" in names else None
 
 
 def _describe(value: Any, within: tuple[int, ...]) -> Iterator[object]:
@@ -148,7 +181,10 @@ def _parts(value: Any) -> Iterable[Any]:
         return [ascii(value.tolist())]
     if attributes := getattr(value, "__dict__", None):
         return type(value), attributes
-    return type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
+    try:  # This shows what slots and compiled objects hold, such as a generator's state.
+        return type(value), value.__reduce_ex__(2)[1:3]
+    except Exception:
+        return type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
 
 
 def _values_read(function: types.FunctionType) -> Iterator[Any]:

@@ -99,5 +99,7 @@ def is_same_environment(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
 
 def ends_alike(name: str, other: str) -> bool:
     """Say whether two names end in the same function, or in the same name of a .pomdp file."""
-    first, second = (EnvSettings(name=each).short_name.rpartition(":")[2] for each in (name, other))
+    first, second = (
+        EnvSettings(name=each).short_name.rpartition(":")[2].partition("(")[0] for each in (name, other)
+    )
     return first == second

@@ -17,7 +17,7 @@ log = logging.getLogger("marl")
 
 
 def ignored_settings(config: Config, spec: EnvSpec | None = None) -> dict[str, str]:
-    """Return `idle_settings`, with those of the environment and its copies."""
+    """Return `idle_settings`, with those of the environment, its copies and the snapshots."""
     return idle_settings(config, spec) | _idle_in_env(config, spec)
 
 
@@ -62,6 +62,8 @@ def _idle_in_env(config: Config, spec: EnvSpec | None) -> dict[str, str]:
     env, reasons = config.env, {}
     if not config.collect.workers:
         reasons["collect.timeout"] = "it is for workers; set collect.workers"
+    if (config.checkpoint.snapshots or 0) > config.steps:
+        reasons["checkpoint.snapshots"] = f"the run ends at steps={config.steps:,}, before the first"
     if has_one_limit(env.name) and env.max_steps is not None:
         reasons[f"{ARGUMENTS}max_steps"] = f"env.max_steps={env.max_steps} replaces it; keep one of the two"
     if is_batched(env.name) or env.name.startswith("smac:"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import shutil
 from collections.abc import Mapping
@@ -12,11 +13,11 @@ from typing import Any
 from marl_algos import load_policy
 from marl_algos.settings import rules_of
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import RECORDS, Config
-from marl_runner.settings.tasks import ARGUMENTS, TaskRecord
+from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
+from marl_runner.settings.tasks import ARGUMENTS, RULES, TaskRecord
 from marl_runner.settings.values import as_changes, differences, plain_settings
 from marl_runner.shell import quoted
-from marl_runner.storage.atomic import discard, move
+from marl_runner.storage.atomic import discard, move, replace_text
 from marl_runner.storage.folder import RunFolder
 
 log = logging.getLogger("marl")
@@ -30,6 +31,8 @@ class History:
     """The changes that no checkpoint has yet."""
     is_new_task: bool = False
     """Whether those make earlier scores incomparable."""
+    is_untried: bool = False
+    """Whether the run had finished before them, so that its files must go on telling of the old settings."""
 
     def state_dict(self, config: Config) -> dict[str, Any]:
         task = TaskRecord.of_config(config)
@@ -37,15 +40,29 @@ class History:
 
 
 def take_over(
-    folder: RunFolder, config: Config, step: int, saved: Mapping[str, Any] | None, *, rewind: bool
+    folder: RunFolder,
+    config: Config,
+    step: int,
+    saved: Mapping[str, Any] | None,
+    *,
+    rewind: bool,
+    finished: bool,
 ) -> History:
     """Make `folder` ready to go on from its checkpoint at `step`, which holds the history that is `saved`."""
     if not rewind:
         _check_not_behind(folder, step)
     history = _history_of(config, step, saved, folder)
+    if finished and folder.is_finished and not all(key.startswith(OF_NO_EFFECT) for key in history.fresh):
+        log.warning("It had finished, so its scores are from before. Undo the edit, or go on with --steps.")
+        replace_text(
+            folder.summary, json.dumps(folder.read_summary() | {"edits": history.edits}, indent=2) + "\n"
+        )
+        return History(is_untried=True)
     _set_later_work_aside(folder, step, config)
     if history.is_new_task:
-        _set_best_aside(folder, step)
+        _set_best_aside(folder, step, "was chosen on the task as it was")
+    elif not _opens(folder.best, config):
+        _set_best_aside(folder, step, "is damaged")
     return history
 
 
@@ -69,6 +86,15 @@ def _history_of(config: Config, step: int, saved: Mapping[str, Any] | None, fold
     return History(
         [*saved["edits"], {"step": step, "changes": changes}], changes, bool(old_task.changes_to(task))
     )
+
+
+def trained_with(config: Config) -> dict[str, Any]:
+    """Return those settings, beside the task's, by which a report can tell that config.toml was edited."""
+    movable = {*_paths(config), *(f"algo.{key}" for key in config.classes)}
+    own = _compared(config).items()
+    return {
+        key: value for key, value in own if key not in movable and not key.startswith((ARGUMENTS, *RULES))
+    }
 
 
 def _compared(config: Config) -> dict[str, Any]:
@@ -127,11 +153,19 @@ def _set_later_work_aside(folder: RunFolder, step: int, config: Config) -> None:
     )
 
 
-def _set_best_aside(folder: RunFolder, step: int) -> None:
-    """Keep the best policy of a task that has been edited, whose score means nothing on the new one."""
+def _set_best_aside(folder: RunFolder, step: int, why: str) -> None:
+    """Keep a best policy whose score later ones cannot be held against."""
     if folder.best.exists():
         move(folder.best, (kept := _new_folder(folder, step)) / folder.best.name)
-        log.warning(f"The best policy of the task as it was is kept in {kept}.")
+        log.warning(f"{folder.best} {why}, and has moved to {kept}. The next evaluation gives a new one.")
+
+
+def _opens(file: Path, config: Config) -> bool:
+    try:
+        load_policy(file, classes=config.classes.values())
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _new_folder(folder: RunFolder, step: int) -> Path:

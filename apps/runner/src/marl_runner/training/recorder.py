@@ -20,7 +20,7 @@ from marl_runner.settings.tasks import TaskRecord
 from marl_runner.storage.atomic import replace_text, replacing, staged
 from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpoint
 from marl_runner.storage.folder import RunFolder
-from marl_runner.storage.history import History
+from marl_runner.storage.history import History, trained_with
 from marl_runner.storage.logs import append_row, rewrite_logs
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import join_states
@@ -138,6 +138,7 @@ def summarise_run(trainer: Trainer, history: History) -> dict[str, Any]:
         "phase_seconds": {phase: round(spent, 3) for phase, spent in trainer.seconds.items()},
         "eval": {"step": last["step"], **scores, **trainer.config.algo.result_labels},
         **({"random": trainer.random_play} if trainer.random_play else {}),
+        "settings": trained_with(trainer.config),
         "versions": {
             "python": platform.python_version(),
             **{name: metadata.version(name) for name in VERSIONS},
