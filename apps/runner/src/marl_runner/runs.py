@@ -126,12 +126,12 @@ def resume(
                 history = take_over(
                     run, trainer.config, trainer.step, recorded, rewind=rewind, finished=trainer.finished
                 )
+            for warning in as_warnings(ignored_settings(trainer.config, trainer.spec), history.fresh):
+                log.warning(warning)
             if trainer.peers.anyone(history.is_untried):
                 return run.read_run()
             if history.is_new_task:
                 trainer.random_play = {}  # It was measured on the task as it was.
-            for warning in as_warnings(ignored_settings(trainer.config, trainer.spec), history.fresh):
-                log.warning(warning)
             return run_in_folder(trainer, run, history, signals, callbacks, progress)
 
 

@@ -57,7 +57,7 @@ def take_over(
         replace_text(
             folder.summary, json.dumps(folder.read_summary() | {"edits": history.edits}, indent=2) + "\n"
         )
-        return History(is_untried=True)
+        return History(fresh=history.fresh, is_untried=True)
     _set_later_work_aside(folder, step, config)
     if history.is_new_task:
         _set_best_aside(folder, step, "was chosen on the task as it was")
