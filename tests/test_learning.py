@@ -42,15 +42,9 @@ def test_penalty_needs_pairwise_payoffs(algo, score, learn):
     assert untrained < trained == score
 
 
-@pytest.mark.parametrize(
-    ("algo", "game"),
-    [
-        ("qtran", "hard-penalty"),
-        pytest.param("qtran", "penalty", marks=pytest.mark.slow),
-        pytest.param("qplex", "hard-penalty", marks=pytest.mark.slow),
-        pytest.param("qplex", "penalty", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("game", ["penalty", "hard-penalty"])
+@pytest.mark.parametrize("algo", ["qplex", "qtran"])
 def test_qplex_and_qtran_find_what_no_monotone_mix_can(algo, game, learn):
     untrained, trained = returns(learn(algo, game, seed=unlucky_seed(algo, game, 8)))
     assert untrained < trained == 8

@@ -107,7 +107,8 @@ def test_failures_stop_no_other_run_and_a_second_sweep_does_only_what_is_left(tm
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_sweep_saves_its_runs_and_continues_them_exactly(number, tmp_path):
     line = (
         f"sweep --algo vdn --env {HERE}:Faulty --env-arg pause=0.004 --steps 400 --seeds 4 --out {tmp_path}/s"

@@ -22,6 +22,7 @@ def test_the_paper_presets_follow_the_paper_and_train(preset, algo, tmp_path):
     assert train(config, out=tmp_path, progress=False).summary["updates"] >= 2
 
 
+@pytest.mark.slow
 def test_the_quick_form_draws_its_figures(tmp_path, capsys):
     assert cli.main(["cloning", "beliefs", "--quick", "--out", str(tmp_path)]) == 0
     assert "| HeavenHell(3) | `bc` |" in capsys.readouterr().out

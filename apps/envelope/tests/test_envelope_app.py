@@ -30,6 +30,7 @@ def test_a_row_holds_medians_and_each_seeds_coverage():
     assert row == "| tree | ols | 0.750 | 0.7500 | 0.750 | 0.8 | 1 | 1.000, 0.250, 0.750 |"
 
 
+@pytest.mark.slow
 def test_the_quick_form_writes_the_table_and_trains_nothing_twice(tmp_path, capsys):
     arguments = ["fruit-tree-5", "--methods", "envelope", "ols", "--quick", "--out", str(tmp_path)]
     assert cli.main(arguments) == 0

@@ -21,6 +21,7 @@ def test_the_paper_presets_follow_the_original_and_train(preset, algo, tmp_path)
     assert summary["eval"]["execution"] == "central"
 
 
+@pytest.mark.slow
 def test_the_quick_form_tests_only_graph_policies_on_other_maps(tmp_path):
     assert cli.main(["transfer", "mixing", "--quick", "--seeds", "4-6", "--out", str(tmp_path)]) == 0
     summaries = [json.loads(file.read_text()) for file in tmp_path.glob("quick/*-seed4/summary.json")]

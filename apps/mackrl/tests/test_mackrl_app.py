@@ -19,6 +19,7 @@ def test_the_paper_presets_follow_the_papers_and_train(preset, algo, tmp_path):
     assert (run.summary["updates"], run.rows[-1]["episodes"]) == (2, 16)
 
 
+@pytest.mark.slow
 def test_the_quick_form_draws_every_figure(tmp_path, capsys):
     assert cli.main(["--quick", "--out", str(tmp_path)]) == 0
     assert "| `3m` | COMA |" in capsys.readouterr().out
