@@ -80,3 +80,12 @@ def test_a_run_that_chose_its_settings_keeps_them_and_its_view(tmp_path):
     run = resume(folder, steps=last["step"] + 512, progress=False)
     assert run.summary["updates"] == last["updates"] + 1 and run.summary["random"]["score"] < 30
     assert load_config(folder / "config.toml").algo == config.algo
+
+
+def test_a_run_with_checksums_keeps_its_task_and_its_edits(tmp_path):
+    """VDN on `spread` with episodes of 3 steps, whose rate was halved at step 32."""
+    folder = shutil.copytree(Path(__file__).parent / "saved" / "format-2-edited", tmp_path / "run")
+    lone = shutil.copy(folder / "policy.safetensors", tmp_path)
+    assert evaluate(lone, env="spread", episodes=2)["length_mean"] == 3
+    edits = resume(folder, steps=80, progress=False).summary["edits"]
+    assert edits == [{"step": 32, "changes": {"algo.lr": [0.002, 0.001]}}]

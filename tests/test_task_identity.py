@@ -96,6 +96,17 @@ def test_environments_of_one_name_differ_by_their_code_and_by_what_it_reads():
     assert len(identities | {identify(environments[-1])}) == len(environments) + 1
 
 
+def test_objects_that_all_refer_to_each_other_are_followed_once():
+    def linked(pay):
+        nodes = [SimpleNamespace(pay=1) for _ in range(200)]
+        for node in nodes:
+            node.others = list(nodes)
+        nodes[-1].pay = pay
+        return functools.partial(Paying, table=nodes[0])
+
+    assert identify(linked(1)) == identify(linked(1)) != identify(linked(2))
+
+
 def test_a_name_that_stands_for_the_users_own_code_follows_it(monkeypatch):
     identities = []
     for pay in (1, 2, 2):

@@ -6,7 +6,7 @@ import hashlib
 import re
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +57,12 @@ def identify(env: str | Factory) -> str | None:
     It is None for a file that cannot be read, and for the mere name of a Python function.
     """
     if not isinstance(env, str):
-        return _importable(env) or _digest(_describe(env, ()))
+        return _describe(env, {})
     try:
         if env.startswith(POMDP):
-            with Path(env.removeprefix(POMDP)).expanduser().open("rb") as file:
+            if not (path := Path(env.removeprefix(POMDP)).expanduser()).is_file():
+                return None
+            with path.open("rb") as file:
                 return _digest(b" ".join(line.split()) for line in file if line.strip())
         if is_file_name(env):
             place, _, function = env.rpartition(":")
@@ -100,7 +102,7 @@ def _own_parts(name: str) -> list[object]:
     if module != "__main__" and not (file := _own_file(module)):
         return []
     code = code_of(file) if module != "__main__" and file else ()
-    return [*code, *_describe([spec.entry_point, spec.kwargs, spec.max_episode_steps], ())]
+    return [*code, _describe([spec.entry_point, spec.kwargs, spec.max_episode_steps], {})]
 
 
 def _own_file(module: str) -> Path | None:
@@ -140,23 +142,19 @@ def _importable(value: Any) -> str | None:
     return f"{module}.{name}" if module in sys.stdlib_module_names or "__file__" in names else None
 
 
-def _describe(value: Any, within: tuple[int, ...]) -> Iterator[object]:
-    """Yield all that decides what `value` does. It lies `within` the objects that have these ids."""
-    if id(value) in within or len(within) > DEEPEST:
-        return
+def _describe(value: Any, known: dict[int, tuple[object, str]], depth: int = 0) -> str:
+    """Return text for all that decides what `value` does. `known` has, by id, the objects met so far."""
     if value is None or isinstance(value, str | bytes | int | float):
-        yield value
-    elif isinstance(value, types.ModuleType):
-        yield value.__name__
-    elif identity := _importable(value):
-        yield identity
-    elif isinstance(value, set | frozenset):
-        yield sorted(_digest(_describe(item, (*within, id(value)))) for item in value)
-    else:
-        yield f"{type(value).__name__}("
-        for part in _parts(value):
-            yield from _describe(part, (*within, id(value)))
-        yield ")"
+        return ascii(value)
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if id(value) not in known and depth <= DEEPEST:
+        known[id(value)] = value, "itself"  # Holding the object keeps its id from being used again.
+        if not (text := _importable(value)):
+            parts = [_describe(part, known, depth + 1) for part in _parts(value)]
+            text = _digest([type(value).__name__, *(sorted(parts) if isinstance(value, Set) else parts)])
+        known[id(value)] = value, text
+    return known.get(id(value), (value, "too deep"))[1]
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -175,7 +173,7 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.__name__, *value.__bases__, members
     if isinstance(value, Mapping):
         return [part for pair in sorted(value.items(), key=lambda pair: str(pair[0])) for part in pair]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Set):
         return value
     if hasattr(value, "tolist"):
         return [ascii(value.tolist())]
