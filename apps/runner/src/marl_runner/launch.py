@@ -95,10 +95,8 @@ def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
 
 
 def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Policy:
-    policy, task = (
-        new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS)),
-        TaskRecord.of_config(config),
-    )
+    policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
+    task = TaskRecord.of_config(config)
     if init_from is not None:
         source = read_policy(init_from)
         check_fit(source, copies.spec, config.env.name)

@@ -1,6 +1,5 @@
 """What resuming must not lose: the edits made to a run's settings, and work from after its checkpoint."""
 
-import contextlib
 import itertools
 import json
 import logging
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from marl_algos import load_policy
+from marl_algos import Policy, load_policy
 from marl_algos.settings import rules_of
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
@@ -61,7 +60,7 @@ def take_over(
     _set_later_work_aside(folder, step, config)
     if history.is_new_task:
         _set_best_aside(folder, step, "was chosen on the task as it was")
-    elif not _opens(folder.best, config):
+    elif _opened(folder.best, config) is None:
         _set_best_aside(folder, step, "is damaged")
     return history
 
@@ -111,11 +110,10 @@ def _paths(config: Config) -> list[str]:
 
 
 def _settings_in(file: Path, config: Config) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError):
-        algorithm = load_policy(file, classes=config.classes.values()).algorithm
-        own = _compared(config.changed({"algo": algorithm}))
-        return {key: value for key, value in own.items() if key.startswith("algo.")}
-    return {}
+    if (policy := _opened(file, config)) is None:
+        return {}
+    own = _compared(config.changed({"algo": policy.algorithm}))
+    return {key: value for key, value in own.items() if key.startswith("algo.")}
 
 
 def _check_not_behind(folder: RunFolder, step: int) -> None:
@@ -136,8 +134,8 @@ def _check_not_behind(folder: RunFolder, step: int) -> None:
 def _set_later_work_aside(folder: RunFolder, step: int, config: Config) -> None:
     """Keep the policies and the log from after the checkpoint at `step`, which the run will now replace."""
     steps = [row["step"] for row in folder.read_rows()[0]] + [folder.read_summary().get("steps", 0)]
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        steps.append(load_policy(folder.policy, classes=config.classes.values()).notes["step"])
+    if (policy := _opened(folder.policy, config)) is not None:
+        steps.append(policy.notes.get("step", 0))
     if (reached := max(steps)) <= step:
         return
     kept = _new_folder(folder, reached)
@@ -160,12 +158,12 @@ def _set_best_aside(folder: RunFolder, step: int, why: str) -> None:
         log.warning(f"{folder.best} {why}, and has moved to {kept}. The next evaluation gives a new one.")
 
 
-def _opens(file: Path, config: Config) -> bool:
+def _opened(file: Path, config: Config) -> Policy | None:
+    """Return one of the run's policies, or None if it is missing or damaged."""
     try:
-        load_policy(file, classes=config.classes.values())
+        return load_policy(file, classes=config.classes.values())
     except (OSError, ValueError):
-        return False
-    return True
+        return None
 
 
 def _new_folder(folder: RunFolder, step: int) -> Path:
