@@ -1,4 +1,4 @@
-"""What an experiment or a benchmark needs beyond `marl_runner`: a command, its sweep, and its curves.
+"""What an experiment or a benchmark needs beyond `marl_runner`: a command, its sweep, its curves and its tables.
 
 Names load on first use, so that importing this module loads neither torch nor matplotlib.
 """
@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     from marl_runner.devices import torch_threads
     from marl_runner.evaluation.fronts import returns_at
     from marl_runner.evaluation.playing import play
-    from marl_runner.reporting.curves import COLOURS, draw_curves, read_curve, spread_label
+    from marl_runner.reporting.cells import markdown_table, median_and_each
+    from marl_runner.reporting.curves import (
+        COLOURS,
+        draw_curves,
+        mark_level,
+        name_seeds,
+        read_curve,
+        spread_label,
+    )
     from marl_runner.storage.atomic import replace_text
     from marl_runner.sweeps.plan import read_seeds
 
@@ -27,6 +35,10 @@ __all__ = [
     "SweepFlags",
     "collect_garbage_rarely",
     "draw_curves",
+    "mark_level",
+    "markdown_table",
+    "median_and_each",
+    "name_seeds",
     "play",
     "read_curve",
     "read_seeds",
@@ -44,7 +56,8 @@ _HOMES = {
     "devices": ("torch_threads",),
     "evaluation.fronts": ("returns_at",),
     "evaluation.playing": ("play",),
-    "reporting.curves": ("COLOURS", "draw_curves", "read_curve", "spread_label"),
+    "reporting.cells": ("markdown_table", "median_and_each"),
+    "reporting.curves": ("COLOURS", "draw_curves", "mark_level", "name_seeds", "read_curve", "spread_label"),
     "storage.atomic": ("replace_text",),
     "sweeps.plan": ("read_seeds",),
 }

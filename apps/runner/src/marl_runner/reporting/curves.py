@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 from marl_runner.errors import UsageError
 from marl_runner.reporting.figure_labels import literal
 from marl_runner.reporting.reading import SavedRun, read_run
-from marl_runner.storage.folder import PathLike
+from marl_runner.storage.folder import PathLike, Run
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -56,15 +56,21 @@ def read_curve(folders: Sequence[PathLike], metric: str) -> tuple[np.ndarray, np
 
 
 def draw_curves(
-    axes: Axes, curves: Mapping[str, Sequence[PathLike]], metric: str | Mapping[str, str]
+    axes: Axes,
+    curves: Mapping[str, Sequence[PathLike]],
+    metric: str | Mapping[str, str],
+    *,
+    order: Sequence[str] = (),
 ) -> None:
     """Draw the median and the range of each label's run folders against steps. The caller adds the legend.
 
-    `metric` is a column of metrics.jsonl, or one for each label.
+    `metric` is a column of metrics.jsonl, or one for each label. A label's place in `order` decides its
+    colour, so that it looks the same in all figures that are given that list.
     """
-    for index, (label, folders) in enumerate(curves.items()):
+    labels = list(dict.fromkeys([*order, *curves]))
+    for label, folders in curves.items():
         column = metric if isinstance(metric, str) else metric[label]
-        draw_band(axes, Band.of_range(*read_curve(folders, column)), label, index)
+        draw_band(axes, Band.of_range(*read_curve(folders, column)), label, labels.index(label))
     label_steps(axes)
 
 
@@ -100,9 +106,27 @@ def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:
     axes.fill_between(band.places, band.low, band.high, color=style["color"], alpha=0.15, linewidth=0)
 
 
-def spread_label(quantity: str, seeds: int) -> str:
-    """Return the label of an axis on which `draw_curves` has drawn this many seeds."""
-    return f"{quantity}\nmedian and range of {seeds} seeds" if seeds > 1 else quantity
+def mark_level(axes: Axes, value: float, label: str, *, below: bool = False) -> None:
+    """Draw a named line across `axes`, such as an optimum. The name goes at its left end."""
+    axes.axhline(value, color="grey", linestyle="--", linewidth=1)
+    offset, side = ((3, -2), "top") if below else ((3, 1), "bottom")
+    place = axes.get_yaxis_transform()
+    axes.annotate(literal(label), (0, value), offset, place, "offset points", va=side, color="0.35", size=8)
+
+
+def spread_label(quantity: str, seeds: int | Sequence[Run]) -> str:
+    """Return the label of an axis on which `draw_curves` has drawn these runs, or this many seeds."""
+    if isinstance(seeds, int):
+        return f"{quantity}\nmedian and range of {seeds} seeds" if seeds > 1 else quantity
+    return f"{quantity}\n{'median and range of ' * (len(seeds) > 1)}{name_seeds(seeds)}"
+
+
+def name_seeds(runs: Sequence[Run]) -> str:
+    """Return the seeds of `runs` in words, as in "seeds 1 to 5"."""
+    seeds = sorted({run.summary["seed"] for run in runs})
+    if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1:
+        return f"seeds {seeds[0]} to {seeds[-1]}"
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
 
 
 def label_steps(axes: Axes) -> None:
