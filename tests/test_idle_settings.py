@@ -184,6 +184,7 @@ SWITCHES = [
     ("qmix", {"algo.encoder": Whole, "replay.priority": "error", "replay.alpha": 0.0}),
     ("qmix", {"algo.encoder": Plain}),
     ("dcg", {"algo.graph": "empty"}),
+    ("dcg-s", {"algo.utility_hidden": (3,), "algo.payoff_hidden": ()}),
     ("vdn", GRAPH | {"algo.graph_layer": "attention"}),
     ("vdn", GRAPH | {"algo.graph_layer": "attention", "algo.history": 1}),
     ("graph-qmix", {"algo.graph_layer": "relational", "algo.use_hold": False}),

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -20,6 +21,26 @@ IDS = 8 * 64  # Each agent's own copy of the first layer would only ever read it
 )
 def test_size_of_the_papers_predator_prey_network(sharing, expected, make_task):
     policy = DCG(encoder="gru", hidden=(64,), sharing=sharing).make_policy(make_task(8, 6, 75))
+    assert sum(parameter.numel() for parameter in policy.parameters()) == expected
+
+
+@pytest.mark.parametrize(
+    ("widths", "utility", "payoff", "bias"),
+    [
+        ({}, [7], [7], 32),
+        ({"utility_hidden": (5, 2)}, [5, 2], [7], 32),
+        ({"payoff_hidden": (11,), "bias_width": 13}, [7], [11], 13),
+        ({"utility_hidden": (), "payoff_hidden": ()}, [], [], 32),
+    ],
+)
+def test_each_head_of_dcg_can_have_widths_of_its_own(widths, utility, payoff, bias, make_task):
+    def size(*layers):
+        return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(layers))
+
+    task = make_task(2, 3, 10)
+    policy = DCGS(hidden=(4,), norm="none", head_hidden=(7,), **widths).make_policy(task)
+    # The encoder reads 10 numbers, 3 previous actions and 2 ids. A payoff reads two agents' features.
+    expected = size(15, 4) + size(4, *utility, 3) + size(8, *payoff, 9) + size(task.state_size, bias, 1)
     assert sum(parameter.numel() for parameter in policy.parameters()) == expected
 
 
@@ -56,6 +77,9 @@ def test_needs_follow_the_settings(algorithm, data, fields):
         (VDN, "weights", (2, -1)),
         (QMIX, "mixer_width", 0),
         (DCG, "rank", 0),
+        (DCG, "payoff_hidden", 64),
+        (DCG, "utility_hidden", (0,)),
+        (DCGS, "bias_width", 0),
         (DCG, "rounds", -1),
     ],
 )

@@ -108,7 +108,8 @@ def _checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
     if words and value not in words and (not others or (isinstance(value, str) and str not in others)):
         more = ", a number or a list" if int in others else ""
         raise ValueError(f"{name}={value!r} must be one of: {', '.join(map(str, words))}{more}.")
-    if get_origin(hint) is tuple and not isinstance(value, tuple):
+    must_be_list = get_origin(hint) is tuple or ("longest" in rule and value is not None)
+    if must_be_list and not isinstance(value, tuple):
         raise ValueError(f"{name}={value!r} must be a list, such as [{value!r}].")
     if isinstance(value, tuple) and len(value) > rule.get("longest", math.inf):
         raise ValueError(f"{name} has {len(value):,} entries, and the limit is {rule['longest']:,}.")

@@ -26,6 +26,7 @@ class CoordinationGraph(nn.Module):
         edges: [P, 2], from `make_edges`. They are saved with the weights. P * U * U may be 1,000,000 at most.
         rank: K for payoff tables that are sums of K outer products, or None for full tables.
         hidden: The widths of ReLU layers inside both heads.
+        payoff_hidden: Other widths for the payoff head.
         shared: One utility head and one payoff head, or one per agent and one per edge.
         init: As for `MLP`.
     """
@@ -41,24 +42,26 @@ class CoordinationGraph(nn.Module):
         *,
         rank: int | None = None,
         hidden: Sequence[int] = (),
+        payoff_hidden: Sequence[int] | None = None,
         shared: bool = True,
         init: str = "default",
     ) -> None:
         super().__init__()
         if rank is not None and rank < 1:
             raise ValueError(f"rank={rank} must be at least 1, or None for full rank.")
+        payoff_hidden = hidden if payoff_hidden is None else payoff_hidden
         payoff_copies = 1 if shared else len(edges)
-        _check_size(len(edges), n_actions, rank, payoff_copies * max([2 * feature_size, *hidden]))
+        _check_size(len(edges), n_actions, rank, payoff_copies * max([2 * feature_size, *payoff_hidden]))
         self.register_buffer("edges", edges.clone())
         self.utility = MLP([feature_size, *hidden, n_actions], copies=1 if shared else n_agents, init=init)
         self.payoff: LinearPayoff | EdgePayoff | None
         if len(edges) == 0:
             self.payoff = None
-        elif shared and rank is None and not hidden:
+        elif shared and rank is None and not payoff_hidden:
             self.payoff = LinearPayoff(feature_size, n_actions, init=init)
         else:
             self.payoff = EdgePayoff(
-                feature_size, n_actions, rank=rank, hidden=hidden, copies=payoff_copies, init=init
+                feature_size, n_actions, rank=rank, hidden=payoff_hidden, copies=payoff_copies, init=init
             )
 
     def forward(self, features: Tensor, actions: Tensor, alive: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ BUILDERS = ("make_policy", "_build_policy", "make_network", "make_actor", "make_
 """The methods with which a subclass can put in any inputs or memory that it likes."""
 
 
-def layers_setting(default: tuple[int, ...], **metadata: Any) -> Any:
+def layers_setting(default: tuple[int, ...] | None, **metadata: Any) -> Any:
     """Declare the widths of a stack of dense layers."""
     return setting(default, 1, MAX_WIDTH, longest=MAX_DEPTH, **metadata)
 
