@@ -13,6 +13,7 @@ def test_the_paper_presets_follow_the_paper_and_train(task, tmp_path):
     config = load_config(f"{task}-paper")
     algo, replay = config.algo, config.replay
     assert (algo.encoder, algo.optimiser, algo.lr, algo.rounds) == ("gru", "rmsprop", 5e-4, 8)
+    assert config.steps == {"predator-prey": 1_000_000, "ghost": 3_000_000}[task]
     assert (config.collect.envs, replay.episodes, replay.batch_episodes) == (1, 500, 32)
     assert replay.capacity >= replay.episodes * (config.env.args["max_steps"] + 1)
     run = train(config, steps=4 * 34, settings={"env.args.max_steps": 4}, out=tmp_path, progress=False)
