@@ -10,11 +10,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from matplotlib.figure import Figure
 
 import marl_runner
+from marl_runner import experiments
 from marl_runner.cli import main
 from marl_runner.errors import UsageError
 from marl_runner.reporting import figures, writing
@@ -84,6 +86,34 @@ def test_curves_are_drawn_as_median_and_range(tmp_path):
     assert (axes.lines[1].get_ydata()[-1], axes.lines[1].get_color()) == (2, COLOURS[1])
     assert {y for x, y in axes.collections[1].get_paths()[0].vertices if x == 100} == {1, 9}
     assert len(axes.legend().get_texts()) == 2
+
+
+def test_a_label_keeps_its_colour_whichever_curves_are_beside_it(tmp_path):
+    folders, axes = [write_run(tmp_path, (0, 1, 2))], Figure().subplots()
+    draw_curves(axes, {"new": folders, "c": folders}, "eval/return_mean", order=("a", "b", "c"))
+    assert [line.get_color() for line in axes.lines] == [COLOURS[3], COLOURS[2]]
+    experiments.mark_level(axes, 7, "optimum")
+    assert (axes.lines[-1].get_ydata()[0], axes.texts[0].get_text()) == (7, "optimum")
+
+
+@pytest.mark.parametrize(
+    ("seeds", "words"),
+    [
+        ([4], "seed 4"),
+        ([3, 1, 2], "median and range of seeds 1 to 3"),
+        ([1, 2, 5], "median and range of seeds 1, 2, 5"),
+    ],
+)
+def test_an_axis_names_its_seeds(seeds, words):
+    runs = [SimpleNamespace(summary={"seed": seed}) for seed in seeds]
+    assert experiments.spread_label("return", runs) == f"return\n{words}"
+
+
+def test_a_table_gives_the_median_and_every_seed():
+    rows = [["VDN", experiments.median_and_each([9, -0.01, 2], 1)]]
+    assert (
+        experiments.markdown_table(["A", "B"], rows) == "| A | B |\n|---|---|\n| VDN | 2.0 (9.0, 0.0, 2.0) |"
+    )
 
 
 def test_scores_are_normalised_and_aggregated_over_the_tasks_that_methods_share(tmp_path, report):

@@ -1,4 +1,4 @@
-"""What an experiment or a benchmark needs beyond `marl_runner`: a command, its sweep, its curves and its tables.
+"""What an experiment or a benchmark needs beyond `marl_runner`: a command, its sweep, curves and tables.
 
 Names load on first use, so that importing this module loads neither torch nor matplotlib.
 """
