@@ -23,11 +23,13 @@ class Case:
     changes: tuple[tuple[str, Any], ...] = ()
     title: str = ""
     """Names its run folders, if its settings are not to."""
+    preset: str | None = None
+    """The one to start from, in place of the pair's own."""
 
     @property
     def name(self) -> str:
         changes = (f"{key.rpartition('.')[2]}={value}" for key, value in self.changes)
-        return self.title or "-".join([Path(self.env).name, self.algo, *changes])
+        return self.title or "-".join([self.preset or Path(self.env).name, self.algo, *changes])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -59,15 +61,19 @@ class SweepFlags:
         distinct, changes = list(dict.fromkeys(cases)), dict(if_quick) if self.quick else {}
         if not distinct:
             self.folder.mkdir(parents=True, exist_ok=True)
-            return {}
-        runs = marl_runner.sweep(
-            cases={case.name: case.settings | changes for case in distinct},
-            seeds=read_seeds(self.seeds)[: 1 if self.quick else None],
-            out=self.folder,
-            jobs=self.jobs,
-            ray_address=self.ray_address,
-        )
-        return dict(zip(distinct, runs.values(), strict=True))
+        runs: dict[Case, list[Run]] = {}
+        for preset in dict.fromkeys(case.preset for case in distinct):
+            own = [case for case in distinct if case.preset == preset]
+            finished = marl_runner.sweep(
+                preset,
+                cases={case.name: case.settings | changes for case in own},
+                seeds=read_seeds(self.seeds)[: 1 if self.quick else None],
+                out=self.folder,
+                jobs=self.jobs,
+                ray_address=self.ray_address,
+            )
+            runs |= zip(own, finished.values(), strict=True)
+        return runs
 
 
 Flags = Annotated[SweepFlags, tyro.conf.arg(name="")]
