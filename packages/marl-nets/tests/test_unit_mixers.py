@@ -50,6 +50,14 @@ def test_the_value_rises_with_each_living_agents_so_their_own_best_actions_are_t
     assert torch.equal(joint[totals.argmax()], q.argmax(1))
 
 
+@pytest.mark.parametrize("layer", ["attention", "relational"])
+def test_frames_without_enemies_have_the_same_value_alone_as_beside_others(battle, layer):
+    mixer, units, (values, z) = make("soft", layer), battle(4, alive=1), draw(4)
+    units.alive[:3, 3:] = False
+    alone = mixer(values[:3], units.map(lambda field: field[:3]), z[:3])
+    assert_close(alone, mixer(values, units, z)[:3])
+
+
 @EACH
 @KINDS
 @pytest.mark.parametrize("mean", [False, True])

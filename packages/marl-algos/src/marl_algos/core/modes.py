@@ -26,7 +26,7 @@ class Modes:
     def __init__(self, network: nn.Module, seed: int, device: torch.device) -> None:
         self._network, self._device = network.eval(), device
         self._generator = torch.Generator().manual_seed(seed)
-        kinds = {type(module) for module in network.modules()}
+        kinds = {type(module) for module in network.modules() if not _is_plain_gru(module, device)}
         self.matter = not all(map(is_built_in, kinds - ALIKE_IN_BOTH))
 
     @contextmanager
@@ -47,3 +47,8 @@ class Modes:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if "dropout" in state:  # Format 1 had no such stream.
             self._generator.set_state(state["dropout"])
+
+
+def _is_plain_gru(module: nn.Module, device: torch.device) -> bool:
+    """Say whether `module` is a GRU that ignores its mode. cuDNN's has no gradient in evaluation mode."""
+    return type(module) is nn.GRU and not module.dropout and device.type == "cpu"

@@ -15,6 +15,7 @@ from marl_nets.units.networks import GraphNetwork
 from marl_nets.units.pairs import PairNetwork
 from marl_nets.units.settings import NetworkSettings
 from marl_nets.units.view import N_FLAGS, Units
+from marl_ops import free_to_read
 
 POSITIVES: dict[str, Callable[[Tensor], Tensor]] = {"abs": torch.abs, "softplus": nn.functional.softplus}
 IS_HARD = {"soft": False, "hard": True}
@@ -49,7 +50,8 @@ class SubMixers(nn.Module):
         if self.output is None:
             outputs = self.network(units, units.both_alive(n_agents), n_agents)[0].squeeze(-1)
         else:
-            nodes = self.network(units, torch.arange(rows[1], device=values.device) < n_agents)
+            units = _without_idle_rows(units, n_agents)
+            nodes = self.network(units, torch.arange(units.alive.shape[1], device=values.device) < n_agents)
             outputs = run_stacked(self.output, nodes[:, :, :n_agents].flatten(1, 2)).squeeze(-1)
             outputs = outputs.unflatten(1, agents)
         weights, biases = outputs.chunk(2)
@@ -153,6 +155,14 @@ class HierarchicalMixer(nn.Module):
 
 def _with_nodes(units: Units, nodes: Tensor | None) -> Units:
     return units if nodes is None else units._replace(features=nodes)
+
+
+def _without_idle_rows(units: Units, n_agents: int) -> Units:
+    """Drop the rows after the agents if none of them is alive, as when the mixer reads the allies alone."""
+    if not free_to_read(units.alive) or units.alive[:, n_agents:].any():
+        return units
+    units = units.map(lambda field: field[:, :n_agents])
+    return units._replace(visible=units.visible[..., :n_agents], in_range=units.in_range[..., :n_agents])
 
 
 def _team_size(units: Units, n_agents: int) -> Tensor:
