@@ -210,6 +210,7 @@ SWITCHES = [
     ("envelope", {"algo.homotopy": "constant", "algo.preferences": 1}),
     ("envelope", {"algo.beta": 1.0, "algo.encoder": Whole}),
     ("envelope", {"algo.homotopy_steps": 0}),
+    ("envelope", {"algo.target": "energy", "algo.temperature": 0.5}),
     ("ols", {"algo.noisy": True}),
     (Normed, {}),
 ]

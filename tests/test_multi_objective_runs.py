@@ -21,6 +21,7 @@ from toys import HERE, TwoGoods, short_run
 TINY_FRONT = {"front.preferences": 6, "front.episodes": 1}
 TINY = {"algo.head_hidden": [8], **TINY_FRONT}
 QUICK = {"algo.hidden": [], "algo.head_hidden": [32], "algo.lr": 0.02, "collect.envs": 16, "update.every": 16}
+ENERGY = {"algo.target": "energy", "algo.q_target": "none", "algo.homotopy": "constant", "algo.beta": 1 / 3}
 FEW_EVALUATIONS = {"eval.every": "100%", "front.preferences": 10, "front.episodes": 1, "eval.episodes": 1}
 
 
@@ -51,6 +52,8 @@ def test_mo_dcg_finds_all_three_points_and_a_sum_does_not(penalty, tmp_path):
         ("scalarised", {}),
         ("envelope", {}),
         ("envelope", {"algo.target": "per_preference", "replay.priority": "insertion"}),
+        pytest.param("envelope", ENERGY, marks=pytest.mark.slow),
+        pytest.param("envelope", {"algo.target": "energy", "algo.temperature": 0.05}, marks=pytest.mark.slow),
         ("gpi-ls", {"algo.round_steps": 320}),
         ("ols", {"algo.round_steps": 800, "algo.hidden": [32]}),
     ],
@@ -62,6 +65,13 @@ def test_each_learner_carries_a_later_reward_back_to_the_first_choice(algo, sett
     assert run.rows[0]["eval/coverage"] < 1 == run.rows[-1]["eval/coverage"]
     assert run.rows[-1]["eval/mean_regret"] < 0.03 < run.rows[0]["eval/mean_regret"]
     assert run.rows[-1]["eval/utility"] == 3 == pytest.approx(run.rows[-1]["eval/predicted_utility"], abs=0.3)
+
+
+@pytest.mark.slow
+def test_a_team_finds_all_three_points_with_the_energy_target(tmp_path):
+    run = train("mo-penalty", settings={"algo.target": "energy"}, out=tmp_path, progress=False)
+    assert run.rows[0]["eval/coverage"] < 1
+    assert run.summary["eval"]["front"] == [[0, 8], [6, 6], [8, 0]]
 
 
 def test_the_probe_logs_predicted_against_real_return(penalty):

@@ -146,6 +146,7 @@ def test_gpi_ls_turns_to_the_corner_that_gains_most(make_task):
     ("build", "message"),
     [
         (lambda: Envelope(target="max"), "envelope, per_preference"),
+        (lambda: Envelope(target="energy", temperature=0), "temperature"),
         (lambda: Envelope(beta=1.1), "beta"),
         (lambda: Envelope(preferences=0), "preferences"),
         (lambda: Scalarised(head_hidden=()), "head_hidden"),

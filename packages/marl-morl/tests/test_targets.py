@@ -75,6 +75,13 @@ def end(flag):
         # The target network's best are (2, 0) and (0, 4), both under w1.
         ({"double_q": False}, [[2.8, 0], [1, 3.6]]),
         ({"count": 1}, [[2.8, 0]]),
+        # At its default temperature the energy target is the envelope.
+        ({"target": "energy"}, [[1.9, 0.9], [1, 0.9]]),
+        ({"target": "energy", "change": forbid_action_1}, [[2.8, 0], [1, 0.9]]),
+        ({"target": "energy", "double_q": False, "temperature": 1e-12}, [[2.8, 0], [1, 3.6]]),
+        ({"target": "energy", "change": end("terminated")}, [[1, 0], [1, 0]]),
+        # A hot one is the mean of the target network's four vectors, (0.75, 1.5).
+        ({"target": "energy", "temperature": 1e6}, [[1.675, 1.35]] * 2),
         ({"count": 1, "target": "per_preference"}, [[2.8, 0]]),
     ],
 )
@@ -88,6 +95,23 @@ def test_the_loss_mixes_the_errors_in_objectives_and_in_utility(learn, beta, los
     update = learn(beta=beta)[2]
     assert update.metrics["loss"] == pytest.approx(loss)
     assert update.priorities.tolist() == pytest.approx([0.39])
+
+
+def test_the_energy_target_weighs_vectors_by_a_softmax_of_their_utilities(make_task):
+    algorithm = Envelope(hidden=(), dueling=False, target="energy", temperature=0.5)
+    tabulate(policy := algorithm.make_policy(make_task(1, 2, obs_size=1)), ONLINE)
+    rows = {"preferences": torch.tensor([[[0.75, 0.25]]]), "alive": torch.ones(1, 1, dtype=torch.bool)}
+    rows["action_mask"], features = torch.ones(1, 1, 2, dtype=torch.bool), torch.ones(1, 1, 1)
+    # (1, 0) and (0, 1) have the utilities 0.75 and 0.25, so their odds are e to 1.
+    softened = policy.value(features, *policy.value.bootstrap(features, rows))
+    assert softened.flatten().tolist() == pytest.approx([0.731059, 0.268941], abs=1e-6)
+
+
+def test_the_energy_variant_of_the_original_needs_no_target_network(learn):
+    update = learn(target="energy", q_target="none", target_table=ONLINE, beta=1 / 3, homotopy="constant")[2]
+    # The errors are (2.7, -0.1) and (0, 0.8), so the errors in utility are 2.14 and 0.64.
+    summed = 2.14**2 + 0.64**2 + 2.7**2 + 0.1**2 + 0.8**2
+    assert update.metrics["loss"] == pytest.approx(summed / (2 * 3))
 
 
 def test_importance_scales_the_loss_but_not_the_priority(learn):
@@ -155,6 +179,24 @@ def test_the_search_equals_trying_every_joint_action_under_every_preference(algo
     assert_close(
         own, torch.stack([utilities(a, rows["preferences"]) for a in joint]).amax(0).diagonal(0, 1, 2)
     )
+
+
+@pytest.mark.parametrize("kind", [MOVDN, MODCG])
+def test_a_teams_energy_target_equals_a_softmax_over_listed_joint_actions(kind, make_task):
+    algorithm = kind(target="energy", temperature=0.1, **({"graph": "line"} if kind is MODCG else {}))
+    chooser, valuer = (algorithm.make_policy(make_task(3, 2, 4), seed=seed).value for seed in (0, 1))
+    features, preferences = torch.randn(7, 3, 128), (3 * torch.randn(7, 5, 4)).softmax(-1)
+    rows = {"alive": torch.rand(7, 3) < 0.8, "preferences": preferences}
+    rows["action_mask"] = torch.rand(7, 3, 2) < torch.tensor([0.7, 1])
+
+    joint = [torch.tensor(actions).expand(7, 3) for actions in itertools.product(range(2), repeat=3)]
+    legal = torch.stack([rows["action_mask"].gather(-1, a.unsqueeze(-1)).all(1) for a in joint], -1)
+    ranked, valued = (torch.stack([net(features, a, rows) for a in joint], 2) for net in (chooser, valuer))
+    utilities = torch.einsum("nwk,njak->nwja", preferences, ranked).where(legal.unsqueeze(1), -torch.inf)
+    if kind is MODCG:  # Each preference enters with its best joint action alone.
+        utilities = utilities.where(torch.eye(8, dtype=torch.bool)[utilities.argmax(-1)], -torch.inf)
+    expected = (utilities.flatten(2) / 0.1).softmax(-1) @ valued.flatten(1, 2)
+    assert_close(valuer(features, *chooser.bootstrap(features, rows)), expected)
 
 
 def test_gpi_takes_an_action_that_is_best_under_another_preference(make_task, make_frame):

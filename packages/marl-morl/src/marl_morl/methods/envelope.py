@@ -21,12 +21,14 @@ from marl_morl.objectives import Utility, VectorReturn
 from marl_morl.policies import ConditionedPolicy
 from marl_morl.units import unit_defaults
 from marl_morl.values.conditioned import Conditioner, PreferenceValue
+from marl_morl.values.energy import EnergyValue
 from marl_morl.values.heads import CoordinationHead, SumHead
 from marl_nets import CoordinationGraph, make_edges
 from marl_ops import linear_schedule
 
 MAX_PREFERENCES = 256
 """The envelope target scores every pair of them."""
+MAX_TEMPERATURE = 1e6
 LONG_RUN = 50_000
 
 
@@ -91,11 +93,8 @@ def make_conditioner(settings: ConditionedSettings, task: Sizes, features: Featu
     )
 
 
-def make_summed_value(
-    settings: ConditionedSettings, task: Sizes, features: Features, n_outputs: int, *, envelope: bool = False
-) -> PreferenceValue:
-    """Return a team value that is the sum of its agents', each `n_outputs` numbers long."""
-    head = SumHead(
+def make_sum_head(settings: ConditionedSettings, task: Sizes, n_outputs: int) -> SumHead:
+    return SumHead(
         settings.head_hidden[-1],
         task.n_actions,
         n_outputs,
@@ -103,7 +102,14 @@ def make_summed_value(
         copies=task.n_agents if settings.sharing == "none" else 1,
         init=settings.init,
     )
-    return PreferenceValue(make_conditioner(settings, task, features), head, envelope=envelope)
+
+
+def make_summed_value(
+    settings: ConditionedSettings, task: Sizes, features: Features, n_outputs: int
+) -> PreferenceValue:
+    """Return a team value that is the sum of its agents', each `n_outputs` numbers long."""
+    head = make_sum_head(settings, task, n_outputs)
+    return PreferenceValue(make_conditioner(settings, task, features), head)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,8 +165,10 @@ class Envelope(VectorSettings):
 
     name = "envelope"
 
-    target: Literal["envelope", "per_preference"] = "envelope"
-    """Take the best next value under any of the update's preferences, or under the preference's own."""
+    target: Literal["envelope", "per_preference", "energy"] = "envelope"
+    """Take the best next value under any of the update's preferences, under its own, or a softmax of all."""
+    temperature: float = setting(1e-5, POSITIVE, MAX_TEMPERATURE)
+    """That softmax divides utilities by this. Near 0 it is the envelope's maximum."""
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
         """The envelope takes the best of many noisy values, and over a long run that error builds up.
@@ -175,16 +183,27 @@ class Envelope(VectorSettings):
         return defaults | replay | steady | task.falling_rate(2e-3, updates=task.steps // 32)
 
     def _idle(self, task: Task | None) -> dict[str, str]:
+        if self.target == "energy":
+            return super()._idle(task)
+        hard = {"temperature": "only algo.target=energy takes a softmax"}
         alone = {"target": "with algo.preferences=1 there is no other preference to learn from"}
-        return super()._idle(task) | (alone if self.preferences == 1 else {})
+        return super()._idle(task) | hard | (alone if self.preferences == 1 else {})
 
     def bytes_per_step(self, policy: Policy, acting: float) -> float:
-        pairs = self.preferences**2 if self.target == "envelope" else 0
+        pairs = 0 if self.target == "per_preference" else self.preferences**2
         searched = 4 * pairs * policy.task.n_agents * policy.task.n_actions
         return max(super().bytes_per_step(policy, acting), searched)
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
-        return make_summed_value(self, task, features, task.n_objectives, envelope=self.target == "envelope")
+        return self._value_with(make_sum_head(self, task, task.n_objectives), task, features)
+
+    def _value_with(
+        self, head: SumHead | CoordinationHead, task: Sizes, features: Features, rounds: int = 0
+    ) -> PreferenceValue:
+        conditioner = make_conditioner(self, task, features)
+        if self.target == "energy":
+            return EnergyValue(conditioner, head, rounds, self.temperature)
+        return PreferenceValue(conditioner, head, rounds, envelope=self.target == "envelope")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +243,4 @@ class MODCG(Envelope):
             CoordinationGraph(*sizes, rank=self.rank, shared=self.sharing != "none", init=self.init)
             for _ in range(task.n_objectives)
         ]
-        conditioner = make_conditioner(self, task, features)
-        return PreferenceValue(
-            conditioner, CoordinationHead(graphs), self.rounds, envelope=self.target == "envelope"
-        )
+        return self._value_with(CoordinationHead(graphs), task, features, self.rounds)

@@ -114,17 +114,23 @@ class PreferenceValue(TeamValue):
         that need not fit together. Returns the actions [N, W, A] and their v [N, W, K].
         """
         n_rows, edges = features.shape[0], self.head.edges
-        weights = rows["preferences"].expand(n_rows, -1, -1)
-        utilities, payoffs = [
-            (weights @ terms.flatten(1, -2).mT).unflatten(-1, terms.shape[1:-1])  # [N, W, J, ...]
-            for terms in self._factors(features, searched, rows["alive"])
-        ]
-        mask = rows["action_mask"][:, None, None].expand_as(utilities)
+        utilities, payoffs, mask = self._utilities_across(features, rows, searched)
         actions = max_plus(utilities, payoffs, edges, mask, rounds=self.rounds, check=free_to_read(mask))
         best = graph_value(utilities, payoffs, edges, actions, check=False).argmax(-1, keepdim=True)
         # Not take_along_dim, which would fix the batch's size in an exported graph.
         chosen = actions.gather(2, best.unsqueeze(-1).expand(-1, -1, 1, actions.shape[-1])).squeeze(2)
         return chosen, searched.expand(n_rows, -1, -1).gather(1, best.expand(-1, -1, searched.shape[-1]))
+
+    def _utilities_across(
+        self, features: Tensor, rows: Frames, searched: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the terms of w . Q(s, a, v): utilities [N, W, J, A, U], payoffs, and the mask."""
+        weights = rows["preferences"].expand(features.shape[0], -1, -1)
+        utilities, payoffs = [
+            (weights @ terms.flatten(1, -2).mT).unflatten(-1, terms.shape[1:-1])
+            for terms in self._factors(features, searched, rows["alive"])
+        ]
+        return utilities, payoffs, rows["action_mask"][:, None, None].expand_as(utilities)
 
     def _condition(self, features: Tensor, preferences: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
         """Return the head's inputs, with N * W rows."""
