@@ -178,3 +178,17 @@ def test_an_additive_mask_is_converted_only_on_request():
     for mask in ([1, 0], [True, False], [np.nan]):
         with pytest.raises(ValueError, match="additive"):
             legal_from_additive(mask)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_it_lists_each_turn_with_its_preference(training):
+    driver, *_ = make_driver()
+    converse(driver, 0, [7], training=training)
+    earlier = driver.turns
+    total = converse(driver, 0, [0, 1, 2, 6], preference=[3, 1], training=training)
+    assert [(turn["preference"], turn["action"], turn["terminated"]) for turn in driver.turns] == [
+        ([0.75, 0.25], action, action == 6) for action in (0, 1, 2, 6)
+    ]
+    assert [turn["reward"] for turn in driver.turns] == [[0, -1]] * 3 + [[total[0], -1]]
+    assert [turn["obs"][-1] for turn in driver.turns] == pytest.approx([0, 1 / 12, 2 / 12, 3 / 12])
+    assert [turn["action"] for turn in earlier] == [7]

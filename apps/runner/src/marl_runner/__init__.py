@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from marl_runner.storage.folder import Run
     from marl_runner.sweeps.running import sweep
     from marl_runner.training.callbacks import Callback
+    from marl_runner.training.step_log import StepLog
     from marl_runner.training.trainer import Trainer
     from marl_runner.training.weights_and_biases import WandbLogger
     from marl_runner.watching import watch
@@ -29,6 +30,7 @@ __all__ = [
     "Config",
     "Run",
     "RunFailure",
+    "StepLog",
     "TeamCollector",
     "TianshouAlgorithm",
     "TianshouEnv",
@@ -63,6 +65,7 @@ _HOMES = {
     "storage.folder": ("Run",),
     "sweeps.running": ("sweep",),
     "training.callbacks": ("Callback",),
+    "training.step_log": ("StepLog",),
     "training.trainer": ("Trainer",),
     "training.weights_and_biases": ("WandbLogger",),
     "watching": ("watch",),

@@ -57,6 +57,8 @@ class DialogueDriver:
 
     Attributes:
         preference: [K] that of the current or last dialogue.
+        turns: Its finished turns, in training or not. Each has the "preference" [K], "obs" [D], "action",
+            "reward" [K], "terminated" and "truncated", as plain values. `begin` starts a new list.
     """
 
     def __init__(
@@ -82,6 +84,7 @@ class DialogueDriver:
         self._batch_size, self._updates, self._warmup = batch_size, updates, warmup
         self._rng, self._generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
         self.preference = policy.default_preference
+        self.turns: list[dict[str, Any]] = []
         self._training = False
         self._return: np.ndarray | None = None
         """[K] the rewards so far, or None outside a dialogue."""
@@ -107,7 +110,7 @@ class DialogueDriver:
         checked = check_preference(preference, n_objectives)
         if checked.ndim != 1:
             raise ValueError(f"preference is {list(checked.shape)}. Pass one list of {n_objectives} weights.")
-        self.preference = checked
+        self.preference, self.turns = checked, []
         self._training, self._return = training, np.zeros(n_objectives)
         self._pending = self._memory = None
 
@@ -191,7 +194,18 @@ class DialogueDriver:
         self._memory["last_action"].fill_(action)
 
     def _store(self, next_frame: Fields) -> None:
-        if self._pending is None or not self._training or self._replay is None or self._learner is None:
+        if self._pending is None:
+            return
+        frame, step = self._pending
+        self.turns.append(
+            {
+                "preference": self.preference.tolist(),
+                "obs": frame["obs"][0, 0].tolist(),
+                "action": step["action"].item(),
+                **{name: step[name][0].tolist() for name in ("reward", "terminated", "truncated")},
+            }
+        )
+        if not self._training or self._replay is None or self._learner is None:
             return
         # Each turn is stored on its own, so that concurrent dialogues cannot run into each other.
         self._replay.cut_episodes()

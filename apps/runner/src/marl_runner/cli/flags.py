@@ -15,6 +15,7 @@ from marl_runner.settings.values import parse_text
 
 Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE")]
 Folder = Annotated[str, tyro.conf.arg(metavar="DIR")]
+File = Annotated[str | None, tyro.conf.arg(metavar="FILE")]
 Project = Annotated[str | None, tyro.conf.arg(metavar="PROJECT")]
 OwnClass = Annotated[str | None, tyro.conf.arg(metavar="PATH.py:CLASS")]
 Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]

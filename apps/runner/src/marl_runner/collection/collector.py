@@ -176,7 +176,9 @@ class TeamCollector(BaseCollector):
             ended = playing[outcome.done]
             self._frame = with_rows(self._frame, ended, self._start(ended))
         if self._on_step is not None:
-            self._on_step(PlayedStep(frame, actions, outcome))
+            drawn = decision.memory.get("preference")
+            preference = None if drawn is None else drawn.cpu().numpy()[playing]
+            self._on_step(PlayedStep(frame, actions, outcome, playing.copy(), preference))
         return episodes, outcome.done
 
     def _start(self, copies: np.ndarray) -> Frame:

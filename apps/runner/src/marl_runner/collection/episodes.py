@@ -21,6 +21,10 @@ class PlayedStep:
     actions: np.ndarray
     """[E, A]."""
     outcome: Outcome
+    copies: np.ndarray | None = None
+    """[E] which copies these are. Those that have finished, or wait for the others, are left out."""
+    preference: np.ndarray | None = None
+    """[E, K] the one that each was played under, if the policy takes one."""
 
 
 @dataclass(frozen=True)

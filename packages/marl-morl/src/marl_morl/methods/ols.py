@@ -60,6 +60,8 @@ class PolicySet(PreferencePolicy):
 
     quotes_returns = True
     returns: Tensor
+    aim: Tensor
+    """[K] the weight that the solver is being trained for, and so explores at."""
 
     def __init__(
         self, algorithm: Algorithm, solver: QPolicy, round_steps: int, schedule_speed: float
@@ -67,6 +69,7 @@ class PolicySet(PreferencePolicy):
         super().__init__(algorithm, task := solver.task)
         self.solver, self.members = solver, nn.ModuleList()
         self.round_steps, self._schedule_speed = round_steps, schedule_speed
+        self.register_buffer("aim", torch.eye(task.n_objectives)[0], persistent=False)
         self.register_buffer("returns", torch.zeros(0, task.n_objectives, dtype=torch.float64))
 
     @property
@@ -83,7 +86,9 @@ class PolicySet(PreferencePolicy):
     ) -> Decision:
         if explore_at is not None:
             in_round = int(explore_at % self.round_steps * self._schedule_speed)
-            return self.solver.act(frame, memory, explore_at=in_round, generator=generator)
+            decision = self.solver.act(frame, memory, explore_at=in_round, generator=generator)
+            decision.memory["preference"] = self.aim.repeat(len(decision.actions), 1)
+            return decision
         preference = self.preference_in(frame)
         if not self.members:
             return self.solver.act(frame, memory)
@@ -181,5 +186,6 @@ class OLSLearner(QLearner, RoundLearner):
 
     def _aim_at(self, weight: np.ndarray) -> None:
         self.weight = np.array(weight)
-        learned = self._units.preferences(self.objective.weights.new_tensor(self.weight))
+        self.policies.aim = self.objective.weights.new_tensor(self.weight)
+        learned = self._units.preferences(self.policies.aim)
         self.objective.weights = self._units.rewards(learned)  # It weighs the rewards in the task's units.
