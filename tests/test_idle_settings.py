@@ -174,6 +174,7 @@ def culprits(config, changes, usual):
 
 
 GRAPH = {"algo.encoder": "graph"}
+SELECTOR = {"algo.team_epsilon": (0.9, 0.01), "algo.team_epsilon_steps": 30}
 SWITCHES = [
     ("vdn", {"algo.lam": 0.5, "algo.lr_end": 0.0, "replay.priority": "error", "algo.noisy": True}),
     ("vdn", {"algo.tau": 0.1, "algo.q_target": "target", "replay.priority": "insertion"}),
@@ -204,6 +205,7 @@ SWITCHES = [
     ("jal", {"algo.encoder": Plain}),
     ("mackrl", {"algo.delegate": "always", "algo.partitions": "first"}),
     ("mackrl", {"algo.pair_encoder": "gru", "algo.pair_epsilon": (0.9, 0.0), "algo.pair_epsilon_steps": 30}),
+    ("mackrl", SELECTOR | {"algo.team_epsilon_schedule": "exp", "algo.optimiser": "rmsprop"}),
     ("graph-pg", {"algo.update": "ppo"}),
     ("af-cf", {"algo.n_reactive": 2}),
     ("ah-cs", {"algo.encoder": Plain, "algo.normalise_obs": True}),

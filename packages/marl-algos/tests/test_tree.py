@@ -213,3 +213,17 @@ def test_each_level_has_its_own_schedule():
     assert epsilons(settings, 25_000)[0] == pytest.approx(0.1)
     assert epsilons(settings, 10**6) == [0.01, 0.1, 0]
     assert epsilons(MACKRL(team_epsilon=(1, 0), team_epsilon_steps=4), 1) == [0, 0, 0.75]
+
+
+def test_each_level_explores_by_a_schedule_of_its_own(make_team, random_frame):
+    own = {"epsilon_start": 0.5, "epsilon_end": 0.01, "epsilon_steps": 100, "epsilon_schedule": "exp"}
+    pair = {"pair_epsilon": (0.4, 0.2), "pair_epsilon_steps": 200, "pair_epsilon_schedule": "linear"}
+    team = {"team_epsilon": (1, 0.0016), "team_epsilon_steps": 200}
+    task = make_team(3)
+
+    def shares(**changes):
+        policy = MACKRL(**own | pair | team | changes).make_policy(task)
+        return policy.act(random_frame(task, 1), explore_at=50).stored["epsilon"][0].tolist()
+
+    assert shares() == pytest.approx([0.1, 0.35, 0.2])  # 0.01 ** (1 / 2), and 0.0016 ** (1 / 4).
+    assert shares(epsilon_schedule="linear", team_epsilon_schedule="exp") == pytest.approx([0.255, 0.35, 0.2])

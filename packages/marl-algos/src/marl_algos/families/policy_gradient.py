@@ -69,6 +69,7 @@ from marl_algos.settings import POSITIVE, setting
 from marl_nets import MLP
 
 MAX_EPOCHS, MAX_MINIBATCHES = 10_000, 1_000_000
+EpsilonForm = Literal["linear", "exp"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +136,7 @@ class PolicyGradientSettings(NetworkSettings):
     """That share at the end of the schedule."""
     epsilon_steps: int = setting(50_000, 0, share_of_run=0.1)
     """Environment steps over which that share falls."""
-    epsilon_schedule: Literal["linear", "exp"] = "linear"
+    epsilon_schedule: EpsilonForm = "linear"
     """exp is epsilon_end ** (step / epsilon_steps), kept between the two values."""
     nan_inputs: Literal["error", "zero"] = "error"
     """Stop at NaN in an input, or read it as 0 and warn once."""
@@ -258,8 +259,7 @@ class PolicyGradientSettings(NetworkSettings):
 
     def make_epsilons(self) -> list[Schedule]:
         """Return the share of uniform exploration at each level of the actor."""
-        shape: Any = "power" if self.epsilon_schedule == "exp" else "linear"
-        return [Schedule(self.epsilon_start, self.epsilon_end, self.epsilon_steps, shape)]
+        return [make_epsilon(self.epsilon_start, self.epsilon_end, self.epsilon_steps, self.epsilon_schedule)]
 
     def _build_policy(self, task: Sizes) -> Policy:
         actor, critic = self.make_actor(task), self.make_critic(task)
@@ -345,6 +345,11 @@ class CentralCriticSettings(PolicyGradientSettings):
             return make_inputs_critic(self, task)
         encoder = make_encoder(self, task, kind=self.critic_encoder, execution="central", history=0)
         return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=False)
+
+
+def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Schedule:
+    """Return the share of uniform exploration at one level of an actor."""
+    return Schedule(start, end, steps, "power" if form == "exp" else "linear")
 
 
 def make_own_actor(settings: PolicyGradientSettings, task: Sizes, *, as_team: bool = False) -> Actor:

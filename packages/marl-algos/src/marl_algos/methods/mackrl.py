@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -14,7 +14,12 @@ from marl_algos.encoders.inputs import FieldInputs, Inputs, TeamInputs
 from marl_algos.families.idle import OF_AGENTS, OF_INPUTS, OF_LAYERS, Reasons, idle
 from marl_algos.families.making import make_mlp_head, make_network, with_gain
 from marl_algos.families.networks import NetworkKind, layers_setting, reads_frames
-from marl_algos.families.policy_gradient import CentralCriticSettings, make_own_actor
+from marl_algos.families.policy_gradient import (
+    CentralCriticSettings,
+    EpsilonForm,
+    make_epsilon,
+    make_own_actor,
+)
 from marl_algos.heads import partitions
 from marl_algos.heads.categorical import JointHead
 from marl_algos.heads.tree import DELEGATE, TreeActor
@@ -28,6 +33,8 @@ MAX_JOINT_ACTIONS = 20_000
 """The most that one controller may score."""
 MAX_PAIR_TABLE = 2**28
 """The partitions times the pairs of agents."""
+LEVELS = ("pair_epsilon", "team_epsilon")
+"""The exploration of the levels above the agents' own controllers, from the lowest."""
 WITHOUT_COMMON_KNOWLEDGE = "Or use central-v, which needs none."
 
 
@@ -119,14 +126,18 @@ class MACKRL(CentralCriticSettings):
     """The pair controllers' share of uniform exploration, at first and at the end."""
     pair_epsilon_steps: int = setting(50_000, 0, share_of_run=0.1)
     """Environment steps between those two shares."""
+    pair_epsilon_schedule: EpsilonForm | None = None
+    """How that share moves; none is as `epsilon_schedule` says."""
     team_epsilon: tuple[float, ...] = setting((0.0, 0.0), 0, 1)
     """The selector's share of uniform exploration, at first and at the end."""
     team_epsilon_steps: int = setting(50_000, 0, share_of_run=0.1)
     """Environment steps between those two shares."""
+    team_epsilon_schedule: EpsilonForm | None = None
+    """How that share moves; none is as `epsilon_schedule` says."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("pair_epsilon", "team_epsilon"):
+        for name in LEVELS:
             if len(shares := getattr(self, name)) != 2:
                 raise ValueError(f"{name}={list(shares)} must be [start, end], such as [0.5, 0.01].")
         if not self.common_hidden:
@@ -139,16 +150,23 @@ class MACKRL(CentralCriticSettings):
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task)
-        for name in ("pair_epsilon", "team_epsilon"):
-            start, end = getattr(self, name)
-            reasons |= idle(f"algo.{name} starts where it ends", f"{name}_steps", when=start == end)
+        is_followed = self.epsilon_start != self.epsilon_end and self.epsilon_steps > 0
+        for name in LEVELS:
+            (start, end), steps, form = self._level(name)
+            reasons |= idle(f"with algo.{name}_steps=0 it never moves", f"{name}_schedule", when=not steps)
+            reasons |= idle(f"algo.{name} starts where it ends", *_timing(name), when=start == end)
+            is_followed |= form is None and f"{name}_schedule" not in reasons
+        if not is_followed:
+            reasons.setdefault("epsilon_schedule", "each level whose epsilon moves has a schedule of its own")
         if self.delegate == "always":
             never = "with algo.delegate=always a pair has no choice to make"
-            reasons |= idle(never, "delegate_bias", "pair_epsilon", "pair_epsilon_steps")
+            reasons |= idle(never, "delegate_bias", "pair_epsilon", *_timing("pair_epsilon"))
         if task is not None and task.n_agents == 2:
             reasons["partitions"] = "two agents can be paired in only one way"
         if "partitions" in reasons or self.partitions in ("first", 1) or isinstance(self.partitions, tuple):
-            reasons |= idle("the selector has one partition to choose", "team_epsilon", "team_epsilon_steps")
+            reasons |= idle(
+                "the selector has one partition to choose", "team_epsilon", *_timing("team_epsilon")
+            )
         return reasons
 
     def _read_by_actor(self) -> frozenset[str]:
@@ -158,9 +176,14 @@ class MACKRL(CentralCriticSettings):
         return super()._has_memory() or (self.team_encoder, self.pair_encoder) != ("mlp", "mlp")
 
     def make_epsilons(self) -> list[Schedule]:
-        (own,) = super().make_epsilons()
-        levels = ((self.pair_epsilon, self.pair_epsilon_steps), (self.team_epsilon, self.team_epsilon_steps))
-        return [own, *(replace(own, start=start, end=end, duration=steps) for (start, end), steps in levels)]
+        return super().make_epsilons() + [
+            make_epsilon(start, end, steps, form or self.epsilon_schedule)
+            for (start, end), steps, form in map(self._level, LEVELS)
+        ]
+
+    def _level(self, name: str) -> tuple[tuple[float, ...], int, EpsilonForm | None]:
+        """Return the shares, the steps and the form of one of the `LEVELS`."""
+        return getattr(self, name), getattr(self, f"{name}_steps"), getattr(self, f"{name}_schedule")
 
     def make_actor(self, task: Sizes) -> Actor:
         if task.n_agents < 2:
@@ -185,6 +208,10 @@ class MACKRL(CentralCriticSettings):
         )
         team = controller(task.extra_shapes["common.team"][0], self.team_encoder, len(partners))
         return TreeActor(own, partners, pair, team, delegate=self.delegate, delegate_bias=bias)
+
+
+def _timing(level: str) -> tuple[str, str]:
+    return f"{level}_steps", f"{level}_schedule"
 
 
 def _partners(chosen: Any, n_agents: int) -> Tensor:
