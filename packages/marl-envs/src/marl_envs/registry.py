@@ -29,6 +29,7 @@ TASKS: dict[str, str] = {
     "hard-penalty": "tasks.matrix.games:hard_penalty",
     "cue": "tasks.cue:Cue",
     "ck-matrix": "tasks.matrix.common_knowledge:CommonKnowledgeMatrix",
+    "stag-hunt": "tasks.stag_hunt:StagHunt",
     "mo-penalty": "tasks.matrix.games:mo_penalty",
     "dialogue": "tasks.dialogue.task:Dialogue",
     "crp": "tasks.crp.task:crp",
