@@ -22,6 +22,7 @@ from torch.testing import assert_close
 import marl_algos
 from marl_envs import make_env
 from marl_runner import Callback, UsageError, load_config
+from marl_runner.evaluation.playing import play
 from marl_runner.launch import open_trainer
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.storage.checkpoints import load_checkpoint, save_checkpoint
@@ -217,6 +218,13 @@ def test_no_illegal_action_is_chosen_exploring_or_greedy(trained):
         actions = np.concatenate([step.actions for step in steps])
         assert np.take_along_axis(masks, actions[..., None], -1).all()
         assert len(np.unique(actions)) > 1
+
+
+def test_it_plays_legally_under_noise(trained):
+    with env_for(trained[0].config, 3) as env:
+        play(trained[0].policy, env, range(3), (steps := []).append, noise=30.0)
+    for step in steps:
+        assert np.take_along_axis(step.frame["action_mask"], step.actions[..., None], -1).all()
 
 
 def test_a_saved_policy_acts_alike_on_what_it_needs_to_act(trained, tmp_path):

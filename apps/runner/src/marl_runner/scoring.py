@@ -18,7 +18,8 @@ from marl_runner.configuring import load_config, view_of
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
-from marl_runner.evaluation.fronts import FrontScorer, read_preference
+from marl_runner.evaluation.fronts import FrontScorer, OnStep, read_preference
+from marl_runner.evaluation.noise import read_noise
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play, sampling
 from marl_runner.fitting import check_fit
 from marl_runner.registry import GivenAlgorithm
@@ -50,6 +51,8 @@ def evaluate(
     device: str = "cpu",
     preference: Sequence[float] | np.ndarray | None = None,
     sample: bool = False,
+    noise: float = 0.0,
+    on_step: OnStep | None = None,
 ) -> dict[str, Any]:
     """Play a saved policy on episodes that training never saw, and return its scores.
 
@@ -66,17 +69,22 @@ def evaluate(
         preference: The one trade-off that a multi-objective policy is to play. Without it, the episodes
             are at its probe preference, and its whole front is scored as the `front` settings say.
         sample: Draw the actions as at the end of training, instead of playing greedily.
+        noise: The standard deviation of Gaussian noise on the numbers that the policy acts on. Each agent
+            gets its own, on its copy of any common knowledge too. It follows from `seed`.
+        on_step: Called with each step that is played, as `Callback.on_step` is. `StepLog.write` fits.
 
     Returns:
         What `marl eval --json` prints. "returns" has each episode's, and "info" the environment's numbers.
     """
+    noise = read_noise(noise)
     policy = read_policy(folder, best=best, device=device, algo=algo)
     chosen = None if preference is None else read_preference(policy, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
     with open_task(policy, folder, env, changes) as (config, copies):
         acting = sampling(policy, config.seed) if sample else {}
-        scores = evaluator_for(policy.algorithm)(config, copies).after_training(policy, chosen, acting)
-    return scores | ({"sampled": True} if sample else {})
+        evaluator = evaluator_for(policy.algorithm)(config, copies, noise)
+        scores = evaluator.after_training(policy, chosen, acting, on_step)
+    return scores | ({"sampled": True} if sample else {}) | ({"noise": noise} if noise else {})
 
 
 def infer(

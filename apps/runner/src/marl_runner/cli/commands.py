@@ -11,6 +11,7 @@ import marl_runner
 from marl_envs.lookup import is_batched
 from marl_runner.cli import views
 from marl_runner.cli.flags import (
+    File,
     Folder,
     OwnClass,
     Pairs,
@@ -43,6 +44,7 @@ def train(
     out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None,
     init_from: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None,
     wandb: Project = None,
+    record: File = None,
 ) -> None:
     """Train a team. With no arguments: DCG on predator-prey.
 
@@ -60,11 +62,12 @@ def train(
         out: The run's folder; by default a new one under runs/.
         init_from: Start from the weights of this run folder or policy file.
         wandb: Also log to this Weights & Biases project.
+        record: Write each training step's preference, action and reward to this file, as JSON lines.
     """
     flags = {"algo": algo, "env": env, "steps": steps, "stop_at": stop_at, "seed": seed, "threads": threads}
     settings = read_settings(env_arg, set, flags | {"device": device, "init_from": init_from})
     resolved = marl_runner.load_config(config, settings)  # A typo is reported before Tianshou is imported.
-    _show_run(marl_runner.train(resolved, out=out, callbacks=_loggers(wandb)))
+    _show_run(marl_runner.train(resolved, out=out, callbacks=_loggers(wandb, record)))
 
 
 def resume(
@@ -76,6 +79,7 @@ def resume(
     device: str | None = None,
     rewind: bool = False,
     wandb: Project = None,
+    record: File = None,
 ) -> None:
     """Continue a run from its last checkpoint.
 
@@ -87,11 +91,18 @@ def resume(
         device: Another device than before.
         rewind: Go back to the last checkpoint even if later ones were removed. The later policy is kept.
         wandb: Also log to this Weights & Biases project.
+        record: Write each training step's preference, action and reward to this file, as JSON lines.
     """
     total = None if steps is None else convert("steps", steps, int)
     _show_run(
         marl_runner.resume(
-            folder, steps=total, env=env, algo=algo, device=device, rewind=rewind, callbacks=_loggers(wandb)
+            folder,
+            steps=total,
+            env=env,
+            algo=algo,
+            device=device,
+            rewind=rewind,
+            callbacks=_loggers(wandb, record),
         )
     )
 
@@ -109,7 +120,9 @@ def evaluate(
     device: str = "cpu",
     preference: Weights = None,
     sample: bool = False,
+    noise: Annotated[float, tyro.conf.arg(metavar="SD")] = 0.0,
     json: bool = False,
+    record: File = None,
 ) -> None:
     """Score a saved policy, played greedily unless it is to sample.
 
@@ -125,7 +138,9 @@ def evaluate(
         device: Where the policy runs.
         preference: Play this one trade-off between the objectives, instead of scoring the whole front.
         sample: Draw the actions as at the end of training.
+        noise: Add Gaussian noise of this standard deviation to what each agent sees.
         json: Print one JSON object.
+        record: Write each step's preference, action and reward to this file, as JSON lines.
     """
     settings = read_settings(env_arg, set, {}, only=("env.", "collect.", "front."))
     with output_to_standard_error():
@@ -140,6 +155,8 @@ def evaluate(
             device=device,
             preference=read_weights(preference),
             sample=sample,
+            on_step=None if record is None else marl_runner.StepLog(record).write,
+            noise=noise,
         )
     print(json_format.dumps(scores) if json else views.describe_scores(scores))
 
@@ -218,8 +235,9 @@ def check_env(
         views.show_report(settings, report, view)
 
 
-def _loggers(project: str | None) -> "list[marl_runner.Callback]":
-    return [] if project is None else [marl_runner.WandbLogger(project)]
+def _loggers(project: str | None, record: str | None) -> "list[marl_runner.Callback]":
+    steps = [] if record is None else [marl_runner.StepLog(record)]
+    return [*steps, *([] if project is None else [marl_runner.WandbLogger(project)])]
 
 
 def _show_run(run: "marl_runner.Run") -> None:

@@ -49,6 +49,8 @@ def _describe_returns(scores: Mapping[str, Any]) -> str:
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
     played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
     text = f"{'Sampled' if scores.get('sampled') else 'Greedy'} return {returns} over {played}{wins}"
+    if "noise" in scores:
+        text += f", under noise of {scores['noise']:g}"
     if "execution" in scores:
         text += f", with {scores['execution']} execution"
     if "preference" not in scores:

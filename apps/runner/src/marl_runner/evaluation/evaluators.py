@@ -3,7 +3,7 @@
 import functools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,8 +13,7 @@ from marl_algos import Algorithm, Policy
 from marl_envs import TeamEnv
 from marl_envs.parts import RandomPlay
 from marl_morl import PreferencePolicy
-from marl_runner.collection.episodes import PlayedStep
-from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES, FrontScorer
+from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES, FrontScorer, OnStep
 from marl_runner.evaluation.playing import (
     AFTER_TRAINING,
     DURING_TRAINING,
@@ -33,13 +32,12 @@ LONG_EVALUATION = 200_000
 """Steps, which can take minutes in a third party's environment."""
 
 Scores = dict[str, Any]
-OnStep = Callable[[PlayedStep], object]
 
 
 class Evaluator(ABC):
     """Plays policies greedily on `env`, and says what the results mean.
 
-    A row of the log holds the `Scores` of `during_training`, each as "eval/NAME".
+    A row of the log holds the `Scores` of `during_training`, each as "eval/NAME". `noise` is that of `play`.
     """
 
     score_name: ClassVar[str]
@@ -49,8 +47,8 @@ class Evaluator(ABC):
     headline_name: ClassVar[str]
     """What a sentence calls the `headline`."""
 
-    def __init__(self, config: Config, env: TeamEnv) -> None:
-        self._config, self._env = config, env
+    def __init__(self, config: Config, env: TeamEnv, noise: float = 0.0) -> None:
+        self._config, self._env, self._noise = config, env, noise
 
     @staticmethod
     @abstractmethod
@@ -72,7 +70,11 @@ class Evaluator(ABC):
 
     @abstractmethod
     def after_training(
-        self, policy: Policy, preference: np.ndarray | None, acting: Mapping[str, Any]
+        self,
+        policy: Policy,
+        preference: np.ndarray | None,
+        acting: Mapping[str, Any],
+        on_step: OnStep | None = None,
     ) -> Scores:
         """Score `policy` on episodes that its run never played; at `preference` [K] alone, if given.
 
@@ -153,14 +155,18 @@ class ReturnEvaluator(Evaluator):
 
     def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
         seeds = self._seeds(DURING_TRAINING, self._config.eval.episodes)
-        return summarise(play(policy, self._env, seeds, on_step))
+        return summarise(play(policy, self._env, seeds, on_step, noise=self._noise))
 
     def after_training(
-        self, policy: Policy, preference: np.ndarray | None, acting: Mapping[str, Any]
+        self,
+        policy: Policy,
+        preference: np.ndarray | None,
+        acting: Mapping[str, Any],
+        on_step: OnStep | None = None,
     ) -> Scores:
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
         return (
-            summarise(play(policy, self._env, seeds, acting=acting), each=True)
+            summarise(play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise), each=True)
             | policy.algorithm.result_labels
         )
 
@@ -184,7 +190,7 @@ class FrontEvaluator(Evaluator):
 
     @functools.cached_property
     def front(self) -> FrontScorer:
-        return FrontScorer(self._config, self._env)
+        return FrontScorer(self._config, self._env, self._noise)
 
     @staticmethod
     def copies_wanted(config: Config) -> int:
@@ -204,15 +210,19 @@ class FrontEvaluator(Evaluator):
         return probe | self.front(policy, self._seeds(DURING_TRAINING, self._config.front.episodes))
 
     def after_training(
-        self, policy: Policy, preference: np.ndarray | None, acting: Mapping[str, Any]
+        self,
+        policy: Policy,
+        preference: np.ndarray | None,
+        acting: Mapping[str, Any],
+        on_step: OnStep | None = None,
     ) -> Scores:
         assert isinstance(policy, PreferencePolicy)
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
         if preference is not None:
-            probe = self.front.probe(policy, preference, seeds, each=True)
+            probe = self.front.probe(policy, preference, seeds, on_step, each=True)
             return probe | self.front.at(policy, preference, seeds, judged_by=preference)
-        whole = self.front(policy, self._seeds(AFTER_TRAINING, self._config.front.episodes))
-        return self.front.probe(policy, policy.default_preference, seeds, each=True) | whole
+        whole = self.front(policy, self._seeds(AFTER_TRAINING, self._config.front.episodes), on_step)
+        return self.front.probe(policy, policy.default_preference, seeds, on_step, each=True) | whole
 
     def _episode_scores(self, played: RandomPlay) -> np.ndarray:
         return played.returns(self.front.gamma) @ self.front.preferences.mean(0)

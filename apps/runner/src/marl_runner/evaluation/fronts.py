@@ -20,6 +20,8 @@ from marl_runner.settings.schema import Config, FrontSettings
 HYPERVOLUME_OBJECTIVES = 8
 """With more, one hypervolume can take minutes."""
 
+OnStep = Callable[[PlayedStep], object]
+
 
 def read_preference(policy: Policy, preference: Any, name: str = "preference") -> np.ndarray:
     """Return a user's `preference` as [K] weights that sum to 1, or the policy's default if it is None."""
@@ -40,20 +42,31 @@ def read_preference(policy: Policy, preference: Any, name: str = "preference") -
 
 
 def returns_at(
-    policy: Policy, env: TeamEnv, preferences: np.ndarray, seeds: Sequence[int], gamma: float
+    policy: Policy,
+    env: TeamEnv,
+    preferences: np.ndarray,
+    seeds: Sequence[int],
+    gamma: float,
+    *,
+    noise: float = 0.0,
+    on_step: OnStep | None = None,
 ) -> np.ndarray:
     """Return the discounted returns [N, episodes, K] at N preferences, which all get the same seeds.
 
-    Where the task can compute the expected return of this policy, that is the one "episode".
+    Where the task can compute the expected return of this policy, that is the one "episode", and
+    `on_step` gets nothing. It cannot under `noise`, which is that of `play`.
     """
 
     def act(frame: Frame, index: np.ndarray) -> np.ndarray:
         return policy.act({**frame, "preference": preferences[index]}).actions.cpu().numpy()
 
-    if policy.is_memoryless and (exact := env.exact_returns(act, len(preferences), gamma)) is not None:
+    is_fixed = policy.is_memoryless and not noise
+    if is_fixed and (exact := env.exact_returns(act, len(preferences), gamma)) is not None:
         return exact[:, None]
     repeated = preferences.repeat(len(seeds), 0)
-    episodes = play(policy, env, list(seeds) * len(preferences), preferences=repeated, gamma=gamma)
+    episodes = play(
+        policy, env, list(seeds) * len(preferences), on_step, preferences=repeated, gamma=gamma, noise=noise
+    )
     return np.array([episode.discounted for episode in episodes]).reshape(len(preferences), len(seeds), -1)
 
 
@@ -77,13 +90,13 @@ class FrontScorer:
         preferences: [N, K].
     """
 
-    def __init__(self, config: Config, env: TeamEnv) -> None:
+    def __init__(self, config: Config, env: TeamEnv, noise: float = 0.0) -> None:
         settings, n_objectives = config.front, env.spec.n_objectives
         if settings.reference is not None and len(settings.reference) != n_objectives:
             raise UsageError(
                 f"front.reference={list(settings.reference)} needs one value per objective: {n_objectives}."
             )
-        self._env, self.gamma = env, config.front_gamma
+        self._env, self._noise, self.gamma = env, noise, config.front_gamma
         self.known: KnownFront | None = env.known_front(self.gamma)
         self.reference = settings.reference
         if self.reference is None and self.known is not None:
@@ -102,7 +115,7 @@ class FrontScorer:
         policy: PreferencePolicy,
         preference: np.ndarray,
         seeds: Sequence[int],
-        on_step: Callable[[PlayedStep], object] | None = None,
+        on_step: OnStep | None = None,
         *,
         each: bool = False,
     ) -> dict[str, Any]:
@@ -118,7 +131,8 @@ class FrontScorer:
         # A network predicts at the discount that it learns with. A set of policies quotes its rounds.
         gamma = self.gamma if policy.quotes_returns else None
         repeated = np.tile(preference, (len(seeds), 1))
-        scores = summarise(play(policy, self._env, seeds, note, preferences=repeated, gamma=gamma), each=each)
+        played = play(policy, self._env, seeds, note, preferences=repeated, gamma=gamma, noise=self._noise)
+        scores = summarise(played, each=each)
         predicted = np.concatenate(predictions).mean(0, np.float64)
         scores |= {
             "preference": preference.tolist(),
@@ -134,15 +148,18 @@ class FrontScorer:
         self, policy: Policy, preference: np.ndarray, seeds: Sequence[int], judged_by: np.ndarray
     ) -> dict[str, float]:
         """Return the utility under `judged_by` of playing for `preference`, and any known regret."""
-        utility = judged_by @ returns_at(policy, self._env, preference[None], seeds, self.gamma)[0].mean(0)
+        (played,) = returns_at(policy, self._env, preference[None], seeds, self.gamma, noise=self._noise)
+        utility = judged_by @ played.mean(0)
         if self.known is None:
             return {"mean_utility": utility}
         return {"mean_utility": utility, "mean_regret": (self.known.returns @ judged_by).max() - utility}
 
-    def __call__(self, policy: Policy, seeds: Sequence[int]) -> dict[str, Any]:
+    def __call__(self, policy: Policy, seeds: Sequence[int], on_step: OnStep | None = None) -> dict[str, Any]:
         """Play an episode from each of the `seeds` at every preference, and return the front's scores."""
         preferences, known = self.preferences, self.known
-        played = returns_at(policy, self._env, preferences, seeds, self.gamma)
+        played = returns_at(
+            policy, self._env, preferences, seeds, self.gamma, noise=self._noise, on_step=on_step
+        )
         returns = played.mean(1)
         front = marl_morl.pareto_front(returns)
         scores: dict[str, Any] = {

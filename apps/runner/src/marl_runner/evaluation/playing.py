@@ -8,8 +8,10 @@ import torch
 
 from marl_algos import Policy
 from marl_envs import TeamEnv, episode_seed
+from marl_morl import PreferencePolicy
 from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
 from marl_runner.errors import UsageError
+from marl_runner.evaluation.noise import NoisyTeam
 
 # Copy numbers that no run has, so that these episodes are neither trained on nor shared with each other.
 DURING_TRAINING, AFTER_TRAINING, BETWEEN_ROUNDS = range(2**31, 2**31 + 3)
@@ -37,30 +39,35 @@ def play(
     preferences: np.ndarray | None = None,
     gamma: float | None = None,
     acting: Mapping[str, Any] | None = None,
+    noise: float = 0.0,
 ) -> list[Episode]:
     """Play one whole episode from each of the `seeds`, and no other, so that short ones count no more.
 
     `preferences` has a row for each seed. `gamma` replaces the policy's own in the discounted returns.
     `on_reset` is called when a batch of episodes has started, before its first step.
     `acting` has further arguments of the policy's `act`, such as those of `sampling`.
+    `noise` is the standard deviation of that on each agent's inputs. `on_step` gets the true frames.
     """
+    if preferences is None and isinstance(policy, PreferencePolicy):
+        preferences = np.tile(policy.default_preference, (len(seeds), 1))
     episodes: dict[int, Episode] = {}
     for start in range(0, len(seeds), env.num_envs):
         batch = seeds[start : start + env.num_envs]
         given = {} if preferences is None else {"preference": preferences[start : start + len(batch)]}
         tally = Tally(len(batch), env.spec.n_objectives, policy.algorithm.gamma if gamma is None else gamma)
         playing = np.arange(len(batch))
-        frame, memory = env.reset(batch, playing), None
+        frame, team = env.reset(batch, playing), NoisyTeam(policy, noise, batch)
         if on_reset is not None:
             on_reset()
         while len(playing):
             # Finished copies keep their row, as only the policy knows how its memory is laid out.
-            decision = policy.act(frame | given, memory, **acting or {})
-            actions, memory = decision.actions.cpu().numpy()[playing], decision.memory
+            actions = team.act(frame | given, playing, acting or {})
             outcome = env.step(actions, playing)
             episodes.update(zip(start + playing[outcome.done], tally.add(outcome, playing), strict=True))
             if on_step is not None:
-                on_step(PlayedStep({name: array[playing] for name, array in frame.items()}, actions, outcome))
+                seen = {name: array[playing] for name, array in frame.items()}
+                preference = None if preferences is None else preferences[start + playing]
+                on_step(PlayedStep(seen, actions, outcome, playing, preference))
             frame = with_rows(frame, playing, outcome.frame)
             playing = playing[~outcome.done]
     return [episodes[index] for index in range(len(seeds))]
