@@ -36,6 +36,7 @@ UNSEEN = {
 """Settings that are read, but that no run of this size can show to be."""
 OF_LEARNERS = (
     *("algo.gamma", "algo.weight", "algo.lr", "algo.optimiser", "algo.max_grad", "algo.reward", "algo.tau"),
+    "algo.rmsprop_eps",
     *("algo.epsilon", "algo.entropy", "algo.target_every", "algo.q_target", "algo.double_q"),
     *("replay.warmup", "replay.capacity", "replay.priority"),
 )

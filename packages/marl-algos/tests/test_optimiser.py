@@ -85,3 +85,11 @@ def test_the_moments_follow_their_parameters_names_and_not_their_order():
         optimiser.step(module["a"].sum() + module["b"].sum())
     assert list(first.state_dict()) == ["a", "b"]
     torch.testing.assert_close(*(dict(module.state_dict()) for module in modules), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("eps", "move"), [(1e-5, 1 / 101), (1e-8, 10 / 11)])
+def test_rmsprops_epsilon_decides_how_far_a_tiny_gradient_moves(eps, move):
+    # The first step is 0.1 g / (0.1 g + eps), at a rate of 0.1.
+    own = network()
+    optimiser_of(own, "rmsprop", rmsprop_eps=eps).step(1e-6 * own[1].sum())
+    assert own[1].item() == pytest.approx(1 - move, abs=1e-5)

@@ -31,11 +31,12 @@ class Descent:
     max_grad_value: float | None = None
     weight_decay: float | None = None
     adam_eps: float = 1e-8
+    rmsprop_eps: float = 1e-5
 
     def torch_optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         common: dict[str, Any] = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
         if self.kind == "rmsprop":
-            return torch.optim.RMSprop(parameters, alpha=0.99, eps=1e-5, foreach=True, **common)
+            return torch.optim.RMSprop(parameters, alpha=0.99, eps=self.rmsprop_eps, foreach=True, **common)
         if self.kind == "radam":
             return torch.optim.RAdam(parameters, eps=self.adam_eps, foreach=True, **common)
         adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[self.kind]

@@ -130,6 +130,8 @@ class PolicyGradientSettings(NetworkSettings):
     lr_end: float | None = 0.0001
     lr_steps: int = setting(200_000, 0, share_of_run=1.0)
     """Environment steps over which the rate moves to `lr_end`."""
+    rmsprop_eps: float = setting(1e-5, 1e-30)
+    """RMSprop adds this to the size by which it divides a gradient, so smaller gradients move little."""
     epsilon_start: float = setting(0.0, 0, 1)
     """The share of each agent's policy that is uniform over its legal actions, at first."""
     epsilon_end: float = setting(0.0, 0, 1)
@@ -178,6 +180,7 @@ class PolicyGradientSettings(NetworkSettings):
         if all(level.start == level.end or not level.duration for level in self.make_epsilons()):
             reasons["epsilon_schedule"] = "epsilon is constant; set algo.epsilon_start and algo.epsilon_end"
         reasons |= idle("it is a share of algo.entropy, which is 0", "entropy_reward", when=not self.entropy)
+        reasons |= idle("it is for algo.optimiser=rmsprop", "rmsprop_eps", when=self.optimiser != "rmsprop")
         if isinstance(kind := self._critic_kind(), type):
             reasons["critic_hidden"] = f"the critic's encoder is {kind.__name__}; set algo.critic_encoder=mlp"
         if not self.any_team:
@@ -283,7 +286,7 @@ class PolicyGradientSettings(NetworkSettings):
         return PolicyGradientLearner(
             own,
             self.make_objective(own),
-            make_descent(self, self.lr_steps, adam_eps=1e-5),
+            make_descent(self, self.lr_steps, adam_eps=1e-5, rmsprop_eps=self.rmsprop_eps),
             shaping=RewardShaping(
                 own.return_norm,
                 make_units(self),
