@@ -1,29 +1,74 @@
-"""Draw a figure from its runs' logs."""
+"""Draw a figure from its runs' logs, and tabulate where its curves end."""
 
 from pathlib import Path
 
 import matplotlib.figure
 import numpy as np
+from matplotlib.axes import Axes
 
-from marl_dcg.figures import Figure
-from marl_runner.experiments import Runs, draw_curves, spread_label
+from marl_dcg.figures import PUBLISHED, Figure
+from marl_runner.experiments import (
+    Case,
+    Runs,
+    draw_curves,
+    mark_level,
+    markdown_table,
+    median_and_each,
+    name_seeds,
+    scripted_win_rate,
+    spread_label,
+)
+
+QUANTITIES = {"return_mean": ("greedy return", 1), "win_rate": ("greedy win rate", 2)}
+"""Each metric's name, and its digits in a table."""
+SCRIPTED_BATTLES = 512
 
 
-def draw(figure: Figure, runs: Runs, path: Path) -> dict[str, list[float]]:
-    """Draw each case's median and range over the seeds. Return its last returns, one for each seed."""
+def draw(figure: Figure, runs: Runs, path: Path) -> None:
+    """Draw each case's median and range over the seeds."""
     count = len(figure.panels)
-    canvas = matplotlib.figure.Figure(figsize=(max(6.5, 2.6 * count), 3.6), layout="constrained")
+    canvas = matplotlib.figure.Figure(
+        figsize=(max(4.6 + 2.1 * count, 2.7 * count), 3.6), layout="constrained"
+    )
     panels = canvas.subplots(1, count, sharey=True, squeeze=False)[0]
-    last: dict[str, list[float]] = {}
     for axes, (title, cases) in zip(panels, figure.panels.items(), strict=True):
-        draw_curves(axes, {label: runs[case] for label, case in cases.items()}, "eval/return_mean")
-        for label, case in cases.items():
-            last[f"{title}, {label}"] = [run.summary["eval"]["return_mean"] for run in runs[case]]
-        axes.axhline(figure.best_return, color="grey", linestyle="--", linewidth=1)
+        curves = {label: runs[case] for label, case in cases.items()}
+        draw_curves(axes, curves, f"eval/{figure.metric}", order=figure.order)
+        mark_level(axes, figure.best, "the best possible")
+        for case in cases.values():
+            _mark_published(axes, case)
+        if figure.metric == "win_rate":
+            mark_level(axes, scripted_win_rate(figure.cases[0].env, SCRIPTED_BATTLES), "the enemy's script")
         # An untrained team can be punished far below 0, which would squash the rest.
-        axes.set(title=title, ylim=figure.best_return * np.array([-0.15, 1.06]))
-    seeds = len(runs[figure.cases[0]])
-    panels[0].set_ylabel(spread_label("greedy return", seeds))
-    canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+        axes.set(title=title, ylim=figure.best * np.array([-0.12, 1.1]))
+        axes.locator_params(axis="x", nbins=5)
+    panels[0].set_ylabel(spread_label(QUANTITIES[figure.metric][0], runs[figure.cases[0]]))
+    entries = {
+        label: handle
+        for axes in panels
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    canvas.legend(entries.values(), entries, loc="outside right center", frameon=False)
     canvas.savefig(path, dpi=100)
-    return last
+
+
+def _mark_published(axes: Axes, case: Case) -> None:
+    if case in PUBLISHED:
+        axes.plot(*PUBLISHED[case], "k*", markersize=9, label="DCG, as\npublished", zorder=3)
+
+
+def tabulate(figure: Figure, runs: Runs) -> str:
+    """Return the last point of every curve, as the median and each seed's."""
+    quantity, digits = QUANTITIES[figure.metric]
+    rows = [
+        [
+            title,
+            label,
+            f"{runs[case][0].summary['steps']:,}",
+            median_and_each([run.summary["eval"][figure.metric] for run in runs[case]], digits),
+        ]
+        for title, cases in figure.panels.items()
+        for label, case in cases.items()
+    ]
+    seeds = name_seeds(runs[figure.cases[0]])
+    return markdown_table(["Panel", "Curve", "Steps", f"Median {quantity} ({seeds})"], rows)

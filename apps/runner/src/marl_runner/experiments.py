@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from marl_runner.devices import torch_threads
     from marl_runner.evaluation.fronts import returns_at
     from marl_runner.evaluation.playing import play
+    from marl_runner.evaluation.scripted import scripted_win_rate
     from marl_runner.reporting.cells import markdown_table, median_and_each
     from marl_runner.reporting.curves import (
         COLOURS,
@@ -45,6 +46,7 @@ __all__ = [
     "replace_text",
     "returns_at",
     "run_app",
+    "scripted_win_rate",
     "spread_label",
     "torch_threads",
 ]
@@ -56,6 +58,7 @@ _HOMES = {
     "devices": ("torch_threads",),
     "evaluation.fronts": ("returns_at",),
     "evaluation.playing": ("play",),
+    "evaluation.scripted": ("scripted_win_rate",),
     "reporting.cells": ("markdown_table", "median_and_each"),
     "reporting.curves": ("COLOURS", "draw_curves", "mark_level", "name_seeds", "read_curve", "spread_label"),
     "storage.atomic": ("replace_text",),
