@@ -8,7 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from marl_envs import POMDP, EnvError, pomdp_model, solve_pomdp
-from marl_envs.pomdp.flat import flat_model
+from marl_envs.pomdp.flat import flat_model, start_beliefs
+from marl_envs.pomdp.simulator import Simulator
+from marl_envs.pomdp.simulator_kernels import best_vectors
+from marl_envs.pomdp.solver import iteration
+from marl_envs.pomdp.solver.blocks import find_blocks
 from marl_envs.pomdp.solver.bounds import blind_values
 
 FILES = Path(__file__).parents[3].parent / "shared" / "pomdp"
@@ -33,10 +37,90 @@ def test_all_reachable_beliefs_give_the_optimum(name, args, mode, value, toleran
     assert solution.exhaustive and solution.n_points <= most_beliefs
 
 
-def test_simulation_finds_a_good_plan_on_rock_sample():
-    solution = solve_pomdp(pomdp_model("rock-sample"))
-    assert 16.9 <= solution.lower_bound <= 17.93
-    assert (solution.n_points, solution.exhaustive) == (1000, False)
+def played(model, solution, episodes):
+    """Return the mean discounted return of the solution's policy."""
+    simulator = Simulator(model, episodes, mode="auto", max_steps=200, filtered=True)
+    copies, total, worth = np.arange(episodes), 0.0, 1.0
+    simulator.reset(copies.astype(np.uint64), copies)
+    while len(copies):
+        actions = solution.actions[best_vectors(simulator.beliefs, copies, solution.vectors.T)[0]]
+        total += worth * simulator.step(actions, copies)[1].sum()
+        copies, worth = np.flatnonzero(simulator.running), worth * model.discount
+    return total / episodes
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_the_defaults_come_within_a_hundredth_of_the_best_known_on_rock_sample(seed):
+    solution = solve_pomdp(pomdp_model("rock-sample"), seed=seed)
+    assert 0.99 * 17.9245 <= solution.lower_bound <= 17.9246
+    assert solution.n_points <= 1000 and not solution.exhaustive
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_and_of_the_optimum_on_two_bumps_2d_where_the_policy_earns_its_bound(seed):
+    model = pomdp_model("two-bumps-2d")
+    solution = solve_pomdp(model, seed=seed)
+    assert 0.99 * 0.885429 <= solution.lower_bound <= 0.885429
+    assert played(model, solution, 4000) == pytest.approx(solution.lower_bound, abs=0.003)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "args", "reached"),
+    [
+        ("rock-sample", {"size": 5}, 19.2369),
+        pytest.param(f"pomdp:{FILES}/hallway.pomdp", {}, 0.5135, marks=public, id="hallway"),
+        pytest.param(f"pomdp:{FILES}/hallway2.pomdp", {}, 0.318, marks=public, id="hallway2"),
+    ],
+)
+def test_and_of_the_bounds_that_other_searches_have_reached(name, args, reached):
+    solution = solve_pomdp(pomdp_model(name, args))
+    assert 0.99 * reached <= solution.lower_bound < solution.upper_bound
+
+
+@pytest.mark.slow  # It compiles for several seconds, as do the next two.
+def test_blocks_are_what_the_agent_always_knows():
+    # The rover's cell is never observed, but follows from its moves. The last state is the end.
+    model = pomdp_model("rock-sample")
+    labels = find_blocks(flat_model(model, True), start_beliefs(model)[0]).of
+    cells = np.arange(257) // 16
+    assert_equal(labels[:, None] == labels, cells[:, None] == cells)
+    assert not find_blocks(flat_model(TIGER, False), start_beliefs(TIGER)[0]).of.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "mode", "value"),
+    [
+        ("heaven-hell", "episodic", 0.99**6),
+        ("heaven-hell", "continuing", 0.99**6 / (1 - 0.99**7)),
+        ("top-plate", "episodic", 0.954871),
+    ],
+)
+@pytest.mark.parametrize("max_points", [None, 40])
+def test_splitting_a_model_into_blocks_keeps_its_value(name, mode, value, max_points, monkeypatch):
+    monkeypatch.setattr(iteration, "LARGE", 1)
+    solution = solve_pomdp(pomdp_model(name), mode=mode, max_points=max_points)
+    assert solution.blocks.max() > 1
+    assert solution.lower_bound == pytest.approx(value, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_belief_across_blocks_still_gets_a_lower_bound(monkeypatch):
+    # Action 0 leads from each of two doors to its room, where action 1 or 2 pays. Nothing is ever seen.
+    model = POMDP(
+        discount=0.5,
+        start=[1, 0, 0, 0],
+        transitions=(np.eye(4)[[2, 3, 0, 0]], *[np.zeros((4, 4))] * 2),
+        observations=(np.ones((4, 1)),) * 3,
+        rewards=[[0, 0, 0], [0, 0, 0], [0, 1, 0], [0, 0, 1]],
+        ends=[[False, False, True, True], [True] * 4, [True] * 4],
+    )
+    monkeypatch.setattr(iteration, "LARGE", 1)
+    solution = solve_pomdp(model, max_points=1)
+    first, second, either = solution.value(np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0.5, 0.5, 0, 0]]))
+    assert first == second == 0.5 and either <= 0.25
 
 
 @pytest.mark.parametrize(

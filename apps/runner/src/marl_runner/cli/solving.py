@@ -27,7 +27,7 @@ def solve(
         spec: tiger, heaven-hell, rock-sample, top-plate, two-bumps-1d, two-bumps-2d or pomdp:PATH.
         env_arg: An argument of the task, such as mode=episodic. The horizon is infinite, whatever max_steps.
         discount: Replaces the task's. It must be below 1.
-        max_points: The most beliefs. By default all reachable ones up to 2,000, or else at most 1,000.
+        max_points: The most beliefs held at once. By default all reachable ones up to 2,000, or else by size.
         seed: Chooses the beliefs.
         json: Print one JSON object.
     """

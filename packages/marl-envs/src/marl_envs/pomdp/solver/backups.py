@@ -1,95 +1,123 @@
-"""The compiled inner loops of point-based value iteration. `by_state` [S, V] holds V vectors as columns."""
+"""The compiled inner loops of point-based value iteration."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from marl_envs.compiled import allocating_kernel, kernel
 from marl_envs.pomdp.flat import Beliefs, FlatModel, SparseRows
 from marl_envs.pomdp.simulator_kernels import predict
+from marl_envs.pomdp.solver.blocks import Blocks
 
-ROUNDING = 1e-12
+
+class Table(NamedTuple):
+    """Up to C vectors for each of K blocks. The first A of each play one action for ever."""
+
+    by_state: np.ndarray
+    """[S, C]. In the rows of a block's states, column c is that block's vector c."""
+    actions: np.ndarray
+    """[K, C]."""
+    counts: np.ndarray
+    """[K], the columns in use."""
+    fallback: np.ndarray
+    """[K], the vector with the highest sum. It follows an observation that its belief rules out."""
 
 
 @allocating_kernel
-def sweep(
+def back_up(
     flat: FlatModel,
     discount: float,
+    blocks: Blocks,
+    table: Table,
     points: Beliefs,
     order: np.ndarray,
-    tol: float,
-    by_state: np.ndarray,
-    actions: np.ndarray,
-    best: np.ndarray,
-    values: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Visit the N points in `order`, and return the last four arguments anew.
+    enough: np.ndarray,
+    least: float,
+) -> int:
+    """Back up the points in `order`, each with the vectors of those before it. Return how many were done.
 
-    They are the vectors, their actions [V], and each point's best vector [N] and value [N]. No point's
-    value falls.
+    A point is skipped if its value is already above its entry of `enough` [N], and a vector is added if it
+    gains more than `least` there. It stops early at a block that has no room left.
     """
-    n_points, n_states = len(values), len(by_state)
-    vectors, new_actions, count = np.empty((n_points, n_states)), np.empty(n_points, np.int64), 0
-    new_best, new_values = np.zeros(n_points, np.int64), np.full(n_points, -np.inf)
+    n_states, room = table.by_state.shape
     mass, reached = np.zeros(n_states), np.empty(n_states, np.int32)
-    scores = np.empty((flat.n_observations, by_state.shape[1]))
-    for point in order:
-        if new_values[point] > values[point] + tol:
+    scores = np.empty((flat.n_observations, room))
+    for done, point in enumerate(order):
+        block = blocks.of[points.states[point, 0]]
+        if table.counts[block] == room:
+            return done
+        old = _best(table, block, points, point, scores[0])[1]
+        if old > enough[point]:
             continue
-        value, action, plan = _look_ahead(
-            flat, discount, points, point, by_state, best[point], mass, reached, scores
-        )
-        if max(value, values[point]) <= new_values[point] + ROUNDING:
-            continue
-        if value >= values[point]:
-            _write_vector(flat, discount, action, plan, by_state, vectors[count])
-            new_actions[count] = action
-        else:
-            for state in range(n_states):
-                vectors[count, state] = by_state[state, best[point]]
-            new_actions[count] = actions[best[point]]
-        for other in range(n_points):
-            worth = _dot(points, other, vectors[count])
-            if worth > new_values[other]:
-                new_best[other], new_values[other] = count, worth
-        count += 1
-    columns = np.empty((n_states, count))
-    for state in range(n_states):
-        for vector in range(count):
-            columns[state, vector] = vectors[vector, state]
-    return columns, new_actions[:count].copy(), new_best, new_values
+        new, action, plan = _look_ahead(flat, discount, blocks, table, points, point, mass, reached, scores)
+        if new > old + least:
+            _add_vector(flat, discount, blocks, table, block, action, plan)
+    return len(order)
+
+
+@allocating_kernel
+def best_columns(
+    blocks: Blocks, table: Table, points: Beliefs, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the best vector of its block [N] at each of the `rows`, the first on ties, and its value [N]."""
+    best, values, scores = (
+        np.empty(len(rows), np.int64),
+        np.empty(len(rows)),
+        np.empty(table.actions.shape[1]),
+    )
+    for n, row in enumerate(rows):
+        best[n], values[n] = _best(table, blocks.of[points.states[row, 0]], points, row, scores)
+    return best, values
 
 
 @kernel
-def _dot(points: Beliefs, point: int, vector: np.ndarray) -> float:
-    total = 0.0
+def _best(table: Table, block: int, points: Beliefs, point: int, scores: np.ndarray) -> tuple[int, float]:
+    score = scores[: table.counts[block]]
+    score[:] = 0
     for place in range(points.sizes[point]):
-        total += points.chances[point, place] * vector[points.states[point, place]]
-    return total
+        chance, column = points.chances[point, place], table.by_state[points.states[point, place]]
+        for vector in range(len(score)):
+            score[vector] += chance * column[vector]
+    best = _argmax(score)
+    return best, score[best]
+
+
+@kernel
+def _argmax(values: np.ndarray) -> int:
+    """It is faster than numba's, which looks out for NaN."""
+    best, highest = 0, values[0]
+    for place in range(len(values)):
+        if values[place] > highest:
+            best, highest = place, values[place]
+    return best
 
 
 @allocating_kernel
 def _look_ahead(
     flat: FlatModel,
     discount: float,
+    blocks: Blocks,
+    table: Table,
     points: Beliefs,
     point: int,
-    by_state: np.ndarray,
-    fallback: int,
     mass: np.ndarray,
     reached: np.ndarray,
     scores: np.ndarray,
 ) -> tuple[float, int, np.ndarray]:
     """Return the backed-up value at a point, its action, and the vector to follow each observation [Z].
 
-    Observations that cannot occur get the vector `fallback`. The last three arguments are scratch space.
+    Observations that cannot occur get -1. The last three arguments are scratch space.
     """
     best_value, best_action, best_plan = -np.inf, 0, np.zeros(len(scores), np.int64)
     for action in range(len(flat.ends)):
         arrived = reached[: predict(flat, points, point, action, mass, reached)]
-        possible = _score(flat.sights, action, mass, arrived, by_state, scores)
-        value, plan = _dot(points, point, flat.rewards[action]), np.full(len(scores), fallback)
+        counts = _score(flat.sights, action, blocks, table, mass, arrived, scores)
+        value, plan = 0.0, np.full(len(scores), -1)
+        for place in range(points.sizes[point]):
+            value += points.chances[point, place] * flat.rewards[action, points.states[point, place]]
         for seen in range(len(scores)):
-            if possible[seen]:
-                plan[seen] = scores[seen].argmax()
+            if counts[seen]:
+                plan[seen] = _argmax(scores[seen, : counts[seen]])
                 value += discount * scores[seen, plan[seen]]
         if value > best_value:
             best_value, best_action, best_plan = value, action, plan
@@ -100,55 +128,82 @@ def _look_ahead(
 def _score(
     sights: SparseRows,
     action: int,
+    blocks: Blocks,
+    table: Table,
     mass: np.ndarray,
     arrived: np.ndarray,
-    by_state: np.ndarray,
     scores: np.ndarray,
 ) -> np.ndarray:
     """Set scores[o, v] = sum over s' of mass[s'] O[a, s', o] v(s'), and clear `mass` at the `arrived` states.
 
-    Returns which observations are possible, [Z] bool. The other rows of `scores` mean nothing.
+    Returns how many vectors may follow each observation [Z], or 0 if it is impossible. The rest of `scores`
+    means nothing.
     """
     first, target, chance, offset = sights.first, sights.column, sights.chance, action * len(mass)
     entries = 0
     for state in arrived:
         entries += first[offset + state + 1] - first[offset + state]
     dense = 4 * entries > len(scores) * len(mass) > 64  # A matrix product is then faster, zeros and all.
-    possible, joint = np.zeros(len(scores), np.bool_), np.zeros((len(scores), len(mass) if dense else 0))
+    counts, joint = np.zeros(len(scores), np.int64), np.zeros((len(scores), len(mass) if dense else 0))
     for state in arrived:
+        count, column = table.counts[blocks.of[state]], table.by_state[state]
         for entry in range(first[offset + state], first[offset + state + 1]):
             seen, weight = target[entry], mass[state] * chance[entry]
             if dense:
                 joint[seen, state] = weight
             else:
-                score, column = scores[seen], by_state[state]
-                if not possible[seen]:
+                score = scores[seen, :count]
+                if not counts[seen]:
                     score[:] = 0
-                for vector in range(len(score)):
+                for vector in range(count):
                     score[vector] += weight * column[vector]
-            possible[seen] = True
+            counts[seen] = count
         mass[state] = 0
     if dense:
-        np.dot(joint, by_state, scores)
-    return possible
+        np.dot(joint, table.by_state, scores)
+    return counts
 
 
 @allocating_kernel
-def _write_vector(
-    flat: FlatModel, discount: float, action: int, plan: np.ndarray, by_state: np.ndarray, out: np.ndarray
+def _add_vector(
+    flat: FlatModel, discount: float, blocks: Blocks, table: Table, block: int, action: int, plan: np.ndarray
 ) -> None:
-    """Set out(s) = r[s, a] + discount * sum over s' and o of T[a, s, s'] O[a, s', o] plan[o](s')."""
-    moves, sights, offset = flat.moves, flat.sights, action * len(out)
-    arrival = np.zeros(len(out))
-    for state in range(len(out)):
-        for entry in range(sights.first[offset + state], sights.first[offset + state + 1]):
-            arrival[state] += sights.chance[entry] * by_state[state, plan[sights.column[entry]]]
-    restart = 0.0
-    if not flat.episodic:
-        for entry in range(moves.first[-2], moves.first[-1]):
-            restart += moves.chance[entry] * arrival[moves.column[entry]]
-    for state in range(len(out)):
-        future = restart if flat.ends[action, state] else 0.0
-        for entry in range(moves.first[offset + state], moves.first[offset + state + 1]):
-            future += moves.chance[entry] * arrival[moves.column[entry]]
-        out[state] = flat.rewards[action, state] + discount * future
+    """Add v(s) = r[s, a] + discount * sum over s' and o of T[a, s, s'] O[a, s', o] plan[o](s') to a block."""
+    moves, by_state, new = flat.moves, table.by_state, table.counts[block]
+    arrival, restart, lead = np.full(len(by_state), np.nan), np.nan, 0.0
+    for state in blocks.states[blocks.first[block] : blocks.first[block + 1]]:
+        if flat.ends[action, state] and not flat.episodic:
+            if np.isnan(restart):
+                restart = _future(flat, blocks, table, action, plan, len(moves.first) - 2, arrival)
+            future = restart
+        else:
+            future = _future(flat, blocks, table, action, plan, action * len(by_state) + state, arrival)
+        by_state[state, new] = flat.rewards[action, state] + discount * future
+        lead += by_state[state, new] - by_state[state, table.fallback[block]]
+    table.actions[block, new], table.counts[block] = action, new + 1
+    if lead > 0:
+        table.fallback[block] = new
+
+
+@kernel
+def _future(
+    flat: FlatModel,
+    blocks: Blocks,
+    table: Table,
+    action: int,
+    plan: np.ndarray,
+    row: int,
+    arrival: np.ndarray,
+) -> float:
+    """Return the value of a `plan` after a `row` of the moves. `arrival` [S] is a cache, with NaN gaps."""
+    moves, sights, total = flat.moves, flat.sights, 0.0
+    for move in range(moves.first[row], moves.first[row + 1]):
+        state = moves.column[move]
+        if np.isnan(arrival[state]):
+            line, arrival[state] = action * len(arrival) + state, 0
+            for entry in range(sights.first[line], sights.first[line + 1]):
+                follows = plan[sights.column[entry]]
+                follows = table.fallback[blocks.of[state]] if follows < 0 else follows
+                arrival[state] += sights.chance[entry] * table.by_state[state, follows]
+        total += moves.chance[move] * arrival[state]
+    return total

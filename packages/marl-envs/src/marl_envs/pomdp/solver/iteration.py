@@ -1,4 +1,4 @@
-"""Point-based value iteration, with the randomised sweeps of Perseus."""
+"""Point-based value iteration, along simulated episodes and in the sweeps of Perseus."""
 
 from dataclasses import dataclass
 
@@ -8,15 +8,18 @@ from marl_envs.errors import EnvError, check_count
 from marl_envs.pomdp.flat import FlatModel, flat_model, start_beliefs
 from marl_envs.pomdp.model import POMDP
 from marl_envs.pomdp.simulator_kernels import best_vectors
-from marl_envs.pomdp.solver.backups import sweep
+from marl_envs.pomdp.solver.blocks import Blocks, find_blocks
 from marl_envs.pomdp.solver.bounds import blind_values, observed_values
-from marl_envs.pomdp.solver.points import PointSet
+from marl_envs.pomdp.solver.points import PointSet, pack
+from marl_envs.pomdp.solver.vectors import Vectors
 
-ROUNDS = 8
+ROUNDS, PATIENCE = 8, 32
 ALL_REACHABLE = 2000
 """Without `max_points`, a model with at most this many reachable beliefs gets them all."""
+LARGE = 1024
+"""A model with more states is split into blocks."""
 MAX_NUMBERS = 2**28
-"""In the table of points by states. A sweep holds up to three such tables, of 2 GB each."""
+"""In the table of points by states, which is then 2 GB. The vectors may take a few times that."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,10 +38,15 @@ class Solution:
     n_points: int
     exhaustive: bool
     """The points are all the reachable beliefs, to 6 decimals."""
+    blocks: np.ndarray
+    """[S] int64. Every belief that can arise lies within one block, and up to 1,024 states there is only one.
+    The vectors after the first A are lower bounds only at such beliefs."""
 
     def value(self, belief: np.ndarray) -> np.ndarray:
         """Return the lower bound [...] at beliefs [..., S]."""
-        return (belief @ self.vectors.T).max(-1)
+        values, own = belief @ self.vectors.T, self.blocks[np.argmax(belief, -1)]
+        is_split = ((np.asarray(belief) > 0) & (self.blocks != own[..., None])).any(-1)
+        return np.where(is_split, values[..., : self.actions.max() + 1].max(-1), values.max(-1))[()]
 
     def act(self, belief: np.ndarray) -> np.ndarray:
         """Return the action [...] of the best vector at beliefs [..., S], the first on ties."""
@@ -57,18 +65,20 @@ def solve_pomdp(
 ) -> Solution:
     """Bound a model's optimal discounted return over an infinite horizon, and find a policy on beliefs.
 
-    The set of beliefs grows over 8 rounds: breadth first in the first, and then by simulation. After each,
-    sweeps back the values up at its points.
+    The beliefs are found breadth first. If that does not exhaust them, 8 rounds back the values up along
+    simulated episodes, and keep the vectors that are best at the latest beliefs. Sweeps over the beliefs
+    then go on until the values settle.
 
     Args:
         model: The task.
         mode: "episodic", "continuing", or "auto" for the model's own.
         discount: Replaces the model's. It must be below 1.
-        max_points: The most beliefs, though the start beliefs are always kept. By default all the reachable
-            ones if they number at most 2,000, and otherwise 1,000, or 300 where backups are slow.
-        tol: A round ends once no point gains this much. By default 1e-7, or 1e-4 above 50 states.
-        max_sweeps: The most sweeps in a round.
-        seed: Chooses the simulations and the order of the points.
+        max_points: The most beliefs held at once, though the start beliefs are always kept. By default all
+            the reachable ones if they number at most 2,000. Otherwise 400 where backups are slow, and else
+            1,000 or 2 for each block, whichever is more.
+        tol: The sweeps end once no point gains this much. By default 1e-7, or 1e-4 above 50 states.
+        max_sweeps: The most sweeps.
+        seed: Chooses the simulations.
     """
     discount = float(model.discount if discount is None else discount)
     tol = float((1e-7 if model.n_states <= 50 else 1e-4) if tol is None else tol)
@@ -83,25 +93,21 @@ def solve_pomdp(
     flat, rng = flat_model(model, model.is_episodic(mode)), np.random.default_rng(seed)
     first, weights, _ = start_beliefs(model)
     q = observed_values(model, flat, discount)
-    by_state, actions = blind_values(model, flat, discount).T.copy(), np.arange(model.n_actions)
+    is_large = model.n_states > LARGE
+    blocks = find_blocks(flat, first) if is_large else Blocks.labelled(np.zeros(model.n_states))
+    vectors = Vectors(flat, discount, blocks, blind_values(model, flat, discount), least=tol / 100)
 
-    budget, points = max_points or _default_points(flat), PointSet(model, flat)
+    budget, points = max_points or _default_points(flat, blocks), PointSet(model, flat)
     exhaustive = points.expand(budget // ROUNDS if max_points else ALL_REACHABLE)
     if not exhaustive:
         points.keep_first(max(budget // ROUNDS, len(weights)))
-    for number in range(1, 2 if exhaustive else ROUNDS + 1):
-        if number > 1:
-            points.simulate(budget * number // ROUNDS, by_state, actions, q, rng)
-        beliefs = points.beliefs()
-        best, values = best_vectors(beliefs, np.arange(len(points)), by_state)
-        for _ in range(max_sweeps):
-            before, order = values, rng.permutation(len(points))
-            by_state, actions, best, values = sweep(
-                flat, discount, beliefs, order, tol, by_state, actions, best, values
-            )
-            if (values - before).max() <= tol:
-                break
+        _search(points, vectors, q, budget, rng)
+    beliefs = points.beliefs()
+    for _ in range(max_sweeps):
+        if vectors.sweep(beliefs, tol) <= tol:
+            break
 
+    by_state, actions = vectors.joined()
     lower, upper = (best_vectors(first, np.arange(len(weights)), v)[1] for v in (by_state, q.T.copy()))
     return Solution(
         vectors=by_state.T,
@@ -112,10 +118,29 @@ def solve_pomdp(
         episodic=flat.episodic,
         n_points=len(points),
         exhaustive=exhaustive,
+        blocks=blocks.of,
     )
 
 
-def _default_points(flat: FlatModel) -> int:
-    """Time grows with up to the cube of the points, so a large model or a noisy sensor gets fewer."""
-    observations_per_state = len(flat.sights.column) / flat.ends.size
-    return 300 if flat.ends.shape[1] > 1024 or observations_per_state > 8 else 1000
+def _search(points: PointSet, vectors: Vectors, q: np.ndarray, budget: int, rng: np.random.Generator) -> None:
+    """Improve the `vectors` along simulated episodes, whose latest beliefs stay in `points`."""
+    vectors.back_up_blocks()
+    for _ in range(ROUNDS):
+        vectors.back_up(beliefs := points.beliefs())
+        vectors.prune(beliefs)
+        met, batches = 0, 0
+        # Where the same few beliefs recur, the one that matters may be rare, so it looks for longer.
+        while met < budget or (len(points) < budget and batches < PATIENCE):
+            path = points.simulate(vectors, q, rng)
+            vectors.back_up(pack(path))
+            points.remember(path, budget)
+            met, batches = met + len(path), batches + 1
+        vectors.back_up_blocks()
+
+
+def _default_points(flat: FlatModel, blocks: Blocks) -> int:
+    """Time grows with the square of a block's points, so a large block or a noisy sensor gets fewer."""
+    sizes, observations_per_state = np.diff(blocks.first), len(flat.sights.column) / flat.ends.size
+    if sizes.max() > LARGE or observations_per_state > 8:
+        return 400
+    return max(1000, min(2 * len(sizes), MAX_NUMBERS // 2 // len(blocks.of)))

@@ -1,30 +1,36 @@
 """The set of beliefs at which the solver backs values up, and the two ways in which it grows."""
 
+from collections import OrderedDict
+
 import numpy as np
 
 from marl_envs.pomdp import simulator_kernels as kernels
 from marl_envs.pomdp.flat import Beliefs, FlatModel, start_beliefs
 from marl_envs.pomdp.model import POMDP
 from marl_envs.pomdp.simulator import Simulator
+from marl_envs.pomdp.solver.vectors import Vectors
 
-SIMULATIONS, TOGETHER, DEPTH, RANDOM_SHARE = 300, 10, 30, 0.2
+TOGETHER, DEPTH, RANDOM_SHARE = 8, 30, 0.15
+SEEING = 3
+"""Of the episodes that are simulated together, so many act on the true state."""
 
 Point = tuple[np.ndarray, np.ndarray]
 """A belief's states and their chances."""
 
 
 class PointSet:
-    """Beliefs in the order in which they were found, the first ones of an episode first."""
+    """The beliefs nearest to the start, which stay, and those that simulations met last."""
 
     def __init__(self, model: POMDP, flat: FlatModel) -> None:
         self.model, self.flat = model, flat
         self._points: dict[bytes, Point] = {}
+        self._recent: OrderedDict[bytes, Point] = OrderedDict()
         first, weights, _ = start_beliefs(model)
         for row in range(len(weights)):
             self.add(first.row(row))
 
     def __len__(self) -> int:
-        return len(self._points)
+        return len(self._points) + len(self._recent)
 
     def add(self, point: Point) -> bool:
         """Add a belief unless one that is equal to 6 decimals is there, and say whether it was new."""
@@ -34,8 +40,18 @@ class PointSet:
     def keep_first(self, count: int) -> None:
         self._points = dict(list(self._points.items())[:count])
 
+    def remember(self, points: list[Point], limit: int) -> None:
+        """Add simulated `points`, and forget those met longest ago to stay within `limit`."""
+        for point in points:
+            if (key := _key(point)) not in self._points:
+                self._recent[key] = point
+                self._recent.move_to_end(key)
+        while self._recent and len(self) > limit:
+            self._recent.popitem(last=False)
+
     def beliefs(self) -> Beliefs:
-        return _pack(list(self._points.values()), max(len(states) for states, _ in self._points.values()))
+        """Return them with the start last, since values flow back towards it."""
+        return pack([*self._recent.values(), *reversed(self._points.values())])
 
     def expand(self, limit: int) -> bool:
         """Add successors breadth first, up to `limit` points. Say whether that was every reachable belief.
@@ -51,38 +67,31 @@ class PointSet:
                     queue.append(successor)
         return True
 
-    def simulate(
-        self, limit: int, by_state: np.ndarray, actions: np.ndarray, q: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        """Add the beliefs met in noisy episodes, up to `limit` points.
+    def simulate(self, vectors: Vectors, q: np.ndarray, rng: np.random.Generator) -> list[Point]:
+        """Return the beliefs of a few noisy episodes, each from its last to its first.
 
-        Episodes alternate between the policy of the vectors `by_state` [S, V] with their `actions` [V],
-        and the action that is best under `q` [A, S] in the true state.
+        Most follow the policy of the `vectors`, and the others the action that is best under `q` [A, S] in
+        the true state.
         """
         mode = "episodic" if self.flat.episodic else "continuing"
         simulator = Simulator(self.model, TOGETHER, mode=mode, max_steps=DEPTH, filtered=True)
-        for _ in range(SIMULATIONS // TOGETHER):
-            paths: list[list[Point]] = [[] for _ in range(TOGETHER)]
-            copies = np.arange(TOGETHER)
-            simulator.reset(rng.integers(2**63, size=TOGETHER, dtype=np.uint64), copies)
-            while len(copies):
-                planned = actions[kernels.best_vectors(simulator.beliefs, copies, by_state)[0]]
-                chosen = np.where(copies % 2, q[:, simulator.state[copies]].argmax(0), planned)
-                noisy = rng.random(len(copies)) < RANDOM_SHARE
-                simulator.step(np.where(noisy, rng.integers(len(q), size=len(copies)), chosen), copies)
-                for copy in copies.tolist():
-                    paths[copy].append(simulator.beliefs.row(copy))
-                copies = np.flatnonzero(simulator.running)
-            for path in paths:  # Whole paths, since a value only flows back along an unbroken one.
-                for point in path:
-                    if len(self) >= limit:
-                        return
-                    self.add(point)
+        paths: list[list[Point]] = [[] for _ in range(TOGETHER)]
+        copies = np.arange(TOGETHER)
+        simulator.reset(rng.integers(2**63, size=TOGETHER, dtype=np.uint64), copies)
+        while len(copies):
+            for copy in copies.tolist():
+                paths[copy].append(simulator.beliefs.row(copy))
+            planned = vectors.act(simulator.beliefs, copies)
+            chosen = np.where(copies < SEEING, q[:, simulator.state[copies]].argmax(0), planned)
+            noisy = rng.random(len(copies)) < RANDOM_SHARE
+            simulator.step(np.where(noisy, rng.integers(len(q), size=len(copies)), chosen), copies)
+            copies = np.flatnonzero(simulator.running)
+        return [point for path in paths for point in reversed(path)]
 
     def _successors(self, point: Point) -> list[Point]:
         """Return the belief after every action and every observation that may follow it."""
         size, sights, found = self.model.n_states, self.flat.sights, []
-        belief, reached = _pack([point], len(point[0])), np.empty(size, np.int32)
+        belief, reached = pack([point]), np.empty(size, np.int32)
         for action in range(self.model.n_actions):
             mass = np.zeros(size)
             states = reached[: kernels.predict(self.flat, belief, 0, action, mass, reached)]
@@ -102,8 +111,8 @@ def _key(point: Point) -> bytes:
     return np.sort((states << 20 | millionths)[millionths > 0]).tobytes()
 
 
-def _pack(points: list[Point], width: int) -> Beliefs:
-    beliefs = Beliefs.empty(len(points), width)
+def pack(points: list[Point]) -> Beliefs:
+    beliefs = Beliefs.empty(len(points), max(len(states) for states, _ in points))
     for row, (states, chances) in enumerate(points):
         beliefs.states[row, : len(states)], beliefs.chances[row, : len(states)] = states, chances
         beliefs.sizes[row] = len(states)
