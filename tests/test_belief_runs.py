@@ -100,6 +100,35 @@ def test_the_discount_is_the_tasks_and_a_files_path_is_saved_in_full(doors, tmp_
     assert load_config({"algo": "bgn", "env": doors, "algo.gamma": 0.5}).algo.gamma == 0.5
 
 
+def chosen_weight(run):
+    saved = load_config(run.folder / "config.toml")
+    return saved.algo.belief_weight, "algo.belief_weight" in saved.auto
+
+
+@pytest.mark.parametrize(("states", "weight"), [(2, 1), (60, 12 / 60), (2000, 0.05)])
+def test_the_belief_weight_suits_the_size_of_a_files_belief(states, weight, tmp_path):
+    text = f"discount: 0.9 states: {states} actions: 2 observations: 1 T: * identity O: * uniform"
+    (tmp_path / "plain.pomdp").write_text(text)
+    run = short_run(tmp_path / "run", algo="bgn", env=f"pomdp:{tmp_path}/plain.pomdp", steps=64)
+    assert chosen_weight(run) == (weight, True)
+
+
+def test_it_follows_what_is_predicted_in_a_users_environment_too(tmp_path):
+    # The 663 states come down to 39 layouts.
+    run = short_run(tmp_path, algo="bgn", env=lambda: POMDPEnv(pomdp_model("two-bumps-1d")), steps=64)
+    assert chosen_weight(run) == (0.31, True)
+
+
+def test_a_weight_that_is_set_saved_or_zero_stays(tmp_path):
+    task = {"env": "two-bumps-1d", "steps": 64}
+    own = short_run(tmp_path / "own", algo="bgn", settings={"algo.belief_weight": 1}, **task)
+    assert chosen_weight(own) == (1, False)
+    assert chosen_weight(resume(own, steps=128, progress=False)) == (1, False)
+    again = train(own.folder / "config.toml", out=tmp_path / "again", progress=False)
+    assert chosen_weight(again) == (1, False)
+    assert chosen_weight(short_run(tmp_path / "plain", algo="ah-ch", **task)) == (0, False)
+
+
 def test_another_name_on_a_saved_config_is_really_that_variant():
     saved = load_config("belief").to_dict()
     assert load_config(saved, {"algo": "ab-cb"}).algo == load_config("belief", {"algo": "ab-cb"}).algo

@@ -41,11 +41,12 @@ class Look(NamedTuple):
 
 
 def open_keys(config: Config) -> set[str]:
-    """Return the keys that the runner may choose. Without `fit`, it only sizes the replay."""
+    """Return the keys that the runner may choose. Without `fit`, only those that follow from sizes."""
     if config.given is None:
         return set()
     fixed = {"env.name", *config.given, *own_defaults(type(config.algo))}
-    keys = [key for key in (keys_of(config) if config.fit else ["replay.capacity"]) if key not in fixed]
+    always = ["replay.capacity", *(f"algo.{name}" for name in config.algo.always_chosen)]
+    keys = [key for key in (keys_of(config) if config.fit else always) if key not in fixed]
     # A `Config` may since have been changed from Python.
     others = {key: config.get(key) for key in ("steps", *keys_of(config)) if key not in keys}
     usual = resolve({"algo.name": type(config.algo), **others})
@@ -74,7 +75,7 @@ def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
 
 def choose_settings(config: Config, keys: set[str], look: Look) -> Layer:
     """Return values for those of the `keys` that should not keep their defaults."""
-    if not config.fit or (played := look.played) is None:
+    if not (config.fit or config.algo.always_chosen) or (played := look.played) is None:
         return look.view
     check_objectives(config, played.spec)
     keys = keys if played.spec.discount is None else keys - {"algo.gamma"}
@@ -129,6 +130,7 @@ def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
         means=torch.from_numpy(np.concatenate([own.mean for own in vectors])),
         has_images=bool(played.brightest),
         is_binary=all(own.is_binary for own in vectors),
+        extra_shapes=played.spec.extra_shapes,
     )
 
 

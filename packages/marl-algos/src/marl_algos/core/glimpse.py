@@ -1,7 +1,7 @@
 """What a method is told about a task, so that it can choose its settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -28,6 +28,8 @@ class Glimpse:
     is_binary: bool
     """Whether all of those numbers were 0 or 1."""
     has_images: bool
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Of one row of each further field of a frame, such as "belief"."""
 
     def is_free(self, *keys: str) -> bool:
         """Say whether the user chose none of the settings with these dotted `keys`."""

@@ -232,6 +232,8 @@ class Algorithm(Settings, ABC):
     """The built-in method whose tuned presets a user's subclass gets, if no class above it has a name."""
     untuned_defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings that are better than the class's own, for a new run that no preset covers."""
+    always_chosen: ClassVar[tuple[str, ...]] = ()
+    """Its settings for which `defaults_for` is asked even with a preset, as no one value suits every task."""
     defining_settings: ClassVar[tuple[str, ...]] = ()
     """Those that set it apart from its relatives, which a preset of theirs must not pass on to it."""
     unused_settings: ClassVar[tuple[str, ...]] = ()

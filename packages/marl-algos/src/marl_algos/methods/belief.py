@@ -1,11 +1,14 @@
 """Belief-grounded networks (Nguyen et al. 2020) and their baselines, which differ only in settings."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Needs, Task
 from marl_algos.families.beliefs import ActorInput, BeliefSettings, check_trunks, make_trunk, trunk_gain
+from marl_algos.families.defaults import rounded
 from marl_algos.families.idle import Reasons
 from marl_algos.families.making import make_mlp_head, with_gain
 from marl_algos.families.networks import make_needs
@@ -22,6 +25,8 @@ from marl_algos.parts import (
 
 CriticInput = Literal["history", "belief", "state", "history+state", "state+belief", "window"]
 
+SMALL_BELIEF, LEAST_WEIGHT = 12, 0.05
+
 
 @dataclass(frozen=True, kw_only=True)
 class BGN(BeliefSettings, PolicyGradientSettings):
@@ -32,6 +37,7 @@ class BGN(BeliefSettings, PolicyGradientSettings):
 
     name = "bgn"
     defining_settings = ("actor_input", "critic_input", "belief_weight", "n_reactive")
+    always_chosen = ("belief_weight",)
 
     # These are the policy gradient's defaults, which those of the first base class would hide.
     lr: float = 2e-3
@@ -58,6 +64,14 @@ class BGN(BeliefSettings, PolicyGradientSettings):
             true_state=True,
             allows_nan=self.nan_inputs == "zero",
         )
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        """A large belief weighs less, as predicting it would take too much of a trunk from the policy."""
+        defaults = super().defaults_for(task)
+        if not self.belief_weight or "belief" not in task.extra_shapes:
+            return defaults
+        size = math.prod(task.extra_shapes[_predicted(task.extra_shapes)])
+        return defaults | {"algo.belief_weight": rounded(min(max(SMALL_BELIEF / size, LEAST_WEIGHT), 1))}
 
     def _trunk_inputs(self) -> list[str]:
         return [self.actor_input, *self.critic_input.split("+")]
@@ -92,11 +106,15 @@ class BGN(BeliefSettings, PolicyGradientSettings):
         )
 
 
-def _belief_losses(task: Sizes, feature_size: int, weight: float) -> list[AuxiliaryLoss]:
+def _predicted(extra_shapes: Mapping[str, tuple[int, ...]]) -> str:
     """A trunk predicts the belief, unless the task has a distribution of its own to predict."""
+    return "belief.target" if "belief.target" in extra_shapes else "belief"
+
+
+def _belief_losses(task: Sizes, feature_size: int, weight: float) -> list[AuxiliaryLoss]:
     if not weight:
         return []
-    field = "belief.target" if "belief.target" in task.extra_shapes else "belief"
+    field = _predicted(task.extra_shapes)
     return [BeliefPrediction(feature_size, math.prod(task.extra_shapes[field]), field, weight)]
 
 
