@@ -12,14 +12,16 @@ from marl_runner.experiments import Case
 
 
 @pytest.mark.parametrize(
-    ("preset", "algo"), [("bgn", "bgn"), ("bgn", "ah-ch"), ("bgn-rock-sample", "bgn"), ("bc", "bc")]
+    ("preset", "algo", "weight"),
+    [("bgn", "bgn", 16 / 10), ("bgn", "ah-ch", 0), ("bgn-rock-sample", "bgn", 16 / 257), ("bc", "bc", 0)],
 )
-def test_the_paper_presets_follow_the_paper_and_train(preset, algo, tmp_path):
+def test_the_paper_presets_follow_the_paper_and_train(preset, algo, weight, tmp_path):
     short = {"steps": 160, "eval.episodes": 2, "env.args.max_steps": 4, "replay.warmup": 0}
     config = load_config(f"{preset}-paper", {"algo": algo, **short})
     assert (config.algo.embedding, config.algo.memory_width, config.algo.hidden) == (128, 256, (256, 256))
-    assert getattr(config.algo, "belief_weight", 0) == (algo == "bgn")
     assert train(config, out=tmp_path, progress=False).summary["updates"] >= 2
+    trained = load_config(tmp_path / "config.toml").algo
+    assert getattr(trained, "belief_weight", 0) == pytest.approx(weight, rel=0.01)
 
 
 @pytest.mark.slow
