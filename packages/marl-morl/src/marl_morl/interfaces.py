@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_algos import Learner, Policy
+from marl_algos import Decision, Learner, Policy
 from marl_morl.preferences import check_preference
 
 
@@ -33,6 +33,10 @@ class PreferencePolicy(Policy):
 
         A policy that learns only the preference's utility returns that, as [E, 1].
         """
+
+    def explored_preference(self, decision: Decision) -> Tensor | None:
+        """Return the preferences [E, K] under which it has just made an exploring `decision`, if known."""
+        return decision.memory.get("preference")
 
     def preference_in(self, frame: Mapping[str, Any]) -> Tensor:
         """Return the checked preference [E, K] of each row of `frame`."""

@@ -12,6 +12,7 @@ from tianshou.data.collector import BaseCollector
 from marl_algos import Decision, Policy
 from marl_envs import Outcome, TeamEnv, episode_seed
 from marl_envs.parts import Frame
+from marl_morl import PreferencePolicy
 from marl_runner.collection.bridge import TianshouPolicy, joint_action_space
 from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
 
@@ -162,6 +163,7 @@ class TeamCollector(BaseCollector):
         """Step the copies that are `playing`, and return their finished episodes and which those are."""
         frame, some = self._frame, {}
         decision = self.policy.decide(frame, self._memory)
+        preference = None if self._on_step is None else self._preference_of(decision, playing)
         if len(playing) < len(self._copies):  # The others wait in a first frame, which clears their memory.
             frame, some = {name: array[playing] for name, array in frame.items()}, {"envs": playing}
             stored = {name: values[playing] for name, values in decision.stored.items()}
@@ -176,10 +178,17 @@ class TeamCollector(BaseCollector):
             ended = playing[outcome.done]
             self._frame = with_rows(self._frame, ended, self._start(ended))
         if self._on_step is not None:
-            drawn = decision.memory.get("preference")
-            preference = None if drawn is None else drawn.cpu().numpy()[playing]
             self._on_step(PlayedStep(frame, actions, outcome, playing.copy(), preference))
         return episodes, outcome.done
+
+    def _preference_of(self, decision: Decision, playing: np.ndarray) -> np.ndarray | None:
+        team = self.policy.team
+        if not isinstance(team, PreferencePolicy):
+            return None
+        if self.policy.explore_at is None:
+            return np.tile(team.default_preference, (len(playing), 1))
+        drawn = team.explored_preference(decision)
+        return None if drawn is None else drawn.cpu().numpy()[playing]
 
     def _start(self, copies: np.ndarray) -> Frame:
         seeds = [episode_seed(self._seed, copy, int(self._started[copy])) for copy in copies.tolist()]

@@ -86,9 +86,7 @@ class PolicySet(PreferencePolicy):
     ) -> Decision:
         if explore_at is not None:
             in_round = int(explore_at % self.round_steps * self._schedule_speed)
-            decision = self.solver.act(frame, memory, explore_at=in_round, generator=generator)
-            decision.memory["preference"] = self.aim.repeat(len(decision.actions), 1)
-            return decision
+            return self.solver.act(frame, memory, explore_at=in_round, generator=generator)
         preference = self.preference_in(frame)
         if not self.members:
             return self.solver.act(frame, memory)
@@ -103,6 +101,9 @@ class PolicySet(PreferencePolicy):
             {name: torch.stack([d.memory[name] for d in decisions])[own] for name in decisions[0].memory},
             decisions[0].stored,
         )
+
+    def explored_preference(self, decision: Decision) -> Tensor:
+        return self.aim.expand(len(decision.actions), -1)
 
     def predict(self, frame: Mapping[str, Any]) -> Tensor:
         """Return the chosen member's recorded return; zeros while there is none."""
