@@ -123,6 +123,7 @@ VARIANTS = [
     ("af-cf", {"n_reactive": 4}),
     ("envelope", {"encoder": "gru", "hidden": (16,), "sharing": "none"}),
     ("scalarised", {"hidden": ()}),
+    ("mo-vdn", {"bilinear": True, "target": "energy"}),
     ("ols", {"encoder": "gru"}),
     ("mappo", GRAPH | {"history": 2, "hierarchical_actor": True, "use_hold": False, "normalise_obs": True}),
     ("vdn", GRAPH | {"targets": False, "pooling": "relu", "execution": "central"}),

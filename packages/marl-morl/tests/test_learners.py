@@ -61,6 +61,18 @@ def test_an_exploring_episode_keeps_the_preference_that_it_drew(make_task, make_
     assert (first["preference"] == second["preference"]).all(1).tolist() == [False] + [True] * 5
 
 
+@pytest.mark.parametrize("sharing", ["all", "none"])
+def test_a_bilinear_layer_multiplies_the_features_by_the_preference(make_task, sharing):
+    algorithm = Envelope(hidden=(1,), head_hidden=(1,), norm="none", bilinear=True, sharing=sharing)
+    conditioner = algorithm.make_policy(make_task(2)).value.conditioner
+    for weights in conditioner.parameters():
+        weights.data.zero_()
+    conditioner.slopes[0].weight.data.view(-1, 2)[:] = torch.tensor([5.0, 1])
+    features, preferences = torch.tensor([[[1.0], [3]], [[-2], [0]]]), torch.tensor([[[1, 0], [0.25, 0.75]]])
+    # The spread preferences are (1, -1) and (-0.5, 0.5), so the slopes are 4 and -2 before the ReLU.
+    assert conditioner(features, preferences)[..., 0].tolist() == [[[4, 12], [0, 0]], [[0, 0], [4, 0]]]
+
+
 def test_weights_are_the_default_preference(make_task, make_frame):
     policy = Envelope(weights=[3, 1]).make_policy(task := make_task())
     assert policy.act(make_frame(task, 1)).memory["preference"].tolist() == [[0.75, 0.25]]

@@ -50,6 +50,8 @@ class ConditionedSettings(QSettings):
     """Fresh preferences at which each update learns its whole batch."""
     sampling: Literal["half_normal", "dirichlet"] = "half_normal"
     """How preferences are drawn: half_normal favours the centre, and dirichlet is uniform."""
+    bilinear: bool = False
+    """The first of `head_hidden` also multiplies the features by the preference, and does not only add."""
     dueling: bool = True
     """Learn a value that all actions share, and each action's advantage."""
     objective_units: tuple[float, ...] | None = setting(None, POSITIVE, binds_weights=True)
@@ -70,6 +72,8 @@ class ConditionedSettings(QSettings):
 
     def bytes_per_step(self, policy: Policy, acting: float) -> float:
         conditioned = 4 * policy.task.n_agents * self.preferences * sum(self.head_hidden)
+        if self.bilinear:
+            conditioned += 4 * policy.task.n_agents * policy.task.n_objectives * self.head_hidden[0]
         return max(super().bytes_per_step(policy, acting), conditioned)
 
     def policy_options(self, task: Sizes) -> dict[str, Any]:
@@ -90,6 +94,7 @@ def make_conditioner(settings: ConditionedSettings, task: Sizes, features: Featu
         activation=settings.activation,
         norm=settings.norm,
         init=settings.init,
+        bilinear=settings.bilinear,
     )
 
 

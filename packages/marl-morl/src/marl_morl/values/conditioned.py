@@ -19,6 +19,9 @@ class Conditioner(nn.Module):
     The first layer is linear in the two, so it runs on N + W rows instead of N * W. If the rest is
     large, it runs once for each distinct pair: a small task repeats its states within a batch, and the
     envelope target often chooses one preference for several.
+
+    With `bilinear`, the features also set the first layer's slope in each weight of the preference, so
+    each state can split the preferences along directions of its own.
     """
 
     search_from: float = 2**25
@@ -34,12 +37,16 @@ class Conditioner(nn.Module):
         activation: str,
         norm: str,
         init: str,
+        bilinear: bool = False,
     ) -> None:
         super().__init__()
         sizes = [feature_size, *widths]
         layers = MLP(sizes, copies=copies, activation=activation, norm=norm, init=init, activate_last=True)
         self.from_features, *later_layers = layers
         self.from_preference = MLP([n_objectives, widths[0]], init=init)
+        self.slopes = (
+            MLP([feature_size, n_objectives * widths[0]], copies=copies, init=init) if bilinear else None
+        )
         self.layers = nn.Sequential(*later_layers)
         self._row_cost = sum(inputs * outputs for inputs, outputs in pairwise(widths))
 
@@ -47,6 +54,9 @@ class Conditioner(nn.Module):
         # Centred and of about unit spread, a preference is not drowned by the features at the start.
         spread = preferences * preferences.shape[-1] - 1
         joined = self.from_features(features).unsqueeze(1) + self.from_preference(spread).unsqueeze(2)
+        if self.slopes is not None:
+            slopes = self.slopes(features).unflatten(-1, (spread.shape[-1], -1))  # [N, A, K, F]
+            joined = joined + (spread.unsqueeze(1) @ slopes).transpose(1, 2)
         if not self._should_search(features, preferences):
             return self.layers(joined)
         first, group = distinct_pairs(features, preferences)
