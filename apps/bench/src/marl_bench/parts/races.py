@@ -43,7 +43,7 @@ def _front_cases(quick: bool) -> dict[str, Json]:
     cases: dict[str, Json] = {}
     for name, task, target, preset in (
         ("treasure", TREASURE, 0.99, "deep-sea-treasure-quick"),
-        ("fruit", FRUIT, 0.95, "fruit-tree"),
+        ("fruit", FRUIT, 0.95, "fruit-tree-quick"),
     ):
         goal = {"target": target, "front": task | ({"divisions": 2} if quick else {})}
         ours = {**OURS, **goal, "env": f"mo:{task['id']}", "seconds": QUICK_LIMIT if quick else OUR_LIMIT}

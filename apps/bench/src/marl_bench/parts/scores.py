@@ -34,7 +34,7 @@ SEVERAL_OBJECTIVES: dict[str, Json] = {
     "item-gathering-mo-vdn": {"env": "item-gathering"},
     "deep-sea-treasure-gpi-ls": {"algo": "gpi-ls", "env": "mo:deep-sea-treasure-v0"},
     "fruit-tree-6-envelope": {
-        "env": "mo:fruit-tree-v0",
+        "preset": "fruit-tree-quick",
         "settings": {"env.args.depth": 6},
         "scorer": "hidden_preferences",
     },

@@ -77,9 +77,9 @@ SCORERS = {
 
 
 def measure(job: Json) -> Json:
-    """A job has a `scorer` and a `seed`, and may have `algo`, `env`, `steps` and `settings`."""
+    """A job has a `scorer` and a `seed`, and may have `preset`, `algo`, `env`, `steps` and `settings`."""
     chosen = {key: job[key] for key in ("algo", "env", "steps", "seed", "settings") if key in job}
-    run = marl_runner.train(**chosen, out="run", progress=False)
+    run = marl_runner.train(job.get("preset"), **chosen, out="run", progress=False)
     return SCORERS[job["scorer"]](run.folder) | {key: run.summary[key] for key in ("steps", "train_seconds")}
 
 
