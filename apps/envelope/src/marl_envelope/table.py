@@ -4,7 +4,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from marl_runner.experiments import Case
+import marl_runner
+from marl_runner import Run
+from marl_runner.experiments import Case, markdown_table, median_and_each
+
+Scores = Mapping[str, Any]
 
 FRUIT_TREE = "mo:fruit-tree-v0"
 TASKS: dict[str, dict[str, Any]] = {
@@ -16,29 +20,49 @@ METHODS: dict[str, dict[str, Any]] = {
     "envelope": {"algo": "envelope", "algo.target": "envelope"},
     "per-preference": {"algo": "envelope", "algo.target": "per_preference"},
     "ols": {"algo": "ols"},
+    "energy": {"algo": "envelope", "algo.target": "energy", "algo.q_target": "none"},
 }
-COLUMNS = {
-    "coverage": ("Coverage", ".3f"),
-    "adaptation_error": ("Adaptation error", ".4f"),
-    "mean_regret": ("Mean regret", "z.3f"),
-    "hypervolume": ("Hypervolume", ",.1f"),
-    "train_seconds": ("Seconds", ".0f"),
-}
+SAMPLED = {"front.sampling": "half_normal", "front.preferences": 2000}
+"""The paper's protocol."""
+TITLES = ("Coverage", "Adaptation error", "Mean regret", "Hypervolume")
 
 
 def case_of(task: str, method: str) -> Case:
     settings = TASKS[task] | METHODS[method]
+    if method == "energy":  # The original sums the squared errors in utility and in each objective.
+        n_objectives = 6 if settings["env"] == FRUIT_TREE else 2
+        settings |= {"algo.homotopy": "constant", "algo.beta": 1 / (1 + n_objectives)}
     return Case(settings.pop("env"), settings.pop("algo"), tuple(settings.items()), f"{task}-{method}")
 
 
-def format_table(results: Mapping[tuple[str, str], Sequence[Mapping[str, Any]]]) -> str:
-    """Return Markdown with a row for each (task, method): medians over its seeds, and each one's coverage."""
-    titles = ["Task", "Method", *(title for title, _ in COLUMNS.values()), "Each seed's coverage"]
-    lines = [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
-    for names, runs in results.items():
-        medians = [
-            f"{statistics.median(run[key] for run in runs):{form}}" for key, (_, form) in COLUMNS.items()
+def grid_of(task: str) -> dict[str, Any]:
+    """Return the settings of an even grid on which optimal play reaches every point of the front."""
+    return {"front.sampling": "grid", "front.preferences": 3003 if TASKS[task]["env"] == FRUIT_TREE else 101}
+
+
+def score(run: Run, protocol: Mapping[str, Any]) -> Scores:
+    """Score a run's last policy. These tasks are deterministic, so its own last evaluation may serve."""
+    config = marl_runner.load_config(run.folder / "config.toml")
+    if all(config.get(key) == value for key, value in protocol.items()):
+        return run.summary["eval"]
+    return marl_runner.evaluate(run, episodes=1, settings=protocol)
+
+
+def format_table(titles: Sequence[str], results: Mapping[tuple[str, str], Sequence[Scores]]) -> str:
+    """Return Markdown with a row for each pair of names: medians over its seeds, the first two with each."""
+    rows = [
+        [
+            *names,
+            median_and_each([run["coverage"] for run in runs], 3),
+            median_and_each([run["adaptation_error"] for run in runs], 4),
+            f"{statistics.median(run['mean_regret'] for run in runs):z.3f}",
+            f"{statistics.median(run['hypervolume'] for run in runs):,.1f}",
         ]
-        each = ", ".join(f"{run['coverage']:.3f}" for run in runs)
-        lines.append(f"| {' | '.join([*names, *medians, each])} |")
-    return "\n".join(lines) + "\n"
+        for names, runs in results.items()
+    ]
+    return markdown_table([*titles, *TITLES], rows)
+
+
+def colour_index(method: str) -> int:
+    """Return the place of a method's colour, which is the same in every figure."""
+    return list(METHODS).index(method)

@@ -1,0 +1,63 @@
+"""One preference-conditioned policy on `crp`, scored on sequences of cars that training never draws."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import marl_morl
+import marl_runner
+from marl_envelope.table import colour_index
+from marl_envs import make_env
+from marl_runner import Run
+from marl_runner.experiments import COLOURS, Case, mark_level, markdown_table, returns_at
+
+CASE = Case("crp", "envelope")
+HELD_OUT = range(100)
+COSTS = np.array([-1, -4])
+"""Turns a return into colour changes and displacement."""
+MARKERS = "os^Dv"
+
+
+def front_of(run: Run) -> np.ndarray:
+    """Return the undominated mean returns [N, 2] at 21 even preferences."""
+    policy, grid = marl_runner.load_policy(run).policy, marl_morl.preference_grid(2, 20)
+    with make_env("crp", len(HELD_OUT), args={"held_out": True}) as env:
+        return marl_morl.pareto_front(returns_at(policy, env, grid, HELD_OUT, gamma=1).mean(1))
+
+
+def changes_in_arrival_order() -> float:
+    """Return the mean colour changes if each car passes straight through the first lane."""
+    with make_env("crp", len(HELD_OUT), args={"held_out": True}) as env:
+        env.reset(HELD_OUT)
+        actions = [0, env.spec.n_actions // 2] * (env.spec.max_steps // 2)
+        return -sum(env.step(np.full((len(HELD_OUT), 1), action)).reward[:, 0].mean() for action in actions)
+
+
+def format_fronts(fronts: Mapping[int, np.ndarray], in_order: float) -> str:
+    """Return Markdown with a row for each seed's front."""
+    rows = []
+    for seed, front in fronts.items():
+        costs = front * COSTS
+        orderly, thrifty = costs[costs[:, 1].argmin()], costs[costs[:, 0].argmin()]
+        counts = seed, len(front), len(marl_morl.convex_coverage_set(front))
+        ends = (f"({changes:.1f}, {moved:z.0f})" for changes, moved in (orderly, thrifty))
+        rows.append([*map(str, counts), *ends, f"{thrifty[0] / in_order - 1:z.0%}"])
+    titles = ["Seed", "Points", "Of them, convex", "Least displacement", "Fewest changes"]
+    return markdown_table([*titles, f"Against {in_order:.1f} in arrival order"], rows)
+
+
+def draw_paint_shop(fronts: Mapping[int, np.ndarray], in_order: float) -> Figure:
+    figure = Figure(figsize=(6.5, 4.2), layout="constrained")
+    axes, colour = figure.subplots(), COLOURS[colour_index("envelope")]
+    for index, (seed, front) in enumerate(fronts.items()):
+        changes, moved = (front[np.argsort(front[:, 1])] * COSTS).T
+        style = {"marker": MARKERS[index % len(MARKERS)], "fillstyle": "none", "linewidth": 0.7}
+        axes.plot(moved, changes, color=colour, label=f"envelope, seed {seed}", **style)
+    mark_level(axes, in_order, "arrival order, which displaces no car", below=True)
+    mark_level(axes, in_order * 2 / 3, "a third fewer", below=True)
+    axes.set(title=f"crp: means of {len(HELD_OUT)} held-out sequences", xlim=(0, None))
+    axes.set(xlabel="displacement: the places that all cars moved", ylabel="colour changes")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="center right", frameon=False)
+    return figure
