@@ -169,6 +169,13 @@ def test_noise_explores_in_place_of_epsilon_and_is_gone_for_greedy_play(method, 
     assert policy.act(frame).actions.equal(greedy)
 
 
+def test_head_noise_sets_the_heads_noise_and_leaves_the_mixers():
+    value = GraphHQMIX(**SMALL, noisy=True, head_noise=0.25).make_policy(battle()).value
+    for part, expected in ((value.head, 0.25), (value.mixer, 0.017)):
+        sigmas = torch.cat([own.flatten() for name, own in part.named_parameters() if "sigma" in name])
+        torch.testing.assert_close(sigmas, torch.full_like(sigmas, expected))
+
+
 def test_without_hold_only_a_dead_agent_holds_and_no_target_does():
     algorithm, task = VDN(**SMALL, use_hold=False, gamma=1, q_target="none"), battle()
     policy, frame = algorithm.make_policy(task), frame_of(task, 50)

@@ -28,7 +28,7 @@ from marl_algos.policies.value import QPolicy, ValueNetwork
 from marl_algos.settings import POSITIVE, setting
 from marl_algos.values.checks import check_value
 from marl_algos.values.team import MixedValue, TeamValue
-from marl_nets import VDNMixer, make_noisy
+from marl_nets import NoisyLinear, VDNMixer, make_noisy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +107,8 @@ class QSettings(ValueSettings):
     """False is short for `q_target` = target."""
     noisy: bool = False
     """Explore by learned noise on the weights of the heads and the mixer, instead of by epsilon."""
+    head_noise: float = setting(0.017, 0, 10)
+    """The standard deviation at which that noise starts in the heads. More explores more."""
     epsilon_start: float = setting(1.0, 0, 1)
     """Each agent's chance of a random legal action, at first."""
     epsilon_end: float = setting(0.05, 0, 1)
@@ -133,6 +135,7 @@ class QSettings(ValueSettings):
         )
         noise = "with algo.noisy=true it explores by noise, and not by epsilon"
         reasons |= idle(noise, "epsilon_start", "epsilon_end", "epsilon_steps", when=self.noisy)
+        reasons |= idle("it needs algo.noisy=true", "head_noise", when=not self.noisy)
         if self.q_target == "none":
             return reasons | idle("algo.q_target=none has no target", "double_q", "target_every", "tau")
         return reasons | idle(
@@ -161,7 +164,14 @@ class QSettings(ValueSettings):
         encoder = make_encoder(self, task)
         value = self.make_value(task, encoder.features)
         check_value(self.name, value, task, encoder.features, self.needs)
-        return ValueNetwork(encoder, make_noisy(value) if self.noisy else value)
+        if self.noisy:
+            make_noisy(value)
+            # Noise in a mixer changes no action, so more of it would only blur the targets.
+            for layer in getattr(value, "head", value).modules():
+                if isinstance(layer, NoisyLinear):
+                    nn.init.constant_(layer.weight_sigma, self.head_noise)
+                    nn.init.constant_(layer.bias_sigma, self.head_noise)
+        return ValueNetwork(encoder, value)
 
     def policy_options(self, task: Sizes) -> dict[str, Any]:
         epsilon = Schedule(self.epsilon_start, self.epsilon_end, self.epsilon_steps)
