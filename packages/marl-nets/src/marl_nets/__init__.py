@@ -13,6 +13,7 @@ from marl_nets.relational.layers import RelationalAttention, RelationalLayer
 from marl_nets.units.encoder import UnitEncoder
 from marl_nets.units.heads import UnitHead
 from marl_nets.units.mixers import GraphMixer, HierarchicalMixer
+from marl_nets.units.observed import ObservedGraphs
 from marl_nets.units.view import Units
 from marl_nets.windows import Window
 
@@ -25,6 +26,7 @@ __all__ = [
     "HierarchicalMixer",
     "ImageEncoder",
     "NoisyLinear",
+    "ObservedGraphs",
     "QMixer",
     "RelationalAttention",
     "RelationalLayer",

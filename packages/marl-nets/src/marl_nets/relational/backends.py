@@ -1,4 +1,4 @@
-"""The two ways to move values along edges. The layers hold the weights and are the same for both.
+"""The ways to move values along edges. The layers hold the weights and are the same for all.
 
 All graphs of a batch share one axis of V nodes. C counts copies, R relations and H heads. An edge's
 geometry is g_ij = [p_j - p_i, |p_j - p_i|], of size G.
@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import torch
@@ -111,22 +112,93 @@ class DenseEdges(Edges):
         return pooled, torch.where(reached.unsqueeze(-1), offsets, 0.0)
 
 
-class DGLEdges(Edges):
-    """DGL's sparse kernels: time and memory grow with the edges.
+class ListEdges(Edges):
+    """Torch's gathers and scatters over a list of P edges, on any device. The cost grows with the edges.
 
-    They run on bipartite graphs of our own whose sources are the pairs (sender, relation). So no message,
-    key or value is copied for each edge, and a caller's graph is only read.
+    Each edge may have `features` [P, G] of its own. X counts copies, or copies times heads.
     """
 
     def __init__(
-        self, edges: tuple[Tensor, Tensor, Tensor], n_nodes: int, n_relations: int, position: Tensor | None
+        self,
+        edges: tuple[Tensor, Tensor, Tensor],
+        n_nodes: int,
+        n_relations: int,
+        position: Tensor | None = None,
+        *,
+        features: Tensor | None = None,
     ) -> None:
         senders, receivers, relations = edges
-        self.dgl = load_dgl()
         self.shape, self.n_slots = (n_nodes, n_relations), n_nodes * n_relations
-        self.receivers = receivers
+        self.receivers, self.relations, self.features = receivers, relations, features
         self.sources, self.inboxes = senders * n_relations + relations, receivers * n_relations + relations
         self.geometry = None if position is None else geometry(position[receivers], position[senders])
+
+    @cached_property
+    def features_by_relation(self) -> Tensor:
+        """[P, R * G]: each edge's features in the place of its relation, among zeros."""
+        assert self.features is not None
+        is_of = self.relations.unsqueeze(1) == torch.arange(self.shape[1], device=self.relations.device)
+        return (is_of.unsqueeze(2) * self.features.unsqueeze(1)).flatten(1)
+
+    def _sum_by_inbox(self, values: Tensor) -> Tensor:
+        """Map values per edge [P, ...] to [V, R, ...]."""
+        sums = values.new_zeros(self.n_slots, *values.shape[1:]).index_add(0, self.inboxes, values)
+        return sums.unflatten(0, self.shape)
+
+    def senders(self) -> Tensor:
+        flags = self.sources.new_zeros(self.n_slots, dtype=torch.bool)
+        return flags.index_fill_(0, self.sources, True).view(self.shape).T
+
+    def degrees(self) -> Tensor:
+        return self._sum_by_inbox(torch.ones_like(self.inboxes))
+
+    def sum_geometry(self) -> Tensor:
+        assert self.geometry is not None
+        return self._sum_by_inbox(self.geometry)
+
+    def of_senders(self, values: Tensor) -> Tensor:
+        """Map what each node sends under each relation [X, V, R, d] to the edges [X, P, d]."""
+        return values.flatten(1, 2).index_select(1, self.sources)
+
+    def sum_each(self, messages: Tensor) -> Tensor:
+        """Map a message for each edge [X, P, d] to the sums that each node receives [X, V, R, d]."""
+        sums = messages.new_zeros(len(messages), self.n_slots, messages.shape[-1])
+        return sums.index_add(1, self.inboxes, messages).unflatten(1, self.shape)
+
+    def attend_each(self, queries: Tensor, keys: Tensor, values: Tensor, pooling: Pooling) -> Tensor:
+        """Map queries [X, V, d], and keys and values for each edge [X, P, d], to weighted sums [X, V, d]."""
+        weights = self._softmax(pooling((queries.index_select(1, self.receivers) * keys).sum(-1)))
+        return torch.zeros_like(queries).index_add(1, self.receivers, weights.unsqueeze(-1) * values)
+
+    def _softmax(self, scores: Tensor) -> Tensor:
+        """Normalise scores [X, P] over the edges into each node."""
+        zeros, receivers = scores.new_zeros(len(scores), self.shape[0]), self.receivers.expand_as(scores)
+        highest = zeros.scatter_reduce(1, receivers, scores.detach(), "amax", include_self=False)
+        weights = (scores - highest.gather(1, receivers)).exp()
+        return weights / zeros.scatter_add(1, receivers, weights).gather(1, receivers)
+
+    def sum(self, messages: Tensor) -> Tensor:
+        return self.sum_each(self.of_senders(messages.transpose(1, 2)))
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, pooling: Pooling
+    ) -> tuple[Tensor, Tensor | None]:
+        assert self.geometry is None, "Positions are for the other back ends."
+        keys, values = (self.of_senders(part.flatten(0, 1)) for part in (keys, values))
+        pooled = self.attend_each(queries.flatten(0, 1), keys, values, pooling)
+        return pooled.unflatten(0, queries.shape[:2]), None
+
+
+class DGLEdges(ListEdges):
+    """DGL's sparse kernels in their place.
+
+    They run on bipartite graphs of our own whose sources are the pairs (sender, relation). So, unless edges
+    have features, no message, key or value is copied for each edge. A caller's graph is only read.
+    """
+
+    @cached_property
+    def dgl(self) -> ModuleType:
+        return load_dgl()
 
     def _graph(self, targets: Tensor, n_targets: int) -> "DGLGraph":
         edges = {("source", "to", "target"): (self.sources, targets)}
@@ -140,20 +212,12 @@ class DGLEdges(Edges):
     def _to_nodes(self) -> "DGLGraph":
         return self._graph(self.receivers, self.shape[0])
 
-    def _sum_by_inbox(self, values: Tensor) -> Tensor:
-        """Map values per edge [P, ...] to [V, R, ...]."""
-        sums = values.new_zeros(self.n_slots, *values.shape[1:]).index_add(0, self.inboxes, values)
-        return sums.unflatten(0, self.shape)
+    def sum_each(self, messages: Tensor) -> Tensor:
+        sums = self.dgl.ops.copy_e_sum(self._to_inboxes, messages.transpose(0, 1).contiguous())
+        return sums.unflatten(0, self.shape).movedim(2, 0)
 
-    def senders(self) -> Tensor:
-        return (self.sources.bincount(minlength=self.n_slots) > 0).view(self.shape).T
-
-    def degrees(self) -> Tensor:
-        return self.inboxes.bincount(minlength=self.n_slots).view(self.shape)
-
-    def sum_geometry(self) -> Tensor:
-        assert self.geometry is not None
-        return self._sum_by_inbox(self.geometry)
+    def _softmax(self, scores: Tensor) -> Tensor:
+        return self.dgl.ops.edge_softmax(self._to_nodes, scores.T.contiguous()).T
 
     def sum(self, messages: Tensor) -> Tensor:
         sums = self.dgl.ops.copy_u_sum(self._to_inboxes, messages.permute(2, 1, 0, 3).flatten(0, 1))

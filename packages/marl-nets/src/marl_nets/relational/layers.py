@@ -59,12 +59,16 @@ class RelationalLayer(GraphLayer):
         self.updates = networks(n_types, input_size + n_relations * (width + self.geometry_size))
 
     def propagate(self, edges: Edges, types: Tensor, h: Tensor) -> Tensor:
-        received = edges.sum(self._send(h, edges.senders()))
+        received = self._receive(edges, h)
         degrees = edges.degrees().clamp(min=1).unsqueeze(-1)
         parts = [h.relu(), (received / degrees if self.takes_mean else received).flatten(2)]
         if self.position_size:
             parts.append((edges.sum_geometry() / degrees).flatten(1).expand(self.copies, -1, -1))
         return self._update(types, torch.cat(parts, -1))
+
+    def _receive(self, edges: Edges, h: Tensor) -> Tensor:
+        """Return the sums m as [C, V, R, width]."""
+        return edges.sum(self._send(h, edges.senders()))
 
     def _send(self, h: Tensor, senders: Tensor) -> Tensor:
         """Return relu(f_r(h)) as [C, R, V, width], with zeros outside the `senders` [R, V]."""
@@ -125,14 +129,19 @@ class RelationalAttention(GraphLayer):
 
     def propagate(self, edges: Edges, types: Tensor, h: Tensor) -> Tensor:
         by_head, by_relation = h.unsqueeze(1), (self.n_relations, self.input_size)
-        pooled, offsets = edges.attend(
+        pooled = self._attend(
+            edges,
             by_head @ (self.query * self.input_size**-0.5),
             (by_head @ self.key).unflatten(-1, by_relation),
             (by_head @ self.value).unflatten(-1, by_relation),
-            POOLINGS[self.pooling],
         )
-        if offsets is not None and self.geometry is not None:
-            # U is linear, so it acts on each node's weighted sum of g instead of on every edge.
-            pooled = pooled + offsets.flatten(3) @ self.geometry.flatten(2, 3)
         y = self.first_norm(torch.baddbmm(h, pooled.transpose(1, 2).flatten(2), self.output))
         return torch.where((types >= 0).unsqueeze(-1), self.second_norm(y + self._update(types, y)), 0.0)
+
+    def _attend(self, edges: Edges, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Return each head's weighted sum [C, H, V, width]. The arguments are those of `Edges.attend`."""
+        pooled, offsets = edges.attend(queries, keys, values, POOLINGS[self.pooling])
+        if offsets is None or self.geometry is None:
+            return pooled
+        # U is linear, so it acts on each node's weighted sum of g instead of on every edge.
+        return pooled + offsets.flatten(3) @ self.geometry.flatten(2, 3)

@@ -1,6 +1,7 @@
 """Turn a battle, and its last few frames, into features for each agent and each of its targets."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,14 +9,15 @@ from torch import Tensor, nn
 from marl_nets.checks import check_at_least, choose
 from marl_nets.units.frames import GraphFrames, PairFrames
 from marl_nets.units.history import History
+from marl_nets.units.observed import AnyUnits
+from marl_nets.units.observed_networks import ObservedFrames
 from marl_nets.units.settings import NetworkSettings
-from marl_nets.units.view import Units
 
 IS_DECENTRALISED = {"central": False, "decentralised": True}
 
 
 class UnitEncoder(nn.Module):
-    """An encoder of `Units` that runs on teams of any size.
+    """An encoder of `Units`, or of `ObservedGraphs`, that runs on teams of any size.
 
     Args:
         feature_size: F, the features per unit.
@@ -33,6 +35,8 @@ class UnitEncoder(nn.Module):
         execution: "central" lets every agent read every unit. With "decentralised" an agent reads, of
             each frame, only the units that it saw then. The weights are the same.
         backend: "dense" or, except for "pair", "dgl".
+        observed: To read `ObservedGraphs`, their R, G and D. Messages then follow their edges, which "dense"
+            does in plain torch, and a past frame's vector is the agent's own embedding. Not for "pair".
 
     Attributes:
         output_size: H, the size of each entry of the features.
@@ -57,6 +61,7 @@ class UnitEncoder(nn.Module):
         history: int = 0,
         execution: str = "central",
         backend: str = "dense",
+        observed: tuple[int, int, int] | None = None,
     ) -> None:
         super().__init__()
         check_at_least(0, history=history)
@@ -73,19 +78,22 @@ class UnitEncoder(nn.Module):
             shared_update=shared_update,
             feed_inputs=feed_inputs,
             backend=backend,
+            observed=observed,
         )
-        self.frames = (
-            PairFrames(feature_size, settings, decentralised)
-            if layer == "pair"
-            else GraphFrames(feature_size, settings, decentralised, pools=history > 0)
-        )
+        self.frames: Any
+        if observed:
+            self.frames = ObservedFrames(feature_size, settings, decentralised)
+        elif layer == "pair":
+            self.frames = PairFrames(feature_size, settings, decentralised)
+        else:
+            self.frames = GraphFrames(feature_size, settings, decentralised, pools=history > 0)
         self.history = History(history, width) if history else None
         self.feature_size, self.node_size, self.memory_size = feature_size, width, history * width
         self.output_size = max(2 * width if history else width, self.frames.target_size)
 
     def forward(
         self,
-        units: Units,
+        units: AnyUnits,
         first: Tensor,
         memory: Tensor | None = None,
         lengths: Tensor | None = None,
@@ -128,16 +136,16 @@ class UnitEncoder(nn.Module):
         kept = torch.minimum(steps, last_steps) if every_memory else last_steps
         return features.unflatten(0, (n_steps, batch)), memories[kept, torch.arange(batch)]
 
-    def nodes(self, units: Units, n_agents: int) -> Tensor:
+    def nodes(self, units: AnyUnits, n_agents: int) -> Tensor:
         """Embed every unit from the whole current frame, as [..., N, node_size], with zeros if not alive.
 
         This is for mixers and critics: it ignores `execution` and the history.
         """
         units.check(self.feature_size)
         flat = units.map(lambda field: field.unsqueeze(0).flatten(0, units.alive.ndim - 1))
-        return self.frames.nodes(flat, n_agents).reshape(*units.alive.shape, self.node_size)
+        return self.frames.nodes(flat, n_agents).reshape(*units.features.shape[:-1], self.node_size)
 
-    def _encode(self, units: Units, n_agents: int, real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _encode(self, units: AnyUnits, n_agents: int, real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Encode the frames numbered `real`, or all, and return what `frames` does for all T * B."""
         units = units.map(lambda field: field.flatten(0, 1))
         n_frames = units.alive.shape[0]
@@ -154,7 +162,7 @@ class UnitEncoder(nn.Module):
         missing = self.output_size - entries.shape[-1]
         return nn.functional.pad(entries, (0, missing)) if missing else entries
 
-    def _check(self, units: Units, first: Tensor, memory: Tensor | None, lengths: Tensor | None) -> None:
+    def _check(self, units: AnyUnits, first: Tensor, memory: Tensor | None, lengths: Tensor | None) -> None:
         units.check(self.feature_size)
         rows, agents = list(units.alive.shape), list(first.shape)
         if not (len(rows) == len(agents) == 3 and rows[:2] == agents[:2] and 1 <= agents[2] <= rows[2]):

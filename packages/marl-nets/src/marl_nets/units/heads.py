@@ -19,7 +19,7 @@ class UnitHead(nn.Module):
 
     Args:
         feature_size: H, the encoder's `output_size`.
-        n_plain: The actions without a target.
+        n_plain: The actions without a target. There may be none, unless it is hierarchical.
         hidden: The hidden sizes of both MLPs. With none, an attack's score is the product of the target's
             entry with a linear map of z_i, which is much cheaper.
         activation: As for `MLP`.
@@ -39,12 +39,12 @@ class UnitHead(nn.Module):
         hierarchical: bool = False,
     ) -> None:
         super().__init__()
-        check_at_least(1, n_plain=n_plain)
+        check_at_least(1 if hierarchical or not targets else 0, n_plain=n_plain)
         self.feature_size, self.n_plain, self.hierarchical = feature_size, n_plain, hierarchical
         self.n_kinds = 3 if targets else 2
         # Hold is alone in its kind, so the hierarchical actor needs no score for it.
         n_outputs = n_plain - 1 + self.n_kinds if hierarchical else n_plain
-        self.plain = MLP([feature_size, *hidden, n_outputs], activation=activation)
+        self.plain = MLP([feature_size, *hidden, n_outputs], activation=activation) if n_outputs else None
         sizes = [2 * feature_size, *hidden, 1] if hidden else [feature_size, feature_size + 1]
         self.pointer = MLP(sizes, activation=activation) if targets else None
         for layer in self.pointer or ():
@@ -63,7 +63,7 @@ class UnitHead(nn.Module):
             )
         own, targets = features.movedim(-2, 0).split([1, features.shape[-2] - 1])
         own = own.squeeze(0)
-        plain = self.plain(own)
+        plain = own[..., :0] if self.plain is None else self.plain(own)
         attacks = plain[..., :0] if self.pointer is None else self._point(self.pointer, own, targets)
         return self._log_probs(plain, attacks, mask) if self.hierarchical else torch.cat([plain, attacks], -1)
 

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from marl_nets.checks import check_at_least, choose
 from marl_nets.stacked import run_stacked
 from marl_nets.units.networks import GraphNetwork
+from marl_nets.units.observed import AnyUnits
+from marl_nets.units.observed_networks import ObservedNetwork
 from marl_nets.units.pairs import PairNetwork
 from marl_nets.units.settings import NetworkSettings
 from marl_nets.units.view import N_FLAGS, Units
@@ -30,14 +32,15 @@ class SubMixers(nn.Module):
         self.feature_size, self.positive = feature_size, positive
         layers = 1 if network.get("layer", "pair") == "pair" else 2
         self.settings = settings = NetworkSettings(**{"layers": layers, **network})
-        self.network: PairNetwork | GraphNetwork
+        self.network: PairNetwork | GraphNetwork | ObservedNetwork
         if settings.layer == "pair":  # It ends in an MLP already.
             self.network, self.output = PairNetwork(feature_size, 1, settings, copies=2 * count), None
         else:
-            self.network = GraphNetwork(feature_size, settings, copies=2 * count)
+            kind = ObservedNetwork if settings.observed else GraphNetwork
+            self.network = kind(feature_size, settings, copies=2 * count)
             self.output = settings.mlp(settings.width, 1, 2 * count)
 
-    def forward(self, values: Tensor, units: Units) -> Tensor:
+    def forward(self, values: Tensor, units: AnyUnits) -> Tensor:
         """Map values [B, A] to terms [B, A, K], which are 0 for the dead."""
         units.check(self.feature_size)
         rows, agents = list(units.alive.shape), list(values.shape)
@@ -48,6 +51,7 @@ class SubMixers(nn.Module):
             )
         n_agents = agents[1]
         if self.output is None:
+            assert isinstance(units, Units)
             outputs = self.network(units, units.both_alive(n_agents), n_agents)[0].squeeze(-1)
         else:
             units = _without_idle_rows(units, n_agents)
@@ -69,7 +73,8 @@ class GraphMixer(nn.Module):
         mean: Divide by the number of agents, dead ones included and padding not, so that the scale is
             the same for every team size.
         network: layer, width, layers, hidden, activation, heads, pooling, aggregate, shared_update,
-            feed_inputs and backend, as for `UnitEncoder`. Except for "pair", there are 2 layers by default.
+            feed_inputs, backend and observed, as for `UnitEncoder`. Except for "pair", there are 2 layers
+            by default.
     """
 
     def __init__(
@@ -80,7 +85,7 @@ class GraphMixer(nn.Module):
         self.terms = SubMixers(feature_size, 1, positive, network)
 
     def forward(
-        self, values: Tensor, units: Units, embeddings: Tensor | None = None, nodes: Tensor | None = None
+        self, values: Tensor, units: AnyUnits, embeddings: Tensor | None = None, nodes: Tensor | None = None
     ) -> Tensor:
         """Return the team's value [B] for the agents' `values` [B, A] and `units` [B, ...].
 
@@ -125,7 +130,7 @@ class HierarchicalMixer(nn.Module):
         self.group_weight = self.terms.settings.mlp(feature_size + N_FLAGS, 1)
         self.team_bias = self.terms.settings.mlp(feature_size + N_FLAGS, 1)
 
-    def membership(self, embeddings: Tensor, units: Units) -> Tensor:
+    def membership(self, embeddings: Tensor, units: AnyUnits) -> Tensor:
         """Map `embeddings` [B, A, H] to m [B, A, K]. A living agent's row sums to 1; other rows are 0."""
         alive = units.alive[..., : embeddings.shape[-2], None]
         shares = self.grouping(torch.where(alive, embeddings, 0.0)).softmax(-1)
@@ -135,7 +140,7 @@ class HierarchicalMixer(nn.Module):
         return shares * alive
 
     def forward(
-        self, values: Tensor, units: Units, embeddings: Tensor, nodes: Tensor | None = None
+        self, values: Tensor, units: AnyUnits, embeddings: Tensor, nodes: Tensor | None = None
     ) -> Tensor:
         """Return the team's value [B] for `values` [B, A], `units` [B, ...] and `embeddings` [B, A, H].
 
@@ -153,17 +158,17 @@ class HierarchicalMixer(nn.Module):
         return (weights * (membership * terms).sum(1)).sum(1) + self.team_bias(inputs.sum(1)).squeeze(-1)
 
 
-def _with_nodes(units: Units, nodes: Tensor | None) -> Units:
+def _with_nodes(units: AnyUnits, nodes: Tensor | None) -> AnyUnits:
     return units if nodes is None else units._replace(features=nodes)
 
 
-def _without_idle_rows(units: Units, n_agents: int) -> Units:
+def _without_idle_rows(units: AnyUnits, n_agents: int) -> AnyUnits:
     """Drop the rows after the agents if none of them is alive, as when the mixer reads the allies alone."""
-    if not free_to_read(units.alive) or units.alive[:, n_agents:].any():
+    if not isinstance(units, Units) or not free_to_read(units.alive) or units.alive[:, n_agents:].any():
         return units
     units = units.map(lambda field: field[:, :n_agents])
     return units._replace(visible=units.visible[..., :n_agents], in_range=units.in_range[..., :n_agents])
 
 
-def _team_size(units: Units, n_agents: int) -> Tensor:
+def _team_size(units: AnyUnits, n_agents: int) -> Tensor:
     return units.ally[:, :n_agents].sum(1).clamp(min=1)

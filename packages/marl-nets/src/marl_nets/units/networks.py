@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from marl_nets.layers import MLP
 from marl_nets.relational.base import GraphLayer
+from marl_nets.relational.edge_features import EdgeAttention, EdgeLayer
 from marl_nets.relational.layers import RelationalAttention, RelationalLayer
 from marl_nets.stacked import run_stacked
 from marl_nets.units.settings import NetworkSettings
@@ -20,23 +21,15 @@ class GraphNetwork(nn.Module):
         super().__init__()
         self.settings, self.copies = settings, copies
         self.embedding = MLP([feature_size + N_FLAGS, settings.width], copies=copies)
-        self.layers = nn.ModuleList(self._layer(feature_size) for _ in range(settings.layers))
-
-    def _layer(self, feature_size: int) -> GraphLayer:
-        settings, width = self.settings, self.settings.width
-        common: dict[str, Any] = {
+        options: dict[str, Any] = {
             "n_types": 1 if settings.shared_update else 2,
             "position_size": 2,
-            "hidden": settings.hidden_sizes,
-            "activation": settings.activation_name,
-            "copies": self.copies,
+            "copies": copies,
         }
-        if settings.layer == "attention":
-            return RelationalAttention(
-                width, N_RELATIONS, heads=settings.heads, pooling=settings.pooling, **common
-            )
-        size = width + feature_size + N_FLAGS if settings.feed_inputs else width
-        return RelationalLayer(width, N_RELATIONS, input_size=size, aggregate=settings.aggregate, **common)
+        self.layers = nn.ModuleList(
+            make_layer(settings, feature_size + N_FLAGS, N_RELATIONS, **options)
+            for _ in range(settings.layers)
+        )
 
     def forward(self, units: Units, wanted: Tensor | None = None) -> Tensor:
         """Embed units [B, ...] as [C, B, N, width], with zeros for those not alive.
@@ -53,3 +46,20 @@ class GraphNetwork(nn.Module):
                 types = torch.where(wanted.expand_as(units.alive).flatten(), types, -1)
             h = layer.propagate(edges, types, torch.cat([h, inputs], -1) if self.settings.feed_inputs else h)
         return h.unflatten(1, units.alive.shape)
+
+
+def make_layer(
+    settings: NetworkSettings, input_size: int, n_relations: int, edge_size: int = 0, **options: Any
+) -> GraphLayer:
+    """Return one layer for nodes with inputs of `input_size`, and edges with `edge_size` features."""
+    width = settings.width
+    options |= {"hidden": settings.hidden_sizes, "activation": settings.activation_name}
+    options |= {"edge_size": edge_size} if edge_size else {}
+    if settings.layer == "attention":
+        attention = EdgeAttention if edge_size else RelationalAttention
+        return attention(width, n_relations, heads=settings.heads, pooling=settings.pooling, **options)
+    size, layer = (
+        width + input_size if settings.feed_inputs else width,
+        EdgeLayer if edge_size else RelationalLayer,
+    )
+    return layer(width, n_relations, input_size=size, aggregate=settings.aggregate, **options)

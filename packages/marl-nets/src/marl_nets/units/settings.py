@@ -29,6 +29,7 @@ class NetworkSettings:
     shared_update: bool = False
     feed_inputs: bool = False
     backend: str = "dense"
+    observed: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         choose(LAYERS, self.layer, "layer")
@@ -39,6 +40,10 @@ class NetworkSettings:
         if self.feed_inputs and self.layer != "relational":
             raise ValueError(f'feed_inputs needs layer="relational", not {self.layer!r}.')
         uses_dgl = choose(USES_DGL, self.backend, "backend")
+        if self.layer == "pair" and self.observed:
+            raise ValueError(
+                'layer="pair" reads no edges. Use "relational" or "attention" on observed graphs.'
+            )
         if self.layer == "pair" and (uses_dgl or self.layers > 1):
             raise ValueError(
                 f'layer="pair" is one dense layer, but got layers={self.layers} and '

@@ -64,6 +64,10 @@ class Units(NamedTuple):
         flags = torch.stack([self.ally, self.enemy], -1).to(self.features.dtype)
         return torch.where(self.alive.unsqueeze(-1), torch.cat([self.features, flags], -1), 0.0)
 
+    def allies(self) -> "Units":
+        """Return the units with all but the allies switched off."""
+        return self._replace(alive=self.alive & self.ally)
+
     def scaled_position(self) -> Tensor:
         """Return the positions [..., N, 2] in tens of map units, with zeros if not alive."""
         return torch.where(self.alive.unsqueeze(-1), self.position / LENGTH_SCALE, 0.0)

@@ -1,0 +1,146 @@
+"""Graphs that an environment gives its agents, with their own edges and any number of nodes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from marl_nets.relational.backends import DGLEdges, ListEdges
+from marl_nets.relational.optional import load_dgl
+from marl_nets.units.view import N_FLAGS, Units
+from marl_ops import free_to_read
+
+
+class ObservedGraphs(NamedTuple):
+    """The graphs of A agents side by side, padded to N nodes and M edges, with any leading axes.
+
+    Agents that see the same graph may share it. No edge joins two graphs, and padding is never read.
+
+    Attributes:
+        features: [..., N, F] of the nodes.
+        number: [..., N] integers: the graph that a node belongs to, from 1 to A; 0 for padding.
+        edges: [..., M, 2] integers: the rows of each edge's sender and receiver.
+        relations: [..., M, R] bool, with one flag set for each edge and none for padding.
+        edge_features: [..., M, G]. G may be 0.
+        agents: [..., A, 2] integers: the number of an agent's graph, which is 0 if the agent is absent, and
+            the row of its own node, which is -1 if it has none.
+        vectors: [..., A, D], whatever else an agent observes. D may be 0.
+        targets: [..., A, K] integers: the rows at which its last K actions aim, or -1. K may be 0.
+    """
+
+    features: Tensor
+    number: Tensor
+    edges: Tensor
+    relations: Tensor
+    edge_features: Tensor
+    agents: Tensor
+    vectors: Tensor
+    targets: Tensor
+
+    @classmethod
+    def of(cls, frame: Mapping[str, Any]) -> "ObservedGraphs":
+        """Read the tensors or arrays named "graph.features", "graph.number" and so on."""
+        keys = [f"graph.{name}" for name in cls._fields]
+        if missing := [key for key in keys if key not in frame]:
+            raise ValueError(f"The frame lacks {', '.join(missing)}. Use a task that observes graphs.")
+        return cls(*(torch.as_tensor(frame[key]) for key in keys))
+
+    @property
+    def alive(self) -> Tensor:
+        """[..., A] flags of the agents that are present. With `ally` and `inputs`, a mixer needs no more."""
+        return self.agents[..., 0] > 0
+
+    @property
+    def ally(self) -> Tensor:
+        return torch.ones_like(self.alive)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "ObservedGraphs":
+        """Apply `function` to every field, for example to index or add leading axes."""
+        return ObservedGraphs(*(function(field) for field in self))
+
+    def check(self, feature_size: int) -> None:
+        """Refuse fields that do not fit each other, or features of another size."""
+        nodes, edges, agents = self.number.shape, self.relations.shape[:-1], self.agents.shape[:-1]
+        expected = {
+            "features": (*nodes, feature_size),
+            "edges": (*nodes[:-1], *edges[-1:], 2),
+            "edge_features": (*edges, self.edge_features.shape[-1]),
+            "agents": (*nodes[:-1], *agents[-1:], 2),
+            "vectors": (*agents, self.vectors.shape[-1]),
+            "targets": (*agents, self.targets.shape[-1]),
+        }
+        for name, shape in expected.items():
+            if (found := getattr(self, name).shape) != shape:
+                raise ValueError(f"The graphs' {name} is {list(found)}, but must be {list(shape)}.")
+
+    def inputs(self) -> Tensor:
+        """Return [..., A, F + 2]: the features of each agent's own node, and the flags of an ally."""
+        rows = self.agents[..., 1:].long()
+        own = self.features.take_along_dim(rows.clamp(min=0), -2)
+        flags = nn.functional.pad(torch.ones_like(own[..., :1]), (0, N_FLAGS - 1))
+        return torch.cat([own.where(rows >= 0, 0.0), flags], -1).where(self.alive.unsqueeze(-1), 0.0)
+
+    def allies(self) -> "ObservedGraphs":
+        """Return the graphs with the agents' own nodes alone."""
+        rows = torch.arange(self.number.shape[-1], device=self.number.device)
+        return self._replace(number=self.number * (self.agents[..., 1:] == rows).any(-2))
+
+
+AnyUnits = Units | ObservedGraphs
+
+
+class Packed:
+    """The graphs of B frames as one, whose V nodes end in a spare one that stands for whatever is missing.
+
+    On the CPU the padding is left out, so it costs next to nothing. Elsewhere no shape may depend on the
+    data, so padded nodes stay, and padded edges lead from the spare node to itself.
+
+    Attributes:
+        features: [V, F], with zeros for padding.
+        graph: [V], each node's graph among the B * (A + 1). The first of each frame holds its padding.
+        types: [V], 0 for a node and -1 for padding.
+        edges: Those between nodes that exist.
+    """
+
+    def __init__(self, graphs: ObservedGraphs, backend: str) -> None:
+        (batch, n_nodes), n_agents = graphs.number.shape, graphs.agents.shape[1]
+        frames = torch.arange(batch, device=graphs.number.device).unsqueeze(1)
+        self._first_graph, self.n_graphs = frames * (n_agents + 1), batch * (n_agents + 1)
+        exists, is_packed = (graphs.number > 0).flatten(), free_to_read(graphs.number)
+        nodes = exists.nonzero().squeeze(1) if is_packed else slice(None)
+        self.types = nn.functional.pad(exists[nodes].long(), (0, 1)) - 1
+        self.graph = nn.functional.pad(self.graphs_of(graphs.number).flatten()[nodes], (0, 1))
+        features = nn.functional.pad(graphs.features.flatten(0, 1)[nodes], (0, 0, 0, 1))
+        self.features = features.where(self.types.unsqueeze(1) >= 0, 0.0)
+        self._spare = spare = len(self.types) - 1
+        places = (exists if is_packed else torch.ones_like(exists)).cumsum(0) - 1
+        self.places = places.where(exists, spare).view(batch, n_nodes)
+
+        is_edge = graphs.relations.any(-1).flatten()
+        edges = is_edge.nonzero().squeeze(1) if is_packed else slice(None)
+        ends = (graphs.edges + (frames * n_nodes).unsqueeze(-1)).flatten(0, 1)[edges]
+        ends = self.places.flatten()[ends.where(is_edge[edges, None], 0)]
+        is_edge = (is_edge[edges] & (ends < spare).all(-1)).unsqueeze(1)
+        senders, receivers = ends.where(is_edge, spare).unbind(1)
+        relations = graphs.relations.flatten(0, 1)[edges].to(torch.uint8).argmax(-1)
+        if backend == "dgl":
+            load_dgl(frames.device)
+        self.edges = (DGLEdges if backend == "dgl" else ListEdges)(
+            (senders, receivers, relations),
+            spare + 1,
+            graphs.relations.shape[-1],
+            features=graphs.edge_features.flatten(0, 1)[edges].where(is_edge, 0.0),
+        )
+
+    def graphs_of(self, numbers: Tensor) -> Tensor:
+        """Map the `numbers` [B, X] of graphs in their frames to those in `graph`."""
+        return numbers + self._first_graph
+
+    def nodes_at(self, rows: Tensor) -> Tensor:
+        """Map `rows` [B, ...] of a frame, or -1, to nodes."""
+        return (
+            self.places.gather(1, rows.long().clamp(min=0).flatten(1))
+            .view_as(rows)
+            .where(rows >= 0, self._spare)
+        )
