@@ -1,5 +1,6 @@
 """A saved policy that acts in a user's own loop."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -31,7 +32,9 @@ class Actor:
         self, policy: Policy, layout: TeamLayout | None = None, *, sample: bool = False, seed: int = 0
     ) -> None:
         self.policy, self._acting, self._has_warned = policy, sampling(policy, seed) if sample else {}, False
-        self._layout = layout or TeamLayout.from_dict(policy.notes["layout"])
+        layout = layout or TeamLayout.from_dict(policy.notes["layout"])
+        view = dataclasses.replace(layout.view, max_nodes=None, max_edges=None)  # Only training needs limits.
+        self._layout = dataclasses.replace(layout, view=view)
         self.preference: np.ndarray | None = None
         self.reset()
 
@@ -54,12 +57,14 @@ class Actor:
                 of the environment go in it too, under "action_mask".
             agents: PettingZoo's `env.agents`, if agents can leave early. By default, all that observe.
         """
+        any_team = self.policy.algorithm.needs.any_team
         try:
             observations, infos = self._layout.by_agent(observation, info)
             present = list(observations if agents is None else agents)
-            frame = self._layout.encode(observations, infos, present)
+            layout = self._layout.with_room_for(observations, infos) if any_team else self._layout
+            frame = layout.encode(observations, infos, present)
         except EnvError as error:
-            if self.policy.algorithm.needs.any_team:
+            if any_team:
                 error.add_note(
                     "To play another team than in training, name its task: load_policy(DIR, env=...)."
                 )
@@ -77,7 +82,7 @@ class Actor:
             frame["preference"] = self.preference
         decision = self.policy.act(frame, self._memory, **self._acting)
         self._memory, self._frame = decision.memory, frame
-        return self._layout.decode(decision.actions[0].tolist(), present)
+        return layout.decode(decision.actions[0].tolist(), present)
 
     __call__ = act
 
@@ -126,6 +131,7 @@ def load_policy(
     if env is None:
         return Actor(policy, sample=sample, seed=seed)
     needs, view = policy.algorithm.needs, TeamLayout.from_dict(policy.notes["layout"]).view
+    view = dataclasses.replace(view, max_nodes=None, max_edges=None)
     with make_env(env, extras=needs.to_act, own_state=False, allow_nan=needs.allows_nan, view=view) as other:
         check_fit(policy, other.spec, env if isinstance(env, str) else "that environment")
         return Actor(policy, layout_for(policy, other.layout), sample=sample, seed=seed)

@@ -13,7 +13,7 @@ from marl_envs import EnvCrash, EnvError
 from marl_envs.lookup import is_batched
 from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.collection.envs import open_env
-from marl_runner.collection.views import open_with_view
+from marl_runner.collection.views import graph_settings, open_with_view
 from marl_runner.errors import UsageError
 from marl_runner.fitting import check_objectives, check_size
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
@@ -34,7 +34,7 @@ class Look(NamedTuple):
     """What a short spell of random play has shown."""
 
     view: Layer
-    """How the task's images are to be read."""
+    """How the task's images and graphs are to be read."""
     played: RandomPlay | None
     """None if the environment failed."""
     repeats_from_seed: bool
@@ -65,8 +65,11 @@ def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
         check_size(config, env.spec)
         try:
             played = play_at_random(env, int(np.clip(config.steps // 20, *RANDOM_STEPS)))
+            view |= graph_settings(env, played, config.env)
             return Look(view, played, batched or repeats_from_seed(env, seed=0, most_steps=50))
         except (EnvError, EnvCrash) as error:  # The fault may be a rare one, which the run never meets.
+            if env.layout.graph is not None:  # Graphs cannot be stored without a look at their sizes.
+                raise
             log.warning(
                 f"Random play failed, so it has no part in the settings. {str(error).splitlines()[-1]}"
             )
@@ -94,7 +97,9 @@ def announce(asked: Config, config: Config, look: Look) -> None:
         log.info(UNSEEDED)  # It does no harm to learning.
     if look.played is not None:
         own = vars(config.algo)
-        scales_obs = own.get("normalise_obs", True) or not config.algo.needs.observations
+        scales_obs = own.get("normalise_obs", True) or not (
+            config.algo.needs.observations or look.played.graph
+        )
         scales_rewards = own.get("reward_unit") != 1 or any(map(own.get, REWARD_SCALINGS))
         for doubt in doubts_about(look.played, scales_obs=scales_obs, scales_rewards=scales_rewards):
             log.warning(doubt)
@@ -120,6 +125,7 @@ def _checked(config: Config, keys: set[str], chosen: Layer) -> Layer:
 
 def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
     vectors = [played.obs, played.state] if played.spec.has_state else [played.obs]
+    vectors += played.graph.values()
     return Glimpse(
         steps=config.steps // config.processes,
         given={key: config.get(key) for key in keys_of(config) if key not in keys},

@@ -13,7 +13,7 @@ from marl_runner.settings.algorithms import bound_to_weights
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.presets import preset_plugins
-from marl_runner.settings.schema import VIEW, Config, EnvSettings
+from marl_runner.settings.schema import GRAPH_LIMITS, VIEW, Config, EnvSettings
 from marl_runner.settings.tasks import TaskRecord
 from marl_runner.storage.folder import RunFolder
 
@@ -68,7 +68,8 @@ def _saved_view(path: Path) -> Layer:
 def view_of(notes: Mapping[str, Any]) -> Layer:
     """Return that from the policy's `notes`."""
     plain = {name: getattr(EnvSettings, name) for name in VIEW if name not in ("image_layout", "one_hot")}
-    return flatten([("env", plain | notes.get("layout", {}).get("view", {}))])
+    view = plain | notes.get("layout", {}).get("view", {})
+    return flatten([("env", {name: value for name, value in view.items() if name not in GRAPH_LIMITS})])
 
 
 def _inherited(start: Path, own: Layer) -> Layer:
@@ -89,7 +90,9 @@ def _inherited(start: Path, own: Layer) -> Layer:
     ]
     algo = {"name": type(algorithm), **{name: getattr(algorithm, name) for name in kept}}
     if run.has_settings:
-        return flatten([("algo", algo), ("env", run.read_config().get("env", {}))])
+        env = run.read_config().get("env", {})
+        measured = [name for name in GRAPH_LIMITS if f"env.{name}" in anew]  # The graphs may now be larger.
+        return flatten([("algo", algo), ("env", {name: env[name] for name in env if name not in measured})])
     task = TaskRecord.read(policy.notes)
     if task and not ("env.name" in own or is_built_in(task.name)):  # A lone file may name no code to import.
         raise UsageError(f"{start} was trained on {task.name}, but is away from its run. Give --env.")

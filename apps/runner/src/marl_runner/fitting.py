@@ -19,7 +19,8 @@ HOW_TO_SUPPLY = {
     "state": "Return it from state() or in info, with env.own_state left on.",
     "expert": "Only a tabular task has a solver.",
     "entity": "Return at least entity.features in info, as "
-    "docs/graph-agents.md shows under 'Your own entities'.",
+    "docs/graph-agents.md shows under 'Your own entities', or a graph as the observation.",
+    "graph": "Return a graph as the observation, as docs/graph-agents.md shows under 'Your own graphs'.",
 }
 
 
@@ -33,7 +34,7 @@ def layout_for(policy: Policy, layout: TeamLayout) -> TeamLayout:
 def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
     """Return an untrained policy, or say why the algorithm does not fit the task."""
     algo, env_name = config.algo, config.env.name
-    check_offered(algo, algo.needs.fields, spec, env_name)
+    check_offered(algo, algo.needs.on(spec).fields, spec, env_name)
     try:
         return _policy_that_fits_memory(config, spec, seed)
     except UsageError:
@@ -95,7 +96,7 @@ def check_offered(algorithm: Algorithm, fields: Collection[str], spec: EnvSpec, 
 
 def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
     """Refuse an environment on which `policy` cannot act."""
-    to_act = policy.algorithm.needs.to_act
+    to_act = policy.algorithm.needs.on(policy.task).to_act
     check_offered(policy.algorithm, to_act, spec, env_name)
     wanted, any_team = policy.sizes_for(spec), policy.algorithm.needs.any_team
     # A scalar policy acts the same whatever the rewards are.
@@ -116,7 +117,9 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
         if view := policy.notes.get("layout", {}).get("view"):
             shown = {f"env.{name}": value for name, value in view.items() if value}
             advice += f" It was shown its task with {as_flags(shown)}."
-        if any_team:
+        if any_team and "graph.features" in to_act:
+            advice = "Its graphs may have any size, but their fields, types and plain actions must agree."
+        elif any_team:
             advice = (
                 "Its team may have any size, but the entities' features and the plain actions must agree."
             )

@@ -107,6 +107,8 @@ def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Pol
     policy.notes |= {"auto": list(config.auto)} if config.auto else {}
     if "state" in config.algo.needs.fields and not copies.spec.has_state:
         log.info("The joined observations stand in for the environment's state.")
+        if copies.layout.graph is not None:
+            log.warning("That state leaves out the graphs. Define state(), or use graph-qmix or mappo.")
     return policy.to(config.device)
 
 

@@ -25,7 +25,7 @@ from marl_runner.fitting import check_fit
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.identity import Factory, identify
-from marl_runner.settings.schema import MOST_EPISODES, Config
+from marl_runner.settings.schema import GRAPH_LIMITS, MOST_EPISODES, Config
 from marl_runner.settings.tasks import RULES, TaskRecord
 from marl_runner.settings.unheeded import as_warnings, ignored_settings
 from marl_runner.settings.values import convert
@@ -185,7 +185,7 @@ def open_task(
     wanted = evaluator_for(policy.algorithm).copies_wanted(config)
     with (
         torch_threads(config.threads),
-        builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)(1)
+        builder(config.env.unlimited, factory, needs.to_act, allow_nan=needs.allows_nan)(1)
         if single
         else open_eval_env(config, factory, needs, wanted) as copies,
     ):
@@ -219,6 +219,7 @@ def _say_what_is_played(
     ignored = ignored_settings(config, spec) | dict.fromkeys(
         set(saved) - {"algo.gamma"}, "the policy is already trained"
     )
+    ignored |= {f"env.{name}": "only training limits a graph's size" for name in GRAPH_LIMITS}
     for warning in as_warnings(ignored, changes):
         log.warning(warning)
     identity = identify(env if callable(env) else config.env.name)

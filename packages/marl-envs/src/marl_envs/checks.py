@@ -40,6 +40,8 @@ class EnvReport:
     steps_per_second: float
     repeats_from_seed: bool
     warnings: list[str]
+    graphs: str | None = None
+    """How the observed graphs are read, and the size of the largest, if there are any."""
 
 
 def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
@@ -59,6 +61,7 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
         np.concatenate(played.rewards),
         [actions.size for actions in env.layout.actions],
     )
+    graph, (most_nodes, most_edges) = env.layout.graph, played.largest_graph
     return EnvReport(
         spec=env.spec,
         actions_per_agent=actions_per_agent,
@@ -73,6 +76,9 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
         steps_per_second=len(rewards) / played.seconds,
         repeats_from_seed=repeats,
         warnings=[UNSEEDED] * (not repeats) + doubts_about(played),
+        graphs=None
+        if graph is None
+        else f"up to {most_nodes} nodes and {most_edges} edges; {graph.describe()}",
     )
 
 
@@ -83,6 +89,12 @@ def doubts_about(played: RandomPlay, *, scales_obs: bool = False, scales_rewards
         "The rewards look competitive: when one agent gains, another loses. Training maximises one team "
         "reward, in which opposed rewards cancel. Script the opponents inside the environment.": bool(
             played.agent_rewards and _looks_competitive(played.agent_rewards)
+        ),
+        "No edge ever led to an agent's node, so it hears of no other. Messages go from sender to receiver: "
+        "add the reverse edges, or set env.agent_node=pooled.": (
+            bool(played.heard)
+            and not any(played.heard.values())
+            and not played.spec.extra_shapes["graph.targets"][1]
         ),
         "Random play never earned a reward, so learning may be slow to start.": not rewards.any(),
         f"Observations exceed {LARGE_OBSERVATION:g} in size. Scale them, or set algo.normalise_obs=true "

@@ -1,4 +1,4 @@
-"""The names and shapes of the two standard families of frame extras. Shapes leave out the copies' axis.
+"""The names and shapes of the standard families of frame extras. Shapes leave out the copies' axis.
 
 Common knowledge, for A agents, U actions and the P = A (A - 1) / 2 pairs i < j in lexicographic order:
 
@@ -13,6 +13,17 @@ Entities, for N things of which the first A are the agents:
 
     entity.features [N, F]    entity.position [N, 2]    entity.ally, entity.enemy, entity.alive [N] bool
     entity.visible, entity.in_range [N, N] bool
+
+Observed graphs, side by side, padded with zeros to N nodes and M edges. Agents share a graph that is equal:
+
+    graph.features       [N, F]
+    graph.number         [N] int32     the graph that a node belongs to, from 1; 0 for padding
+    graph.edges          [M, 2] int32  the rows of the sender and of the receiver
+    graph.relations      [M, R] bool   one flag for each edge, and none for padding
+    graph.edge_features  [M, G]
+    graph.agents         [A, 2] int32  an agent's graph, or 0 if it is absent; the row of its node, or -1
+    graph.vectors        [A, D]        the rest of its observation
+    graph.targets        [A, K] int32  the row that each of its last K actions picks, or -1
 """
 
 Shapes = dict[str, tuple[int, ...]]
@@ -21,6 +32,10 @@ COMMON_FIELDS = tuple(f"common.{name}" for name in ("team", "team_mask", "pair",
 ENTITY_FIELDS = tuple(
     f"entity.{name}" for name in ("features", "position", "ally", "enemy", "alive", "visible", "in_range")
 )
+NODE_FIELDS = ("graph.features", "graph.number")
+EDGE_FIELDS = ("graph.edges", "graph.relations", "graph.edge_features")
+GRAPH_FIELDS = (*NODE_FIELDS, *EDGE_FIELDS, "graph.agents", "graph.vectors", "graph.targets")
+GRAPH_TYPES = dict(zip(GRAPH_FIELDS, ["f4", "i4", "i4", "?", "f4", "i4", "f4", "i4"], strict=True))
 MASK_FIELDS = ("common.team_mask", "common.pair_mask")
 BOOLEAN_FIELDS = (*MASK_FIELDS, "common.known", *ENTITY_FIELDS[2:])
 BATTLE_ARGUMENTS = {"common": "common_knowledge", "entity": "entities"}
@@ -42,3 +57,11 @@ def common_shapes(n_agents: int, n_actions: int, team_size: int, pair_size: int,
 def entity_shapes(n: int, n_features: int) -> Shapes:
     """Return the shapes of the ENTITY_FIELDS."""
     return dict(zip(ENTITY_FIELDS, [(n, n_features), (n, 2), (n,), (n,), (n,), (n, n), (n, n)], strict=True))
+
+
+def graph_shapes(nodes: tuple[int, int], edges: tuple[int, int, int], agents: tuple[int, int, int]) -> Shapes:
+    """Return the shapes of the GRAPH_FIELDS, given (N, F), (M, R, G) and (A, D, K)."""
+    (n, f), (m, r, g), (a, d, k) = nodes, edges, agents
+    return dict(
+        zip(GRAPH_FIELDS, [(n, f), (n,), (m, 2), (m, r), (m, g), (a, 2), (a, d), (a, k)], strict=True)
+    )

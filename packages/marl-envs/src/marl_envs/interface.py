@@ -47,7 +47,7 @@ class EnvSpec:
     extras: tuple[str, ...] = ()
     """Further names in each frame or in `Outcome.extras`."""
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """One copy's shape in each of the `extras` that is in the frames."""
+    """One copy's shape in each of the `extras` that is in the frames. See `View.max_nodes` for graphs."""
     best_return: float | None = None
     """The highest possible return, if it is known."""
     discount: float | None = None

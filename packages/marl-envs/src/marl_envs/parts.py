@@ -5,7 +5,7 @@ Importing it loads numpy. `marl_envs.lookup` has the questions about names and p
 
 from marl_envs.checks import UNSEEDED, doubts_about
 from marl_envs.frame_extras import BOOLEAN_FIELDS, COMMON_FIELDS, ENTITY_FIELDS
-from marl_envs.frames import Frame, join_arrays
+from marl_envs.frames import Frame, join_arrays, padded_alike
 from marl_envs.layout.view import stacked
 from marl_envs.random_play import RandomPlay, check_episodes_end, play_at_random, repeats_from_seed
 from marl_envs.tasks.matrix.common_knowledge import CommonKnowledgeMatrix
@@ -21,6 +21,7 @@ __all__ = [
     "check_episodes_end",
     "doubts_about",
     "join_arrays",
+    "padded_alike",
     "play_at_random",
     "repeats_from_seed",
     "stacked",

@@ -46,11 +46,11 @@ class Moments:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._origin + self._sums[0] / self._count
+        return self._origin + self._sums[0] / max(self._count, 1)
 
     @property
     def spread(self) -> np.ndarray:
-        mean, square = self._sums / self._count
+        mean, square = self._sums / max(self._count, 1)
         return np.sqrt(np.maximum(square - mean**2, 0))
 
 
@@ -62,7 +62,10 @@ class RandomPlay:
         agent_rewards: [T, A, K] for each episode, if the task tells them.
         terminated: How many of the episodes; the rest were cut short.
         obs, state: Of the present agents' vectors, and of the task's own state if it has one.
-        obs_range: The least and the greatest number in the vectors.
+        graph: Of the features of the observed graphs' nodes and of their edges, if there are any.
+        largest_graph: The most nodes, and the most edges, that a frame has held.
+        heard: For each agent that has had a node of its own, whether an edge ever led there from another.
+        obs_range: The least and the greatest number in the vectors and those features.
         brightest: The greatest byte in each image, by its field.
         n_present, n_legal: [A] each agent's steps, and its legal actions summed over them.
         seconds: The time that the environment took.
@@ -74,6 +77,12 @@ class RandomPlay:
         self.rewards: list[np.ndarray] = []
         self.agent_rewards: list[np.ndarray] = []
         self.obs, self.state = Moments(spec.obs_shapes["obs"][0]), Moments(spec.state_size)
+        self.graph = {
+            name: Moments(spec.extra_shapes[name][1])
+            for name in ("graph.features", "graph.edge_features")
+            if "graph.number" in spec.extra_shapes
+        }
+        self.largest_graph, self.heard = (0, 0), dict[int, bool]()
         self.obs_range = (np.inf, -np.inf)
         self.brightest = {name: 0 for name in spec.obs_shapes if name != "obs"}
         self.n_present, self.n_legal = np.zeros((2, spec.n_agents))
@@ -118,15 +127,13 @@ class RandomPlay:
         return self
 
     def _record(self, frame: Frame, outcome: Outcome) -> None:
-        alive, (low, high) = frame["alive"], self.obs_range
+        alive = frame["alive"]
         self.obs.add(frame["obs"][alive])
         if self.spec.has_state:
             self.state.add(frame["state"])
-        # These skip NaN.
-        self.obs_range = (
-            float(np.fmin.reduce(frame["obs"], None, np.float64, initial=low)),
-            float(np.fmax.reduce(frame["obs"], None, np.float64, initial=high)),
-        )
+        self._widen_range(frame["obs"])
+        if self.graph:
+            self._record_graphs(frame, outcome.frame)
         for name, brightest in self.brightest.items():
             self.brightest[name] = max(brightest, int(frame[name].max()))
         self.n_present += alive.sum(0)
@@ -134,6 +141,30 @@ class RandomPlay:
         self.terminated += int(outcome.terminated.sum())
         for array in (*frame.values(), *outcome.frame.values(), outcome.reward):
             self.checksum = zlib.crc32(array.tobytes(), self.checksum)
+
+    def _widen_range(self, values: np.ndarray) -> None:
+        # These skip NaN.
+        self.obs_range = (
+            float(np.fmin.reduce(values, None, np.float64, initial=self.obs_range[0])),
+            float(np.fmax.reduce(values, None, np.float64, initial=self.obs_range[1])),
+        )
+
+    def _record_graphs(self, *frames: Frame) -> None:
+        for frame in frames:
+            nodes, edges = rows = frame["graph.number"] > 0, frame["graph.relations"].any(-1)
+            most_nodes, most_edges = self.largest_graph
+            self.largest_graph = (
+                max(most_nodes, int(nodes.sum(1).max())),
+                max(most_edges, int(edges.sum(1).max())),
+            )
+            senders, receivers = frame["graph.edges"][:, None, :, 0], frame["graph.edges"][:, None, :, 1]
+            own = frame["graph.agents"][..., 1:]
+            hears = ((receivers == own) & (senders != own)).any((0, 2))  # Padding leads from row 0 to itself.
+            for slot in np.flatnonzero((own >= 0).any(0)).tolist():
+                self.heard[slot] = self.heard.get(slot, False) or bool(hears[slot])
+            for (name, moments), real in zip(self.graph.items(), rows, strict=True):
+                moments.add(frame[name][real])
+                self._widen_range(frame[name][real])
 
 
 def play_at_random(env: TeamEnv, steps: int) -> RandomPlay:

@@ -110,7 +110,8 @@ def make_env(
         extras: The frame fields that the caller wants, such as "common.pair" or "belief". A battle or a
             POMDP switches them on, and an adapted environment's are read from its infos. Names that the
             task cannot supply are ignored, so look for them in `spec.extras`. "state" asks for a large
-            POMDP's state, or for the info's of a Gymnasium environment without `state()`.
+            POMDP's state, or for the info's of a Gymnasium environment without `state()`. Where the
+            observations are graphs, any "entity." field asks for the "graph." fields in its place.
         team_reward: "mean" or "sum", over the agents that were given a reward at the step.
         own_state: With False, `state()` is never called, and the state joins the observations.
         image_layout: Where images keep their channels: "first", "last", or "auto", which says first

@@ -151,6 +151,10 @@ def _credit(description: str, package: str | None) -> str:
 def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, Any]) -> None:
     spec = report.spec
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in spec.obs_shapes.items())
+    if report.graphs:
+        size = spec.extra_shapes["graph.vectors"][1]
+        shapes = f"a graph and {size} numbers" if size else "a graph"
+    extras = {name: shape for name, shape in spec.extra_shapes.items() if not name.startswith("graph.")}
     returns = ", ".join(map(digits, report.return_mean))
     facts = {
         "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; {report.present_share:.0%} present",
@@ -158,7 +162,8 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
         + (f"; read with {as_flags(view)}" if view else ""),
         "State": f"{spec.state_size} numbers, "
         + ("its own" if spec.has_state else "the joined observations"),
-        "Extras": ", ".join(f"{name} {list(shape)}" for name, shape in spec.extra_shapes.items()) or "none",
+        **({"Graphs": report.graphs} if report.graphs else {}),
+        "Extras": ", ".join(f"{name} {list(shape)}" for name, shape in extras.items()) or "none",
         "Actions": ", ".join(map(str, report.actions_per_agent)),
         "Masks": "none seen" if report.legal_share == 1 else f"{report.legal_share:.0%} of actions are legal",
         "Rewards": f"{spec.n_objectives} objective(s); the team's ({settings.team_reward}) runs from "

@@ -37,7 +37,7 @@ class TeamStats(CollectStats):
 
 def frame_fields(policy: Policy) -> tuple[str, ...]:
     """Return the names that the learner of `policy` wants kept, of those that a frame may have."""
-    needs = policy.algorithm.needs
+    needs = policy.algorithm.needs.on(policy.task)
     observations = policy.task.obs_shapes if needs.observations else ()
     return (*observations, "action_mask", "alive", "first", *needs.fields, *needs.optional)
 

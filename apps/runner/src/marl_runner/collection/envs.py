@@ -50,7 +50,7 @@ def open_env(
 def open_eval_env(config: Config, factory: Factory | None, needs: "Needs", wanted: int) -> TeamEnv:
     """Return up to `wanted` separate copies to evaluate on. Those of a built-in task cost next to nothing."""
     most = 256 if is_batched(config.env.name) else config.collect.envs
-    build = builder(config.env, factory, needs.to_act, allow_nan=needs.allows_nan)
+    build = builder(config.env.unlimited, factory, needs.to_act, allow_nan=needs.allows_nan)
     return _open(build, config.env, config.collect, min(wanted, most))
 
 

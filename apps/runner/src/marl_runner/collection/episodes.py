@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl_envs import Outcome
-from marl_envs.parts import Frame
+from marl_envs.parts import Frame, padded_alike
 
 WINS = ("is_success", "won", "battle_won")
 
@@ -79,6 +79,7 @@ class Tally:
 
 def with_rows(frame: Frame, copies: np.ndarray, rows: Frame) -> Frame:
     """Return a new frame in which `copies` have `rows`. The old one may be held by a callback."""
+    frame, rows = padded_alike([frame, rows])
     merged = {name: array.copy() for name, array in frame.items()}
     for name, array in merged.items():
         array[copies] = rows[name]

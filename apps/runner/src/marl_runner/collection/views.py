@@ -1,4 +1,4 @@
-"""Choose how a task's images are read, by looking at them."""
+"""Choose how a task's images and graphs are read, by looking at them."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from marl_runner.settings.schema import EnvSettings
 HIGHEST_CODE, MOST_CODES = 31, 64 * 64 * 3
 """A byte image that is no brighter and no larger than this is taken for a grid of codes."""
 LARGE_SIDE, SCALED_SIDE = 128, 64
+LEAST_NODES, LEAST_EDGES, MOST_NUMBERS = 32, 128, 4_000_000
 
 
 def open_with_view(
@@ -34,6 +35,24 @@ def open_with_view(
         env.close()
         env = build(dataclasses.replace(settings, **view, **more))
     return {f"env.{name}": value for name, value in (view | more).items()}, env
+
+
+def graph_settings(env: TeamEnv, played: RandomPlay, given: EnvSettings) -> Layer:
+    """Return room for the task's graphs, and how they were read, so that every later copy does the same."""
+    if (graph := env.layout.graph) is None or graph.nodes is None:
+        return {}
+    (nodes, edges), shapes = played.largest_graph, env.spec.extra_shapes
+    edge_width = sum(shapes[f"graph.{name}"][1] for name in ("edges", "relations", "edge_features"))
+    found = {
+        "max_nodes": min(max(2 * nodes, LEAST_NODES), MOST_NUMBERS // shapes["graph.features"][1]),
+        "max_edges": min(max(2 * edges, LEAST_EDGES), MOST_NUMBERS // edge_width),
+        "agent_node": graph.agent_node,
+        "plain_actions": graph.plain_actions,
+        "node_types": graph.nodes.n_types if graph.nodes.type_field else None,
+        "edge_types": graph.edges.n_types if graph.edges.type_field else None,
+    }
+    chosen = {name: value for name, value in found.items() if getattr(given, name) is None}
+    return {f"env.{name}": value for name, value in chosen.items() if value is not None}
 
 
 def _image_settings(env: TeamEnv, images: dict[str, tuple[int, ...]], given: EnvSettings) -> dict[str, Any]:

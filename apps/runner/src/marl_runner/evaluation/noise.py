@@ -13,8 +13,9 @@ from marl_runner.errors import UsageError
 from marl_runner.settings.values import convert
 
 MOST_NOISE = 1e6
-SHARED = ("common.", "entity.")
+SHARED = ("common.", "entity.", "graph.features", "graph.edge_features")
 """The fields of which a frame has one copy for several agents."""
+INDICES = ("graph.number", "graph.edges", "graph.agents", "graph.targets")
 
 
 def read_noise(noise: object) -> float:
@@ -84,5 +85,6 @@ class NoisyTeam:
 
 
 def _read_by(policy: Policy) -> tuple[str, ...]:
-    needs = policy.algorithm.needs
-    return (*(policy.task.obs_shapes if needs.observations else ()), *needs.to_act)
+    needs = policy.algorithm.needs.on(policy.task)
+    numbers = (name for name in needs.to_act if name not in INDICES)
+    return (*(policy.task.obs_shapes if needs.observations else ()), *numbers)

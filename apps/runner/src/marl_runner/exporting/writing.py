@@ -56,6 +56,10 @@ def export_policy(policy: Policy, out: PathLike) -> Exported:
         raise UsageError(f"--out {path} must name a file that ends in .onnx, such as team.onnx.")
     if not path.parent.is_dir():
         raise UsageError(f"--out {path} is in a folder that does not exist. Create {path.parent} first.")
+    if "graph.edges" in policy.task.extra_shapes:
+        raise UsageError(
+            "A policy that observes graphs cannot be exported. Play it with marl_runner.load_policy."
+        )
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
         raise UsageError(
             f"Exporting needs {', '.join(missing)}. Install the `onnx` extra: marl-runner[onnx]."

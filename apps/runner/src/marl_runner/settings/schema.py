@@ -16,7 +16,20 @@ if TYPE_CHECKING:
 FORMAT = 2
 """Of config.toml, summary.json and checkpoints."""
 MOST_EPISODES = 1_000_000
-VIEW = ("image_layout", "one_hot", "keep", "drop", "codes", "stacked_images", "resize", "grey", "stack")
+GRAPH_LIMITS = ("max_nodes", "max_edges")
+OF_GRAPHS = (*GRAPH_LIMITS, "agent_node", "plain_actions", "node_types", "edge_types")
+VIEW: tuple[str, ...] = (
+    "image_layout",
+    "one_hot",
+    "keep",
+    "drop",
+    "codes",
+    "stacked_images",
+    "resize",
+    "grey",
+    "stack",
+)
+VIEW += OF_GRAPHS
 """The settings of `env` that say how the task is shown to a policy, and not which task it is."""
 RECORDS = ("format", "fit", "given", "asked", "auto")
 """The keys of config.toml that say where its settings came from."""
@@ -45,7 +58,7 @@ class EnvSettings(Settings):
     keep: tuple[str, ...] = ()
     """Only these keys of a Dict observation are read; one inside another is "outer.inner"."""
     drop: tuple[str, ...] = ()
-    """These are not."""
+    """These are not. "ndata.NAME" and "edata.NAME" are fields of a graph."""
     codes: tuple[str, ...] = ()
     """Byte images that hold codes and not colours, and so are read as numbers. A lone one is "image"."""
     stacked_images: bool = False
@@ -56,11 +69,28 @@ class EnvSettings(Settings):
     """Turn colour images grey."""
     stack: int = setting(1, 1, 64)
     """The agents see this many of the latest observations at once."""
+    max_nodes: int | None = setting(None, 1, 4_000_000)
+    """Training stores so many nodes a step, of all observed graphs; none is twice what random play shows."""
+    max_edges: int | None = setting(None, 1, 4_000_000)
+    """Likewise for edges."""
+    agent_node: str | None = None
+    """Which node of its graph is an agent's own: index, first, pooled, or the field or key that says so."""
+    plain_actions: int | None = setting(None, 0)
+    """The actions before those that each pick a node of the graph."""
+    node_types: int | None = setting(None, 1, 64)
+    """The number of types of node; none is what the space declares, or random play shows."""
+    edge_types: int | None = setting(None, 1, 64)
+    """Likewise for edges."""
 
     @property
     def short_name(self) -> str:
         """The name without any folders."""
         return self.name.replace("\\", "/").rpartition("/")[2]
+
+    @property
+    def unlimited(self) -> "EnvSettings":
+        """The settings for play that stores nothing, where graphs may have any size."""
+        return dataclasses.replace(self, max_nodes=None, max_edges=None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from marl_envs.lookup import is_batched
 from marl_runner.settings.idle import idle_settings
 from marl_runner.settings.layers import combine
 from marl_runner.settings.loading import resolve
-from marl_runner.settings.schema import Config
+from marl_runner.settings.schema import OF_GRAPHS, Config
 from marl_runner.settings.tasks import ARGUMENTS, has_one_limit
 from marl_runner.settings.values import plain_settings
 
@@ -85,4 +85,5 @@ def _idle_in_view(env: TeamEnv) -> dict[str, str]:
         "env.codes": ("image", any(len(part.shape) > 1 for part in parts)),
         "env.one_hot": ("bounded integers", any(part.kind == "one-hot" for part in parts)),
     }
+    needs |= {f"env.{name}": ("graph that is read", env.layout.graph is not None) for name in OF_GRAPHS}
     return {key: f"the observations hold no {what}" for key, (what, is_met) in needs.items() if not is_met}

@@ -22,7 +22,7 @@ class BatchReader:
     """Reads what the learner of `policy` needs from `buffer`, which must not be empty."""
 
     def __init__(self, buffer: ReplayBuffer, policy: Policy) -> None:
-        self._buffer, self._needs = buffer, policy.algorithm.needs
+        self._buffer, self._needs = buffer, policy.algorithm.needs.on(policy.task)
         in_frames, in_info = buffer.obs.get_keys(), buffer.info.get_keys()
         self._frame_fields = [name for name in frame_fields(policy) if name in in_frames]
         self._info_fields = [name for name in self._needs.fields if name not in in_frames]

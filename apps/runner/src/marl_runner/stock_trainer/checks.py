@@ -23,9 +23,10 @@ def check_params(params: TrainerParams, policy: TianshouPolicy) -> None:
         )
     assert isinstance(params, OnlineTrainerParams)
     check_buffer(params.training_collector.buffer, algorithm)
-    _check_collector("training_collector", params.training_collector, policy, algorithm.needs.fields)
+    needs = algorithm.needs.on(policy.team.task)
+    _check_collector("training_collector", params.training_collector, policy, needs.fields)
     if params.test_collector is not None:
-        _check_collector("test_collector", params.test_collector, policy, algorithm.needs.to_act)
+        _check_collector("test_collector", params.test_collector, policy, needs.to_act)
     if isinstance(params, OnPolicyTrainerParams):
         _check_rollouts(params, algorithm)
 

@@ -118,7 +118,7 @@ def _examples(config: Config, env: TeamEnv, policy: Policy) -> tuple[dict, dict]
     blank = Outcome(frame, np.zeros((env.num_envs, spec.n_objectives), np.float32), flags, flags)
     with explaining_lack_of_memory(config):
         step = step_fields(decision := policy.act(frame), blank)
-    if wanted := set(config.algo.needs.fields) - frame.keys():
+    if wanted := set(config.algo.needs.on(spec).fields) - frame.keys():
         played = env.step(decision.actions.cpu().numpy())
         step |= {name: played.extras[name] for name in sorted(wanted)}
     kept = frame_fields(policy)

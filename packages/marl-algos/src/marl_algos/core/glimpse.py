@@ -22,7 +22,7 @@ class Glimpse:
     terminated: int
     """How many of the episodes; the rest were truncated."""
     spreads: Tensor
-    """[D] the standard deviation of each number in the vector observations, and in the state."""
+    """[D] the standard deviation of each number in the vector observations, the state and any graphs."""
     means: Tensor
     """[D] their means."""
     is_binary: bool

@@ -11,7 +11,7 @@ import math
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import torch
@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from marl_algos.classes import is_built_in
 from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.graphs import fields_on
 from marl_algos.core.limits import TooLarge, built_within_limit, layer_widths
 from marl_algos.core.own_code import left_unread, overrides, read_by_own_code
 from marl_algos.core.randomness import seeded
@@ -114,6 +115,11 @@ class Needs:
     @property
     def is_on_policy(self) -> bool:
         return self.data in ("rollouts", "fresh_episodes")
+
+    def on(self, task: Task) -> "Needs":
+        """Return what is needed of this `task`. If it observes graphs, they take the place of entities."""
+        shapes = getattr(task, "extra_shapes", {})
+        return replace(self, fields=fields_on(self.fields, shapes), to_act=fields_on(self.to_act, shapes))
 
 
 class Decision(NamedTuple):
@@ -323,7 +329,8 @@ class Algorithm(Settings, ABC):
         if task.n_agents > MAX_TEAM:
             raise ValueError(f"The task has {task.n_agents:,} agents, and the limit is {MAX_TEAM:,}.")
         self.check_objectives(task.n_objectives)
-        if missing := [name for name in self.needs.to_act if name not in getattr(task, "extra_shapes", {})]:
+        to_act = self.needs.on(task).to_act
+        if missing := [name for name in to_act if name not in getattr(task, "extra_shapes", {})]:
             raise ValueError(f"{self.name} acts on {', '.join(missing)}, which the task's extra_shapes lack.")
         sizes = Sizes.of(task)
         try:

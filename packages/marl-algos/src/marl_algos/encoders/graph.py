@@ -1,16 +1,16 @@
 """The encoder that reads a graph of units, and the actions that aim at them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from marl_algos.core.graphs import ENTITY_FIELDS, has_graphs
 from marl_algos.core.interfaces import Frames, Sizes
 from marl_algos.encoders.base import Features, InputsEncoder
 from marl_algos.encoders.inputs import Inputs
-from marl_nets import UnitEncoder, Units
-
-ENTITY_FIELDS = tuple(f"entity.{name}" for name in Units._fields)
+from marl_nets import ObservedGraphs, UnitEncoder, Units
 
 
 class UnitInputs(Inputs):
@@ -31,6 +31,43 @@ class UnitInputs(Inputs):
         return units._replace(features=self.standardised(units.features), position=position)
 
 
+class GraphRows(Inputs):
+    """The field `name` of observed graphs, whose statistics are of real nodes, edges or agents alone."""
+
+    def __init__(self, task: Sizes, name: str, *, normalise: bool) -> None:
+        size = task.extra_shapes[f"graph.{name}"][-1]
+        super().__init__(size if normalise and size else None)
+        self.name, self.size = name, size
+
+    def observe(self, rows: Frames) -> None:
+        if self.norm is not None:
+            graphs = ObservedGraphs.of(rows)
+            real = {"features": graphs.number > 0, "edge_features": graphs.relations.any(-1)}
+            self.norm.update(getattr(graphs, self.name), real.get(self.name, graphs.alive))
+
+    def forward(self, frames: Frames) -> Tensor:
+        return self.standardised(frames[f"graph.{self.name}"])
+
+
+class GraphInputs(Inputs):
+    """Reads a frame's `ObservedGraphs`."""
+
+    def __init__(self, task: Sizes, *, normalise: bool) -> None:
+        super().__init__()
+        names = ("features", "edge_features", "vectors")
+        self.rows = nn.ModuleDict({name: GraphRows(task, name, normalise=normalise) for name in names})
+        self.size = task.extra_shapes["graph.features"][-1]
+
+    def forward(self, frames: Frames) -> ObservedGraphs:
+        return ObservedGraphs.of(frames)._replace(**{name: rows(frames) for name, rows in self.rows.items()})
+
+
+def make_unit_inputs(task: Sizes, *, normalise: bool) -> Inputs:
+    """Return the reader of the task's graphs, or else of its entities."""
+    kind: Any = GraphInputs if has_graphs(task.extra_shapes) else UnitInputs
+    return kind(task, normalise=normalise)
+
+
 class GraphEncoder(InputsEncoder):
     """Gives each agent an entry for itself and one for each target, so no weight depends on their number.
 
@@ -40,7 +77,7 @@ class GraphEncoder(InputsEncoder):
     fields = ENTITY_FIELDS
     network: UnitEncoder
 
-    def __init__(self, inputs: UnitInputs, network: UnitEncoder, n_targets: int | None = None) -> None:
+    def __init__(self, inputs: Inputs, network: UnitEncoder, n_targets: int | None = None) -> None:
         super().__init__(inputs, network)
         self._joins = n_targets is not None
         self.output_size *= 1 + (n_targets or 0)
@@ -65,7 +102,9 @@ class GraphEncoder(InputsEncoder):
 
 
 def count_targets(task: Sizes) -> int:
-    """Return how many of the task's entities are not agents."""
+    """Return how many of the task's entities are not agents, or how many of its actions pick nodes."""
+    if has_graphs(task.extra_shapes):
+        return task.extra_shapes["graph.targets"][-1]
     return task.extra_shapes["entity.features"][0] - task.n_agents
 
 

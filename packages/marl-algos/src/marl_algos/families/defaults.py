@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.graphs import has_graphs
 from marl_algos.core.interfaces import Algorithm
 
 Defaults = dict[str, Any]
@@ -40,6 +41,12 @@ def input_defaults(task: Glimpse) -> Defaults:
     return {"algo.normalise_obs": True, **small, **images}
 
 
+def graph_defaults(task: Glimpse) -> Defaults:
+    """Attend along observed graphs for two rounds. The default layer, which is one round, reads no edges."""
+    is_refused = task.given.get("algo.graph_layer") == "pair"
+    return {} if is_refused else {"algo.graph_layer": "attention", "algo.graph_layers": 2}
+
+
 def explores_better_unscaled(task: Glimpse) -> bool:
     """Say whether rewards give no early guidance, and every observed number is of about unit size as it is.
 
@@ -48,7 +55,11 @@ def explores_better_unscaled(task: Glimpse) -> bool:
     """
     varying = task.spreads[task.spreads > 0]
     is_well_scaled = ((varying > 0.02) & (varying < 5)).all() and (task.means.abs() < 3).all()
-    return bool(is_well_scaled) and not task.has_images and not _is_dense(task)
+    return (
+        bool(is_well_scaled)
+        and not (task.has_images or has_graphs(task.extra_shapes))
+        and not _is_dense(task)
+    )
 
 
 def _is_dense(task: Glimpse) -> bool:

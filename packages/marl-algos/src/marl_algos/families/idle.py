@@ -51,6 +51,13 @@ def idle_in_graph_layer(layer: str, history: int) -> Reasons:
     )
 
 
+def idle_on_graphs(layer: str, *, picks_nodes: bool) -> Reasons:
+    """Return the further settings that the encoder does not read where the observations are graphs."""
+    reasons = idle("the nodes of an observed graph always share their update network", "shared_update")
+    reasons |= idle(f"algo.graph_layer={layer} does not read it", "aggregate", when=layer == "attention")
+    return reasons | idle("no action picks a node; see env.plain_actions", "targets", when=not picks_nodes)
+
+
 def idle_in_coordination(graph: object, task: Task | None) -> Reasons:
     """Return the settings of a coordination graph that are left without edges to act on."""
     if task is not None and task.n_agents == 1:

@@ -8,10 +8,11 @@ from torch import nn
 
 import marl_nets
 from marl_algos.core.frames import one_step
+from marl_algos.core.graphs import has_graphs
 from marl_algos.core.interfaces import Sizes
 from marl_algos.core.trials import TRIAL_ROWS, blank_frames, check_shape, trial
 from marl_algos.encoders.base import Encoder, Features, InputsEncoder
-from marl_algos.encoders.graph import GraphEncoder, UnitActions, UnitInputs, count_targets
+from marl_algos.encoders.graph import GraphEncoder, UnitActions, count_targets, make_unit_inputs
 from marl_algos.encoders.inputs import AgentInputs
 from marl_algos.encoders.modules import ModuleNetwork
 from marl_algos.families.networks import EncoderKind, NetworkSettings, encoder_fields
@@ -73,7 +74,7 @@ def make_head(
         _plain_actions(settings, task),
         hidden=settings.head_hidden,
         activation=settings.activation,
-        targets=settings.targets,
+        targets=settings.targets and (count_targets(task) > 0 or not has_graphs(task.extra_shapes)),
         hierarchical=hierarchical,
     )
 
@@ -105,9 +106,9 @@ def make_unit_actions(settings: NetworkSettings, task: Sizes) -> UnitActions | N
     return UnitActions(_plain_actions(settings, task), settings.targets, settings.use_hold)
 
 
-def graph_arguments(settings: NetworkSettings) -> dict[str, Any]:
+def graph_arguments(settings: NetworkSettings, task: Sizes) -> dict[str, Any]:
     """Return the arguments that the graph encoder and the graph mixers have in common."""
-    return {
+    return _observed(settings, task) | {
         "layer": settings.graph_layer,
         "width": settings.graph_width,
         "hidden": settings.graph_hidden,
@@ -121,15 +122,27 @@ def graph_arguments(settings: NetworkSettings) -> dict[str, Any]:
     }
 
 
+def _observed(settings: NetworkSettings, task: Sizes) -> dict[str, Any]:
+    """Return the argument with which a network reads the graphs of a `task` that observes any."""
+    if not has_graphs(task.extra_shapes):
+        return {}
+    if settings.encoder != "graph":
+        raise ValueError("the observations are graphs, which need encoder=graph.")
+    if settings.graph_layer == "pair":
+        raise ValueError("graph_layer=pair reads no edges. Set it to attention or relational.")
+    sizes = (task.extra_shapes[f"graph.{name}"][-1] for name in ("relations", "edge_features", "vectors"))
+    return {"observed": tuple(sizes)}
+
+
 def _make_graph_encoder(settings: NetworkSettings, task: Sizes, changes: dict[str, Any]) -> GraphEncoder:
-    inputs = UnitInputs(task, normalise=settings.normalise_obs)
+    inputs = make_unit_inputs(task, normalise=settings.normalise_obs)
     own: dict[str, Any] = {
         "layers": settings.graph_layers,
         "history": settings.history,
         "execution": settings.execution,
     }
     try:
-        network = UnitEncoder(inputs.size, **graph_arguments(settings) | own | changes)
+        network = UnitEncoder(inputs.size, **graph_arguments(settings, task) | own | changes)
     except ImportError as error:
         raise ValueError(str(error)) from error
     return GraphEncoder(inputs, network, None if settings.any_team else count_targets(task))
@@ -137,7 +150,11 @@ def _make_graph_encoder(settings: NetworkSettings, task: Sizes, changes: dict[st
 
 def _plain_actions(settings: NetworkSettings, task: Sizes) -> int:
     """Return how many of the task's actions have no target."""
-    if (n_plain := task.n_actions - settings.targets * count_targets(task)) < 1:
+    n_plain = task.n_actions - settings.targets * count_targets(task)
+    if has_graphs(task.extra_shapes):
+        if not n_plain and (not settings.use_hold or getattr(settings, "hierarchical_actor", False)):
+            raise ValueError("use_hold=false and hierarchical_actor need an action that picks no node.")
+    elif n_plain < 1:
         raise ValueError(
             f"targets=true takes one action for each of the {count_targets(task)} entities that are "
             f"not agents, and at least one more, but the task has {task.n_actions}. "

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from torch import nn
 
 from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.graphs import ENTITY_FIELDS, has_graphs
 from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
 from marl_algos.core.optimiser import Descent
 from marl_algos.core.own_code import overrides
@@ -14,16 +15,16 @@ from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.core.units import RewardUnits
 from marl_algos.encoders.base import Encoder
-from marl_algos.encoders.graph import ENTITY_FIELDS
 from marl_algos.encoders.inputs import normalising_inputs
 from marl_algos.encoders.modules import takes_memory
-from marl_algos.families.defaults import input_defaults
+from marl_algos.families.defaults import graph_defaults, input_defaults
 from marl_algos.families.idle import (
     OF_MLP_HEAD,
     OF_NETWORKS,
     Reasons,
     idle,
     idle_in_graph_layer,
+    idle_on_graphs,
     read_by_encoder,
 )
 from marl_algos.settings import POSITIVE, setting
@@ -161,6 +162,8 @@ class NetworkSettings(Algorithm):
         return policy
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        if has_graphs(task.extra_shapes) and self.encoder == "graph":
+            return graph_defaults(task) | input_defaults(task)
         return input_defaults(task) if self.needs.observations else {}
 
     def advice_without(self, field: str) -> str:
@@ -183,6 +186,8 @@ class NetworkSettings(Algorithm):
             reasons["sharing"] = "agents on a graph always share their weights"
             if self.use_hold and not self.any_team:
                 reasons["targets"] = f"{self.name} scores all of an agent's actions together"
+        if has_graphs(shapes := getattr(task, "extra_shapes", {})):
+            reasons |= idle_on_graphs(self.graph_layer, picks_nodes=shapes["graph.targets"][-1] > 0)
         if task is not None:
             reasons |= idle("the task has one agent", "sharing", when=task.n_agents == 1)
             reasons |= idle("the task has no images", "image_init", when=set(task.obs_shapes) <= {"obs"})

@@ -33,7 +33,7 @@ class Rollout(StepRows):
     """
 
     def __init__(self, batch: Arrays, policy: ActorCriticPolicy, *, in_order: bool) -> None:
-        needs = policy.algorithm.needs
+        needs = policy.algorithm.needs.on(policy.task)
         offered = (name for name in needs.optional if name in policy.task.extra_shapes)
         super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), CPU)
         policy.check_shapes(self.before)

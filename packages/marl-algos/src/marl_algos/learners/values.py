@@ -50,7 +50,7 @@ class ValueLearner(GradientLearner):
         self.policy, self.objective, self.bootstrapping = policy, objective, bootstrapping
         self.online = [ValueNetwork(policy.encoder, policy.value), *twins.values()]
         self._inputs = normalising_inputs(policy)
-        self._fields = (*policy.frame_fields, *policy.algorithm.needs.fields)
+        self._fields = (*policy.frame_fields, *policy.algorithm.needs.on(policy.task).fields)
         self.parts["objective"] = objective
         if twin is not None:
             _share_statistics(self.online[0], twin)

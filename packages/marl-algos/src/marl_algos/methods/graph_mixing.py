@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from torch import nn
 
+from marl_algos.core.graphs import ENTITY_FIELDS, has_graphs
 from marl_algos.core.interfaces import Task
-from marl_algos.encoders.graph import ENTITY_FIELDS, UnitInputs
+from marl_algos.encoders.graph import make_unit_inputs
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import graph_arguments
 from marl_algos.families.networks import MAX_LAYERS, EncoderKind, graph_setting, layers_setting
@@ -55,10 +56,10 @@ class GraphQMIX(QSettings):
         return super()._read_by_networks() | {"activation", "normalise_obs"}
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
-        if "entity.features" not in task.extra_shapes:
+        if "entity.features" not in task.extra_shapes and not has_graphs(task.extra_shapes):
             raise ValueError(f"The mixer of {self.name} reads entities, which the task's extra_shapes lack.")
-        inputs = UnitInputs(task, normalise=self.normalise_obs)
-        arguments = graph_arguments(self) | {
+        inputs = make_unit_inputs(task, normalise=self.normalise_obs)
+        arguments = graph_arguments(self, task) | {
             "width": self.mixer_width,
             "hidden": self.mixer_hidden,
             "layers": self.mixer_layers,

@@ -1,12 +1,14 @@
 """Reading a frame, which every policy of this package does in the same way."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from marl_algos.core.frames import NO_ACTION, as_tensors, usable_mask
+from marl_algos.core.graphs import GRAPH_FIELDS, Shapes, has_graphs, padded_like
 from marl_algos.core.interfaces import Algorithm, Arrays, Frames, Memory, Policy, Sizes, Task
 from marl_algos.core.randomness import draw_seed
 from marl_algos.core.released import rename_weights
@@ -23,15 +25,18 @@ class FramePolicy(Policy):
 
     def __init__(self, algorithm: Algorithm, task: Task, unit_actions: UnitActions | None = None) -> None:
         super().__init__(algorithm, task)
-        needs = algorithm.needs
+        needs = algorithm.needs.on(task)
         observations = task.obs_shapes if needs.observations else ()
         self.frame_fields = (*observations, "action_mask", "alive", "first", *needs.to_act)
         self._unit_actions, self._any_team = unit_actions, needs.any_team
+        self._reads_graphs = set(GRAPH_FIELDS) <= set(self.frame_fields)
         self.seed = draw_seed()
 
     def sizes_for(self, task: Task) -> Sizes:
-        entities = getattr(task, "extra_shapes", {}).get("entity.alive", (0,))
-        return self._resized(task.n_agents, entities[0])
+        shapes = getattr(task, "extra_shapes", {})
+        if self._reads_graphs:
+            return self._with_graphs(shapes) if has_graphs(shapes) else self.task
+        return self._resized(task.n_agents, shapes.get("entity.alive", (0,))[0])
 
     def allowed(self, mask: Tensor, must_act: Tensor | None = None) -> Tensor:
         """Return what each agent may choose of the legal actions [N, A, U]: at the least a no-op."""
@@ -41,7 +46,9 @@ class FramePolicy(Policy):
     def check_shapes(self, rows: Frames) -> None:
         """Refuse frames [N, ...] of another task."""
         task = self.task
-        if self._any_team:
+        if self._reads_graphs:
+            task = self._with_graphs({name: rows[name].shape[1:] for name in GRAPH_FIELDS})
+        elif self._any_team:
             task = self._resized(rows["alive"].shape[-1], rows["entity.alive"].shape[-1])
         own = {**task.obs_shapes, "action_mask": (task.n_actions,), "alive": (), "first": ()}
         shapes = {name: (task.n_agents, *shape) for name, shape in own.items()} | dict(task.extra_shapes)
@@ -67,6 +74,15 @@ class FramePolicy(Policy):
         if self._unit_actions is None or not self._any_team:
             return self.task
         return self._unit_actions.resized(self.task, n_agents, n_units)
+
+    def _with_graphs(self, other: Shapes) -> Sizes:
+        """Return its sizes with the graphs' own numbers of nodes and edges, and of agents if it can."""
+        own, shapes = self.task, padded_like(self.task.extra_shapes, other, any_team=self._any_team)
+        if not self._any_team or self._unit_actions is None:
+            return replace(own, extra_shapes=shapes)
+        n_agents, n_targets = shapes["graph.targets"]
+        n_actions = self._unit_actions.n_plain + self._unit_actions.targets * n_targets
+        return Sizes(n_agents, n_actions, own.n_objectives, own.state_size, {}, shapes)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         rename_weights(state, self.state_dict(), prefix)

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from marl_algos.core.interfaces import Frames
 from marl_algos.encoders.base import Features
-from marl_algos.encoders.graph import UnitInputs
+from marl_algos.encoders.inputs import Inputs
 from marl_algos.values.team import MixedValue, chosen
-from marl_nets import HierarchicalMixer, Units
+from marl_nets import HierarchicalMixer
 
 
 class UnitMixedValue(MixedValue):
@@ -23,7 +23,7 @@ class UnitMixedValue(MixedValue):
         self,
         head: nn.Module,
         mixer: nn.Module,
-        inputs: UnitInputs,
+        inputs: Inputs,
         features: Features,
         *,
         embeddings: bool,
@@ -36,7 +36,7 @@ class UnitMixedValue(MixedValue):
     def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
         units, nodes = self.inputs(rows), None if self._embed is None else self._embed(rows)
         if not self._enemies:
-            units = units._replace(alive=units.alive & units.ally)
+            units = units.allies()
         values = chosen(self.head(features), actions)
         return self.mixer(values, units, self._features.own(features), nodes).unsqueeze(-1)
 
@@ -44,6 +44,6 @@ class UnitMixedValue(MixedValue):
     def metrics(self, features: Tensor, rows: Frames) -> dict[str, Tensor]:
         if not isinstance(self.mixer, HierarchicalMixer):
             return {}
-        totals = self.mixer.membership(self._features.own(features), Units.of(rows)).sum((0, 1))
+        totals = self.mixer.membership(self._features.own(features), self.inputs(rows)).sum((0, 1))
         shares = totals / totals.sum().clamp(min=1e-12)
         return {f"group_{group}_share": share for group, share in enumerate(shares)}

@@ -11,9 +11,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from pettingzoo import ParallelEnv
 
 from marl_envs.adapters import rendering
 from marl_envs.adapters.declared_fronts import declared_front
+from marl_envs.adapters.graph_finding import entries, wants_graphs
+from marl_envs.adapters.graph_survey import survey
 from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.adapters.info_state import info_state_parts
 from marl_envs.adapters.readers import EnvReader, reader_for
@@ -22,6 +25,7 @@ from marl_envs.errors import EnvCrash, EnvError, suggest
 from marl_envs.frames import Frame, join_arrays
 from marl_envs.fronts import check_gamma
 from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
+from marl_envs.layout.graph_values import is_graph
 from marl_envs.layout.observations import Part
 from marl_envs.layout.spaces import infer_space, split_space
 from marl_envs.layout.team import TeamLayout
@@ -54,9 +58,10 @@ class AdaptedEnv(TeamEnv):
             raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
         if max_steps is not None and max_steps < 1:
             raise EnvError(f"max_steps={max_steps} must be at least 1.")
+        graphs = wants_graphs(extras)
         # Any attribute that is read here may be a property, and so the environment's own code.
         with ExitStack() as opened, own_code("Reading the environment's attributes"):
-            readers = [_open(factory, args, view, opened) for _ in range(num_envs)]
+            readers = [_open(factory, args, view, graphs, opened) for _ in range(num_envs)]
             if any(reader.layout != readers[0].layout for reader in readers):
                 raise EnvError(
                     "The function returned environments with different agents or spaces. Make them equal."
@@ -78,7 +83,7 @@ class AdaptedEnv(TeamEnv):
                 self.render_fps = float(fps)
             self._opened = opened.pop_all()
         self._fronts: dict[float, KnownFront | None] = {}
-        self._open_to_draw = functools.partial(_open, rendering.with_render_mode(factory), args, view)
+        self._open_to_draw = functools.partial(_open, rendering.with_render_mode(factory), args, view, graphs)
 
     @property
     def layout(self) -> TeamLayout:
@@ -145,7 +150,9 @@ class AdaptedEnv(TeamEnv):
         return rendering.picture_of(self._copies[copy].reader, self._copies[copy].index)
 
 
-def _open(factory: Callable[..., Any], args: Mapping[str, Any], view: View, opened: ExitStack) -> EnvReader:
+def _open(
+    factory: Callable[..., Any], args: Mapping[str, Any], view: View, graphs: bool, opened: ExitStack
+) -> EnvReader:
     """Build one environment, and leave its closing to `opened`."""
     if not callable(factory):
         raise EnvError(f"Got a {type(factory).__name__}. Pass a function that builds a new one on each call.")
@@ -161,7 +168,7 @@ def _open(factory: Callable[..., Any], args: Mapping[str, Any], view: View, open
     if callable(getattr(env, "close", None)):
         opened.callback(close_or_warn, env.close)
     with own_code("Reading the environment's spaces"):
-        reader = _in_use[identity] = reader_for(env, view)
+        reader = _in_use[identity] = reader_for(env, view, graphs=graphs)
     opened.callback(_in_use.pop, identity, None)
     return reader
 
@@ -193,6 +200,9 @@ def _probe(
     """Complete `rules` and the layout from what the environment really returns, wrappers and all."""
     trial = AdaptedCopy(reader, rules, index)
     frame = trial.reset(seed=0, probe_for=extras)
+    if reader.layout.graph is not None:
+        reader.layout = survey(trial)
+        frame = trial.reset(seed=0)
     if state_layout is not None:
         parts, in_info = _state_parts(reader, state_layout), False
         if parts is None and "state" in extras:
@@ -206,6 +216,7 @@ def _probe(
         n_objectives = declared or 1
     if n_objectives > 1 and declared not in (None, n_objectives):
         raise EnvError(f"step() gave rewards of {n_objectives} values, but reward_space has {declared}.")
+    extra_shapes = {**trial.layout.extra_shapes, **trial.layout.graph_shapes}
     spec = EnvSpec(
         agents=tuple(map(str, reader.layout.agents)),
         obs_shapes=reader.layout.obs_shapes,
@@ -214,8 +225,8 @@ def _probe(
         max_steps=rules.max_steps,
         n_objectives=n_objectives,
         has_state=rules.state_parts is not None,
-        extras=("agent_reward", *trial.layout.extra_shapes),
-        extra_shapes=trial.layout.extra_shapes,
+        extras=("agent_reward", *extra_shapes),
+        extra_shapes=extra_shapes,
         discount=reader.declared_discount(),
     )
     return dataclasses.replace(rules, n_objectives=n_objectives), spec, trial.layout
@@ -224,7 +235,8 @@ def _probe(
 def _state_parts(reader: EnvReader, image_layout: str) -> tuple[Part, ...] | None:
     """Return how to read `state()`, or None if there is no such method. Its other errors are not hidden."""
     function = reader.state_function()
-    if not callable(function):
+    # PettingZoo's own only raises, and does not even say NotImplementedError without `metadata`.
+    if not callable(function) or getattr(function, "__func__", None) is ParallelEnv.state:
         return None
     with own_code("state()"):
         try:
@@ -237,6 +249,8 @@ def _state_parts(reader: EnvReader, image_layout: str) -> tuple[Part, ...] | Non
             if callable(inner) or "not callable" not in str(error):
                 raise
             return None
+    if any(is_graph(part) for _, part in entries(value)):  # Graph critics and mixers read the observations.
+        return None
     space = reader.find("state_space")
     try:
         return split_space(infer_space(value) if space is None else space, View(image_layout=image_layout))

@@ -1,10 +1,12 @@
 """PettingZoo's and Gymnasium's interfaces, made to look alike: everything comes keyed by agent."""
 
+import dataclasses
 import difflib
 import functools
 import inspect
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -15,9 +17,12 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_envs.adapters.guard import OLD_GYM, own_code
 from marl_envs.errors import EnvError, is_from_old_gym
-from marl_envs.layout.team import MAPPINGS, TeamLayout, with_mask
+from marl_envs.layout.spaces import may_hold_graph
+from marl_envs.layout.team import MAPPINGS, TeamLayout, about, with_mask
 from marl_envs.layout.view import View
 from marl_envs.pomdp.gym_env import POMDPEnv
+
+Spaces = Mapping[Any, Any]
 
 RESET_RESULTS = ("observation", "info")
 STEP_RESULTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -36,8 +41,25 @@ class Reply(NamedTuple):
 class EnvReader(ABC):
     """One third-party environment and the way to read its results."""
 
-    def __init__(self, env: Any, layout: TeamLayout) -> None:
-        self.env, self.layout = env, layout
+    def __init__(self, env: Any, seen: Spaces, done: Spaces, *, form: str, view: View, graphs: bool) -> None:
+        """With `graphs`, observation spaces that may hold one are left until there is an observation."""
+        self.env, self.observation_spaces = env, seen
+        self._lay_out = functools.partial(TeamLayout.from_spaces, action_spaces=done, form=form)
+        self._is_deferred = graphs and (
+            any(name.startswith(("ndata.", "edata.")) for name in view.drop)
+            or any(about("observation space", agent, may_hold_graph, own) for agent, own in seen.items())
+        )
+        if self._is_deferred:
+            self.layout = dataclasses.replace(self._lay_out(dict.fromkeys(seen, spaces.Dict())), view=view)
+        else:
+            self.layout = self._lay_out(seen, view=view)
+
+    def without_graphs(self) -> TeamLayout:
+        """Return the layout, now that the observations have turned out to hold no graph."""
+        if not self._is_deferred:
+            return self.layout
+        parts = self._lay_out(self.observation_spaces, view=self.layout.view).parts
+        return dataclasses.replace(self.layout, parts=parts)
 
     def read_reset(self, result: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
         return self.layout.by_agent(*_unpack(result, RESET_RESULTS))
@@ -129,14 +151,13 @@ class EnvReader(ABC):
 
 
 class PettingZooReader(EnvReader):
-    def __init__(self, env: Any, view: View) -> None:
+    def __init__(self, env: Any, view: View, graphs: bool) -> None:
         agents = list(getattr(env, "possible_agents", ()))
         if not agents or len(set(agents)) != len(agents):
             raise EnvError(f"possible_agents is {agents}. List, once each, every agent that can ever appear.")
-        observation_spaces = {agent: env.observation_space(agent) for agent in agents}
+        observation_spaces = {a: _space(functools.partial(env.observation_space, a), graphs) for a in agents}
         action_spaces = {agent: env.action_space(agent) for agent in agents}
-        layout = TeamLayout.from_spaces(observation_spaces, action_spaces, form="pettingzoo", view=view)
-        super().__init__(env, layout)
+        super().__init__(env, observation_spaces, action_spaces, form="pettingzoo", view=view, graphs=graphs)
 
     def listed_agents(self) -> list[Any]:
         if not hasattr(self.env, "agents"):
@@ -156,16 +177,15 @@ class PettingZooReader(EnvReader):
 class GymReader(EnvReader):
     """A lone agent, or a team if observations and actions are Tuple spaces of equal length."""
 
-    def __init__(self, env: gymnasium.Env, view: View) -> None:
-        seen, done = env.observation_space, env.action_space
+    def __init__(self, env: gymnasium.Env, view: View, graphs: bool) -> None:
+        seen, done = _space(lambda: env.observation_space, graphs), env.action_space
         if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
             form, pairs = "gym-team", list(zip(seen.spaces, done.spaces, strict=True))
         else:
             form, pairs = "gym", [(seen, done)]
         observation_spaces = {f"agent_{slot}": pair[0] for slot, pair in enumerate(pairs)}
         action_spaces = {f"agent_{slot}": pair[1] for slot, pair in enumerate(pairs)}
-        layout = TeamLayout.from_spaces(observation_spaces, action_spaces, form=form, view=view)
-        super().__init__(env, layout)
+        super().__init__(env, observation_spaces, action_spaces, form=form, view=view, graphs=graphs)
         self._objectives = self.declared_objectives()
 
     def listed_agents(self) -> list[Any]:
@@ -192,8 +212,8 @@ class GymReader(EnvReader):
         return {agent: keyed[agent] for agent in acted}  # A list cannot leave out those who have gone.
 
 
-def reader_for(env: Any, view: View) -> EnvReader:
-    """Recognise `env`, or refuse it with the reason."""
+def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
+    """Recognise `env`, or refuse it with the reason. With `graphs`, its observations may hold one."""
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise EnvError(
@@ -206,12 +226,24 @@ def reader_for(env: Any, view: View) -> EnvReader:
             "The function returned a vector environment. Return a single one; it is copied for you."
         )
     if isinstance(env, gymnasium.Env):
-        return GymReader(env, view)
+        return GymReader(env, view, graphs)
     if isinstance(env, ParallelEnv) or hasattr(env, "possible_agents"):
-        return PettingZooReader(env, view)
+        return PettingZooReader(env, view, graphs)
     if is_from_old_gym(env):
         raise EnvError(f"{type(env).__name__} {OLD_GYM}")
     raise EnvError(f"Expected a PettingZoo ParallelEnv or a gymnasium.Env, but got {type(env).__name__}.")
+
+
+def _space(read: Callable[[], Any], is_optional: bool) -> Any:
+    """Return an observation space, or None if there is none. No space describes a DGLGraph."""
+    if not is_optional:
+        return read()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Your environment should override the observation_space")
+            return read()
+    except (AttributeError, NotImplementedError):
+        return None
 
 
 @functools.lru_cache

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl_envs.adapters.graph_finding import wants_graphs, with_graph
 from marl_envs.adapters.guard import own_code
 from marl_envs.adapters.info_numbers import InfoNumbers
 from marl_envs.adapters.info_state import state_in
@@ -75,8 +76,9 @@ class AdaptedCopy:
         self._state_function = reader.state_function()
         self._numbers = InfoNumbers(reader.layout)
         self.was_rewarded = False
+        self.observations: Mapping[Any, Any] = {}
         self.infos: Mapping[Any, Any] = {}
-        """The latest, by agent."""
+        """Both are the latest, by agent."""
         self._seed: int | None = None
         self._actions: list[list[int]] = []
         self._present: list[Any] = []
@@ -90,7 +92,7 @@ class AdaptedCopy:
     def reset(self, seed: int, probe_for: Collection[str] | None = None) -> Frame:
         """Start an episode.
 
-        With `probe_for`, the place of its masks and those extras that its infos supply join the `layout`.
+        With `probe_for`, the places of its graph and masks, and the extras in its infos, join the `layout`.
         """
         self._seed, self._actions, self._numbers = seed, [], InfoNumbers(self.layout)
         self._has_ended_itself = False
@@ -146,10 +148,12 @@ class AdaptedCopy:
         if not self._present:
             raise EnvError("`agents` is empty. An episode must start with at least one agent.")
         if probe_for is not None:
+            if wants_graphs(probe_for):
+                self.reader.layout = with_graph(self.reader, observations, infos)
             self.reader.layout = with_masks(self.reader, observations, infos)
             self.reader.layout = with_extras(self.layout, probe_for, infos, self._present)
         frame = self.layout.encode(observations, self.reader.with_masks(infos, self._present), self._present)
-        self.infos = infos
+        self.observations, self.infos = observations, infos
         return self._complete(frame, flags(frame["alive"].shape, True))
 
     def _read_step(self, result: Any) -> CopyStep:
@@ -162,7 +166,7 @@ class AdaptedCopy:
         frame = self.layout.encode(
             reply.observations, infos, shown, last=terminated or truncated, terminated=terminated
         )
-        self.infos = reply.infos
+        self.observations, self.infos = reply.observations, reply.infos
         frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
         divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
         self._numbers.add(reply.infos)

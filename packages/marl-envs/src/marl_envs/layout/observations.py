@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from marl_envs.errors import EnvError
+from marl_envs.layout.graph_values import is_graph
 from marl_envs.layout.images import greyed, resized
 
 MAX_OBSERVATION_SIZE = 4_000_000
 SHORT = 24
+READING_GRAPHS = "A DGLGraph or a GraphInstance is read by algo.encoder=graph and the graph- methods."
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -111,6 +113,8 @@ class Part:
                 observation = observation[key]
         except (KeyError, IndexError, TypeError):
             raise self._mismatch("a value", "none") from None
+        if not isinstance(observation, np.ndarray) and is_graph(observation):
+            raise EnvError(f"{self._mismatch('numbers', 'a graph')} {READING_GRAPHS}")
         try:
             value = np.asarray(observation)
         except ValueError:

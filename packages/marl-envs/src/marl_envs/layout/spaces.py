@@ -9,12 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_envs.errors import EnvError, refuse_old_gym, suggest, warn
-from marl_envs.layout.observations import MAX_OBSERVATION_SIZE, Part, flat_ints
+from marl_envs.layout.observations import MAX_OBSERVATION_SIZE, READING_GRAPHS, Part, flat_ints
 from marl_envs.layout.view import View, lies_in
 
 SMALLEST_GREY_IMAGE = 16
 MAX_ONE_HOT_VALUES = 256
 MAX_ONE_HOT_SIZE = 4096
+FIXED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 Path = tuple[str | int, ...]
 
@@ -24,16 +25,24 @@ def split_space(space: spaces.Space, view: View) -> tuple[Part, ...]:
 
     A top-level "action_mask" is left out, and so with a warning is a key that cannot be encoded.
     """
-    shown = {path: leaf for path, leaf in _leaves(space) if view.shows(_key(path))}
+    shown = {path: leaf for path, leaf in _leaves(space) if view.shows(dotted(path))}
     parts = {path: _part(leaf, path, view) for path, leaf in shown.items()}
     for path in (path for path, part in parts.items() if part is None):
         kind = type(shown[path]).__name__
-        if not (any(parts.values()) and any(isinstance(key, str) for key in path)) or _key(path) in view.keep:
+        is_other = isinstance(shown[path], spaces.Text | spaces.Sequence | spaces.OneOf)
+        advice = "" if is_other else f" {READING_GRAPHS}"
+        if (
+            not (any(parts.values()) and any(isinstance(key, str) for key in path))
+            or dotted(path) in view.keep
+        ):
             raise EnvError(
                 f"holds a {kind}, which is not supported: every part needs a fixed size. "
-                "Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, padding if need be."
+                "Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, padding if need be." + advice
             )
-        warn(f"The observation's key {_key(path)!r} is left out: a {kind} cannot be encoded as numbers.")
+        warn(
+            f"The observation's key {dotted(path)!r} is left out: a {kind} cannot be encoded as numbers."
+            + advice
+        )
     found = tuple(filter(None, parts.values()))
     size = view.stack * sum(math.prod(part.output_shape) for part in found)
     if size > MAX_OBSERVATION_SIZE:
@@ -44,9 +53,14 @@ def split_space(space: spaces.Space, view: View) -> tuple[Part, ...]:
     return found
 
 
+def may_hold_graph(space: Any) -> bool:
+    """Say whether `space` has a part without a fixed size. Anything may be declared for a DGLGraph."""
+    return any(not isinstance(leaf, FIXED) for _, leaf in _leaves(space))
+
+
 def check_view(view: View, observation_spaces: Collection[spaces.Space], parts: Collection[Part]) -> None:
     """Refuse the settings of a `view` that find nothing to act on in a team's spaces and their `parts`."""
-    keys = list(dict.fromkeys(_key(path) for space in observation_spaces for path, _ in _leaves(space)))
+    keys = list(dict.fromkeys(dotted(path) for space in observation_spaces for path, _ in _leaves(space)))
     for setting in ("keep", "drop", "codes"):
         for name in getattr(view, setting):
             if not any(lies_in(key, name) for key in keys) and name != "action_mask":
@@ -73,7 +87,7 @@ def infer_space(value: Any) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, array.shape)
 
 
-def _key(path: Path) -> str:
+def dotted(path: Path) -> str:
     return ".".join(map(str, path)) or "image"
 
 
@@ -99,7 +113,7 @@ def _part(space: spaces.Space, path: Path, view: View) -> Part | None:
         return Part(path, "bytes", flat_ints(space.shape))
     if not isinstance(space, spaces.Box):
         return None
-    if _is_picture(space, view) and not any(lies_in(_key(path), name) for name in view.codes):
+    if _is_picture(space, view) and not any(lies_in(dotted(path), name) for name in view.codes):
         return _image(path, flat_ints(space.shape), view)
     if view.one_hot and (values := _value_counts(space)):
         return Part(path, "one-hot", flat_ints(space.shape), values, flat_ints(space.low))

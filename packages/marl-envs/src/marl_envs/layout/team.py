@@ -10,11 +10,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from gymnasium import spaces
 
-from marl_envs.errors import EnvError
+from marl_envs.errors import EnvError, check_count
+from marl_envs.frame_extras import Shapes
 from marl_envs.frames import Frame
 from marl_envs.layout.actions import ActionSet
 from marl_envs.layout.extras import ExtrasReader, find_shapes
-from marl_envs.layout.observations import Part, check_finite
+from marl_envs.layout.graph_values import Graph, is_graph, read_graph
+from marl_envs.layout.graphs import GraphLayout, Seen, check_room, within_reach, write_graphs
+from marl_envs.layout.observations import MAX_OBSERVATION_SIZE, Part, check_finite
 from marl_envs.layout.spaces import check_view, split_space
 from marl_envs.layout.view import View
 
@@ -62,6 +65,8 @@ class TeamLayout:
     """Where an episode's start had masks, if anywhere: "observation", "info" or "environment"."""
     mask_name: str = MASK
     """Their key there, or the environment's method. "action_mask" is always read too."""
+    graph: GraphLayout | None = None
+    """How the graph in each observation is read, if there is one. The `parts` are the rest."""
 
     @classmethod
     def from_spaces(
@@ -89,6 +94,8 @@ class TeamLayout:
         saved = {name: value for name, value in asdict(self).items() if value}  # Less the unused options.
         if self.view == View():
             del saved["view"]
+        else:
+            saved["view"] = {name: value for name, value in saved["view"].items() if value is not None}
         if self.mask_name == MASK:
             del saved["mask_name"]
         return {**saved, "agents": [_plain(agent) for agent in self.agents]}
@@ -109,6 +116,7 @@ class TeamLayout:
             View(**saved.get("view", {})),
             saved.get("mask_place", ""),
             saved.get("mask_name", MASK),
+            GraphLayout.from_dict(saved["graph"]) if "graph" in saved else None,
         )
 
     @functools.cached_property
@@ -119,6 +127,15 @@ class TeamLayout:
     def obs_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each observation field: the largest that any agent needs, times the view's stack."""
         return {name: (self.view.stack * size, *rest) for name, (size, *rest) in self._step_shapes.items()}
+
+    @functools.cached_property
+    def graph_shapes(self) -> Shapes:
+        """The shapes of the "graph." fields. An axis that the view does not limit is at its least, 1."""
+        if self.graph is None or self.graph.nodes is None:
+            return {}
+        has_vectors = any(not part.is_image for own in self.parts for part in own)
+        vector_size = self.obs_shapes["obs"][0] if has_vectors else 0
+        return self.graph.shapes(self.view, len(self.agents), self.n_actions, vector_size)
 
     @functools.cached_property
     def _step_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -209,6 +226,8 @@ class TeamLayout:
                 raise EnvError(
                     f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal."
                 )
+        if self.graph_shapes:
+            frame |= self._read_graphs(frame, {self.slot(a): observations[a] for a in present}, terminated)
         if self.extra_shapes:
             frame |= ExtrasReader(
                 infos=_own_infos(infos, present),
@@ -221,6 +240,21 @@ class TeamLayout:
                 terminated=terminated,
             ).read(self.extra_shapes, self.optional_extras)
         return frame
+
+    def with_room_for(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Self:
+        """Return the layout with as many more actions as it takes to pick any node of the `observations`."""
+        if (graph := self.graph) is None or graph.plain_actions is None:
+            return self
+        size = self.n_actions
+        for agent, observation in observations.items():
+            if is_graph(value := graph.find(observation)):
+                nodes = about("observation", agent, read_graph, value).nodes
+                mask = self.find_mask(agent, observation, infos.get(agent))
+                size = max(size, about("observation", agent, graph.actions_needed, nodes), _length(mask))
+        if size == self.n_actions:
+            return self
+        check_count("The number of actions", size, 1, MAX_OBSERVATION_SIZE // len(self.agents))
+        return replace(self, actions=tuple(replace(own, counts=(size,)) for own in self.actions))
 
     def find_mask(self, agent: Hashable, observation: Any, info: Any) -> Any:
         """Return the mask in one agent's `observation` or `info`, or None."""
@@ -250,10 +284,50 @@ class TeamLayout:
         return values
 
     def _read_mask(self, slot: int, mask: Any) -> np.ndarray:
+        picks_nodes = self.graph is not None and (
+            self.graph.plain_actions is not None or not self.graph_shapes
+        )
+        if picks_nodes and not self.actions[slot].shape and 0 < _length(mask) < self.actions[slot].size:
+            mask = np.pad(mask, (0, self.actions[slot].size - len(mask)))  # It may end where the nodes do.
         if self.mask_name == MASK and self.mask_place != "environment":
             return self.actions[slot].read_mask(mask)
         # MaskablePPO joins the entries of compound actions, and PyMARL pads every agent's to the longest.
         return self.actions[slot].read_mask(mask, by_entry=True, padded_to=self.n_actions)
+
+    def _read_graphs(self, frame: Frame, by_slot: dict[int, Any], terminated: bool) -> Frame:
+        """Return the "graph." fields, and take the actions that pick missing nodes out of the mask."""
+        try:
+            seen = self._see_graphs(by_slot, frame["alive"][0].tolist())
+            parts = {}
+            for slot, (graph, _, _) in seen.items():
+                if id(graph) not in parts:
+                    check_room(self.graph_shapes, graph.nodes.count, graph.edges.count, self.view)
+                    arguments = graph, len(self.agents), self.allow_nan
+                    parts[id(graph)] = about("observation", self.agents[slot], self._graph.arrays, *arguments)
+            fields = write_graphs(seen, parts, self.graph_shapes, self.view)
+        except EnvError:
+            if not terminated:
+                raise
+            # Nothing is learned from this frame, and many a game has no proper graph left to show.
+            seen, fields = {}, write_graphs({}, {}, self.graph_shapes, self.view)
+        for slot, own in seen.items():
+            frame["action_mask"][0, slot] = within_reach(frame["action_mask"][0, slot], own.targets)
+        fields["graph.vectors"][:] = frame["obs"][..., : fields["graph.vectors"].shape[-1]]
+        return fields
+
+    def _see_graphs(self, by_slot: dict[int, Any], team: list[bool]) -> dict[int, Seen]:
+        known: dict[int, Graph] = {}
+        return {
+            slot: about(
+                "observation", self.agents[slot], self._graph.see, own, known, slot, team, self.n_actions
+            )
+            for slot, own in sorted(by_slot.items())
+        }
+
+    @property
+    def _graph(self) -> GraphLayout:
+        assert self.graph is not None
+        return self.graph
 
     def _write_observation(self, frame: Frame, slot: int, observation: Any) -> None:
         start = 0
@@ -288,6 +362,10 @@ def with_extras(
 
 def _own_infos(infos: Mapping[Any, Any], present: Collection[Hashable]) -> list[Mapping[str, Any]]:
     return distinct(infos[agent] for agent in present if isinstance(infos.get(agent), Mapping))
+
+
+def _length(mask: Any) -> int:
+    return len(mask) if isinstance(mask, list | tuple) or getattr(mask, "ndim", 0) == 1 else 0
 
 
 def _plain(agent: Hashable) -> str | int:

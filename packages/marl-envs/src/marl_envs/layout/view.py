@@ -9,6 +9,7 @@ from marl_envs.errors import EnvError, check_count
 from marl_envs.frames import Frame
 
 MAX_STACK, MAX_SIDE = 64, 2000
+MAX_ROWS, MAX_TYPES = 4_000_000, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,7 @@ class View:
     keep: Sequence[str] = ()
     """Only these keys of a Dict are read. Without any, all are."""
     drop: Sequence[str] = ()
-    """These are not."""
+    """These are not. "ndata.NAME" and "edata.NAME" are fields of a graph."""
     codes: Sequence[str] = ()
     """Byte images that hold codes and not colours, and so are read as numbers. A lone one is "image"."""
     stacked_images: bool = False
@@ -33,6 +34,18 @@ class View:
     """Turn colour images grey."""
     stack: int = 1
     """Show this many of the latest observations at once, the oldest first."""
+    max_nodes: int | None = None
+    """Frames have rows for so many nodes, of all agents' graphs together. None is as many as each needs."""
+    max_edges: int | None = None
+    """Likewise for edges. A buffer needs both."""
+    agent_node: str | None = None
+    """Which node is an agent's own: "index", "first", "pooled", or the field or key that says so."""
+    plain_actions: int | None = None
+    """The actions before those that each pick a node."""
+    node_types: int | None = None
+    """The number of types of node. Like the two before it and the one after, it is found out if None."""
+    edge_types: int | None = None
+    """The number of types of edge."""
 
     def __post_init__(self) -> None:
         for name in ("keep", "drop", "codes", "resize"):
@@ -46,6 +59,10 @@ class View:
         for side in self.resize:
             check_count("resize", side, 1, MAX_SIDE)
         check_count("stack", self.stack, 1, MAX_STACK)
+        limits = dict.fromkeys(("max_nodes", "max_edges"), (1, MAX_ROWS)) | {"plain_actions": (0, MAX_ROWS)}
+        for name, bounds in (limits | dict.fromkeys(("node_types", "edge_types"), (1, MAX_TYPES))).items():
+            if (value := getattr(self, name)) is not None:
+                check_count(name, value, *bounds)
 
     @property
     def selects(self) -> bool:

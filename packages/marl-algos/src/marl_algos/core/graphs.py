@@ -1,0 +1,34 @@
+"""The two forms of a graph network's input: a task's entities, or the graphs that it observes."""
+
+from collections.abc import Mapping, Sequence
+
+from marl_nets import ObservedGraphs, Units
+
+Shapes = Mapping[str, Sequence[int]]
+
+ENTITY_FIELDS = tuple(f"entity.{name}" for name in Units._fields)
+GRAPH_FIELDS = tuple(f"graph.{name}" for name in ObservedGraphs._fields)
+OF_AGENTS = ("graph.agents", "graph.vectors", "graph.targets")
+
+
+def has_graphs(shapes: Shapes) -> bool:
+    """Say whether a task with these extra `shapes` observes graphs."""
+    return all(name in shapes for name in GRAPH_FIELDS)
+
+
+def fields_on(names: tuple[str, ...], shapes: Shapes) -> tuple[str, ...]:
+    """Return `names`, in which a task's graphs take the place of the entities, if all of those are named."""
+    if not has_graphs(shapes) or not set(ENTITY_FIELDS) <= set(names):
+        return names
+    return tuple(dict.fromkeys((*(name for name in names if name not in ENTITY_FIELDS), *GRAPH_FIELDS)))
+
+
+def padded_like(own: Shapes, other: Shapes, *, any_team: bool) -> dict[str, tuple[int, ...]]:
+    """Return a policy's `own` shapes with the nodes and edges of `other`; and its agents and targets too."""
+    shapes = {name: tuple(shape) for name, shape in own.items()}
+    for name in GRAPH_FIELDS:
+        if any_team or name not in OF_AGENTS:
+            shapes[name] = (other[name][0], *own[name][1:])
+    if any_team and own["graph.targets"][1]:
+        shapes["graph.targets"] = tuple(other["graph.targets"])
+    return shapes
