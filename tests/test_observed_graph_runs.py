@@ -101,18 +101,14 @@ ON_POLICY = QUICK | {"algo.lr": 0.01, "rollout.length": 1, "algo.minibatches": 1
     ("algo", "settings"),
     [
         ("mappo", ON_POLICY),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                ("graph-qmix", REPLAYED),
-                ("graph-hqmix", REPLAYED | {"algo.graph_layer": "relational"}),
-                ("graph-ac", REPLAYED | {"algo.actor_lr": 0.003, "update.every": 8}),
-                ("graph-shared-ac", REPLAYED | {"algo.actor_lr": 0.01}),
-                ("graph-pg", QUICK | {"algo.lr": 0.02}),
-            ]
-        ),
+        ("graph-qmix", REPLAYED),
+        ("graph-hqmix", REPLAYED | {"algo.graph_layer": "relational"}),
+        ("graph-ac", REPLAYED | {"algo.actor_lr": 0.003, "update.every": 8}),
+        ("graph-shared-ac", REPLAYED | {"algo.actor_lr": 0.01}),
+        ("graph-pg", QUICK | {"algo.lr": 0.02}),
     ],
 )
+@pytest.mark.slow
 def test_each_learns_from_the_edges_and_plays_larger_graphs(algo, settings, tmp_path):
     run = learn(tmp_path, algo, ROADS, 1024, settings)
     assert run.rows[0]["eval/return_mean"] < 0.7

@@ -147,6 +147,8 @@ def _check_case(name: str, config: Config) -> EnvSpec | None:
     env, needs = config.env, config.algo.needs
     if is_batched(env.name) or env.name.startswith("combat:") or ":" not in env.name:
         with builder(env, None, needs.fields + needs.optional)(1) as task:
+            if "graph.edges" in task.spec.extra_shapes:  # Its run has yet to choose a layer that reads them.
+                return task.spec
             try:
                 new_policy(config, task.spec, config.seed)
             except UsageError as error:
