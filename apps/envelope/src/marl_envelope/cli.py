@@ -37,7 +37,7 @@ def tabulate(
         sampled: Score the table at 2,000 half-normal preferences, as the paper does. This is the default.
         grid: Score it on an even grid instead, or with --sampled as well.
     """
-    chosen = tasks or (*TASKS, *(() if methods else ("preferences", "crp")))
+    chosen: Sequence[str] = tasks or (*TASKS, *(() if methods else ("preferences", "crp")))
     rows = {
         (task, method): case_of(task, method)
         for task in chosen

@@ -1,6 +1,7 @@
 """The fronts that the runs of the table found, beside the true one."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ def draw_fronts(title: str, results: Mapping[str, Sequence[tuple[Run, Scores]]])
             metrics = f"coverage {scores['coverage']:.3f}, error {scores['adaptation_error']:.4f}"
             axes.set_title(f"{method}, seed {run.summary['seed']}\n{metrics}", fontsize=10)
             axes.label_outer()
-    named = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    named = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     figure.legend(named.values(), named, loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(title)
     return figure
@@ -48,7 +49,7 @@ def _draw_front(axes: Axes, found: np.ndarray, known: KnownFront, method: str) -
         centre = true.mean(0)
         plane = np.linalg.svd(true - centre, full_matrices=False)[2][:2]
         names = ("first principal component", "second principal component")
-    layers = {
+    layers: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
         f"true front ({len(true)})": (true, {"marker": "o", "ms": 7, "fillstyle": "none", "color": "0.6"}),
         "missed": (missed_points(found, known), {"marker": "x", "ms": 8, "color": "black"}),
         f"found by {method}": (found, {"marker": "o", "ms": 3.5, "color": COLOURS[colour_index(method)]}),

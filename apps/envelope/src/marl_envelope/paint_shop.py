@@ -52,8 +52,8 @@ def draw_paint_shop(fronts: Mapping[int, np.ndarray], in_order: float) -> Figure
     axes, colour = figure.subplots(), COLOURS[colour_index("envelope")]
     for index, (seed, front) in enumerate(fronts.items()):
         changes, moved = (front[np.argsort(front[:, 1])] * COSTS).T
-        style = {"marker": MARKERS[index % len(MARKERS)], "fillstyle": "none", "linewidth": 0.7}
-        axes.plot(moved, changes, color=colour, label=f"envelope, seed {seed}", **style)
+        marker, label = MARKERS[index % len(MARKERS)], f"envelope, seed {seed}"
+        axes.plot(moved, changes, marker=marker, fillstyle="none", color=colour, linewidth=0.7, label=label)
     mark_level(axes, in_order, "arrival order, which displaces no car", below=True)
     mark_level(axes, in_order * 2 / 3, "a third fewer", below=True)
     axes.set(title=f"crp: means of {len(HELD_OUT)} held-out sequences", xlim=(0, None))

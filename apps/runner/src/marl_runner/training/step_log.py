@@ -77,7 +77,7 @@ class StepLog(Callback):
         os.truncate(self._path, kept)
 
     def _append(self, step: PlayedStep, shared: dict[str, int]) -> None:
-        outcome, starts = step.outcome, step.frame["first"].all(-1)
+        outcome, starts = step.outcome, [all(agents) for agents in step.frame["first"].tolist()]
         copies = list(range(len(starts))) if step.copies is None else step.copies.tolist()
         for copy, is_start in zip(copies, starts, strict=True):
             if is_start or copy not in self._episode_of:
