@@ -43,6 +43,14 @@ def test_common_knowledge_solves_the_matrix_game(algo, tmp_path):
     assert ("train/delegation_rate" in run.rows[-1]) == (algo == "mackrl")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("algo", "reached"), [("mackrl", 48), ("iac", 24)])
+def test_a_pair_controller_finds_the_stags_that_lone_learners_give_up(algo, reached, tmp_path):
+    run = learn(tmp_path, algo, "stag-hunt", 20_000, algo__entropy=0.1, eval__every=20_000)
+    assert run.rows[0]["eval/return_mean"] < 30
+    assert evaluate(run)["return_mean"] == reached
+
+
 def test_mackrl_learns_from_the_common_knowledge_of_a_users_environment(tmp_path):
     run = learn(tmp_path, "mackrl", EXAMPLE, 8000, rollout__length=6, algo__lr=0.005, eval__every=8000)
     assert run.rows[0]["eval/return_mean"] < 1.5
