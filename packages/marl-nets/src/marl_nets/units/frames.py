@@ -55,11 +55,14 @@ class GraphFrames(nn.Module):
             graphs = graphs._replace(alive=seen.flatten(0, 1))
             wanted = torch.eye(n_agents, n_units, dtype=torch.bool, device=seen.device)
             wanted[:, n_agents:] = True
-            nodes = self.network(graphs, wanted.repeat(batch, 1)).squeeze(0).unflatten(0, (batch, n_agents))
+            read = self.network.read(graphs)
+            nodes = self.network(graphs, wanted.repeat(batch, 1), read).squeeze(0)
+            nodes = nodes.unflatten(0, (batch, n_agents))
             own = nodes.diagonal(dim1=1, dim2=2).mT
         else:
             seen, graphs = units.both_alive(n_agents), units
-            nodes = self.network(graphs).squeeze(0).unsqueeze(1)
+            read = self.network.read(graphs)
+            nodes = self.network(graphs, read=read).squeeze(0).unsqueeze(1)
             own = nodes[:, 0, :n_agents]
 
         position = units.scaled_position().to(own.dtype)
@@ -68,7 +71,7 @@ class GraphFrames(nn.Module):
         targets = torch.cat([targets, offsets], -1) * _targets_seen(seen, own.dtype)
         if self.history_network is None:
             return own, targets, own
-        pooled = self.history_network(graphs).squeeze(0).sum(1)
+        pooled = self.history_network(graphs, read=read).squeeze(0).sum(1)
         if self.takes_mean:
             pooled = pooled / graphs.alive.sum(1, keepdim=True).clamp(min=1)
         return own, targets, pooled.unflatten(0, nodes.shape[:2])

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from marl_nets.layers import MLP
+from marl_nets.relational.backends import Edges
 from marl_nets.relational.base import GraphLayer
 from marl_nets.relational.edge_features import EdgeAttention, EdgeLayer
 from marl_nets.relational.layers import RelationalAttention, RelationalLayer
 from marl_nets.stacked import run_stacked
 from marl_nets.units.settings import NetworkSettings
 from marl_nets.units.view import N_FLAGS, N_RELATIONS, Units
+
+Read = tuple[Tensor, Edges, Tensor]
 
 
 class GraphNetwork(nn.Module):
@@ -31,15 +34,20 @@ class GraphNetwork(nn.Module):
             for _ in range(settings.layers)
         )
 
-    def forward(self, units: Units, wanted: Tensor | None = None) -> Tensor:
+    def read(self, units: Units) -> Read:
+        """Return the node inputs, edges and types, which networks with the same settings can share."""
+        first: Any = self.layers[0]
+        inputs = units.inputs().flatten(0, 1).expand(self.copies, -1, -1)
+        graph = units.graph()._replace(node_type=units.enemy)  # As flags, the types need no check.
+        return inputs, *first.read(graph, inputs.dtype, self.settings.backend)
+
+    def forward(self, units: Units, wanted: Tensor | None = None, read: Read | None = None) -> Tensor:
         """Embed units [B, ...] as [C, B, N, width], with zeros for those not alive.
 
         The last layer skips the rows where `wanted`, which broadcasts to [B, N], is false: they get zeros.
         """
         layers: list[Any] = list(self.layers)
-        inputs = units.inputs().flatten(0, 1).expand(self.copies, -1, -1)
-        graph = units.graph()._replace(node_type=units.enemy)  # As flags, the types need no check.
-        edges, types = layers[0].read(graph, inputs.dtype, self.settings.backend)
+        inputs, edges, types = read or self.read(units)
         h = run_stacked(self.embedding, inputs)
         for layer in layers:
             if wanted is not None and layer is layers[-1]:
