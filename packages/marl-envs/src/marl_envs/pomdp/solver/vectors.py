@@ -69,7 +69,7 @@ class Vectors:
         kept = np.zeros(table.actions.shape, bool)
         kept[:, : len(self._blind)] = kept[np.arange(len(kept)), table.fallback] = True
         kept[blocks.of[points.states[:, 0]], best] = True
-        for block in np.flatnonzero(table.counts > kept.sum(1) + FEW * (len(kept) > 1)):
+        for block in np.flatnonzero(table.counts > kept.sum(1) + FEW * (len(kept) > 1)).tolist():
             columns, states = np.flatnonzero(kept[block]), blocks.members(block)
             table.by_state[states, : len(columns)] = table.by_state[states[:, None], columns]
             table.actions[block, : len(columns)] = table.actions[block, columns]
