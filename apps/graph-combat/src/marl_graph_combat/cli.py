@@ -5,11 +5,16 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
+from matplotlib.figure import Figure
 
-from marl_graph_combat.tables import TABLES, draw, win_rates
-from marl_runner.experiments import Flags, SweepFlags, run_app
+import marl_runner
+from marl_graph_combat import figures
+from marl_graph_combat.comparisons import COMPARISONS, Comparison
+from marl_graph_combat.groups import grouping_table, watch_groups
+from marl_graph_combat.scores import rate_table, win_rates
+from marl_runner.experiments import Flags, Runs, SweepFlags, name_seeds, run_app
 
-Name = Literal["transfer", "mixing", "actors"]
+Name = Literal["design", "hierarchy", "groups", "transfer", "mixing", "actors"]
 
 DEFAULTS = SweepFlags(Path("runs/graph-combat"))
 QUICK = {"steps": 512, "collect.envs": 8, "eval.episodes": 2, "replay.warmup": 0}
@@ -23,18 +28,39 @@ def tabulate(
     """Train the graph agents, and tabulate their win rates. Finished runs are not trained again.
 
     Args:
-        tables: Any of transfer, mixing and actors. By default, all.
+        tables: Any of design, hierarchy, groups, transfer, mixing and actors. By default, all.
     """
-    chosen = {name: table for name, table in TABLES.items() if name in tables or not tables}
-    runs, out = (
-        flags.sweep((case for table in chosen.values() for case in table.rows.values()), QUICK),
-        flags.folder,
-    )
+    chosen = {name: table for name, table in COMPARISONS.items() if name in tables or not tables}
+    runs = flags.sweep((case for table in chosen.values() for case in table.rows.values()), QUICK)
+    battles = 2 if flags.quick else 512
     for name, table in chosen.items():
-        text = win_rates(table, runs, 2 if flags.quick else 512)
-        (out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
-        draw(table, runs, out / f"{name}.png")
-        print(f"\n{out / name}.md and .png\n{text}", flush=True)
+        rates = win_rates(table, runs, battles)
+        if name == "transfer":
+            trained_on = {label: _maps_of(runs[case][0]) for label, case in table.rows.items()}
+            figure = figures.transfer_grid(rates, trained_on, name_seeds(next(iter(runs.values()))))
+        else:
+            figure = figures.curves(table, runs, rates)
+        _publish(flags.folder / name, rate_table(table, runs, rates), figure)
+        if name == "groups":
+            _publish(flags.folder / "members", *_members(table, runs, battles))
+
+
+def _maps_of(run: marl_runner.Run) -> list[str]:
+    env = marl_runner.load_config(run.folder / "config.toml").env
+    return str(env.args.get("maps", env.name.removeprefix("combat:"))).split(",")
+
+
+def _members(table: Comparison, runs: Runs, battles: int) -> tuple[str, Figure]:
+    grouped = {label: runs[case] for label, case in table.rows.items() if case.algo == "graph-hqmix"}
+    groupings = {label: [watch_groups(run, battles) for run in own] for label, own in grouped.items()}
+    seeds = [run.summary["seed"] for run in next(iter(grouped.values()))]
+    return grouping_table(groupings), figures.members(groupings, seeds)
+
+
+def _publish(stem: Path, table: str, figure: Figure) -> None:
+    stem.with_suffix(".md").write_text(table + "\n", encoding="utf-8")
+    figure.savefig(stem.with_suffix(".png"), dpi=100)
+    print(f"\n{stem}.md and .png\n{table}", flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""The settings of the original research code, cu-rie/sc2rl."""
+"""The design of the research code cu-rie/sc2rl, at two sizes, and the comparison of groupings."""
