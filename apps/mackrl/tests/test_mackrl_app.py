@@ -1,8 +1,12 @@
+from dataclasses import replace
+from typing import get_args
+
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from marl_mackrl import cli, matrix
+from marl_envs import make_env
+from marl_mackrl import cli, combat, matrix
 from marl_runner import load_config, train
 
 
@@ -19,11 +23,27 @@ def test_the_paper_presets_follow_the_papers_and_train(preset, algo, tmp_path):
     assert (run.summary["updates"], run.rows[-1]["episodes"]) == (2, 16)
 
 
+def test_the_paper_preset_has_the_originals_length_and_epsilon():
+    config = load_config("mackrl-paper")
+    policy = config.algo.make_policy(make_env("stag-hunt").spec)
+    (group,) = config.algo.make_learner(policy).optimiser._optimiser.param_groups
+    assert (config.steps, group["eps"]) == (5_000_000, 1e-8)
+
+
+@pytest.mark.parametrize("cases", [combat.MIXED, combat.MARINES], ids=["2s3z", "3m"])
+def test_the_compared_methods_differ_only_in_the_tree(cases):
+    tree, plain, fixed = (load_config(case.preset, case.settings) for case in cases.values())
+    assert (tree.algo.update, tree.algo.td_steps, tree.rollout.length) == ("td", 16, 16)
+    assert replace(fixed.algo, partitions="auto") == tree.algo != fixed.algo
+    assert plain.algo.name == "central-v" and vars(plain.algo).items() <= vars(tree.algo).items()
+    assert len({(config.steps, config.collect, config.rollout) for config in (tree, plain, fixed)}) == 1
+
+
 @pytest.mark.slow
 def test_the_quick_form_draws_every_figure(tmp_path, capsys):
     assert cli.main(["--quick", "--out", str(tmp_path)]) == 0
-    assert "| `3m` | COMA |" in capsys.readouterr().out
-    for name in ("knowledge", "noise", "combat", "delegation"):
+    assert "| `combat:3m` | `coma` |" in capsys.readouterr().out
+    for name in set(get_args(cli.Name)) - {"presets"}:
         assert imread(tmp_path / "quick" / f"{name}.png").std() > 0
 
 

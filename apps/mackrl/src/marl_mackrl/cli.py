@@ -1,18 +1,28 @@
 """The `marl-mackrl` command."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import tyro
 
-from marl_mackrl import combat, matrix
-from marl_runner.experiments import Flags, SweepFlags, run_app, torch_threads
+from marl_mackrl import combat, matrix, stag_hunt
+from marl_runner.experiments import Case, Flags, SweepFlags, run_app, torch_threads
 
-Name = Literal["knowledge", "noise", "combat", "delegation"]
+Name = Literal[
+    "knowledge", "noise", "stag-hunt", "combat", "combat-3m", "combat-noise", "delegation", "presets"
+]
 
-DEFAULTS = SweepFlags(Path("runs/mackrl"))
+DEFAULTS = SweepFlags(Path("runs/mackrl"), seeds=("1-5",))
 QUICK = {"steps": 256, "collect.envs": 8, "eval.episodes": 2, "replay.warmup": 0}
+CASES: dict[Name, Iterable[Case]] = {
+    "stag-hunt": stag_hunt.CASES,
+    "combat": combat.MIXED.values(),
+    "combat-3m": combat.MARINES.values(),
+    "combat-noise": combat.MIXED.values(),
+    "delegation": [case for case in combat.MIXED.values() if case.algo == "mackrl"],
+    "presets": combat.FAST,
+}
 
 
 def redraw(
@@ -25,27 +35,27 @@ def redraw(
     The matrix game always has 100 seeds.
 
     Args:
-        figures: Any of knowledge, noise, combat and delegation. By default, all.
+        figures: Any of knowledge, noise, stag-hunt, combat, combat-3m, combat-noise and delegation, or
+            presets, which is only a table. By default, all.
     """
     figures = figures or get_args(Name)
-    cases = [combat.MACKRL] if "delegation" in figures else []
-    if "combat" in figures:
-        cases = [case for panel in combat.PANELS.values() for case in panel.values()]
-    runs = flags.sweep(cases, QUICK)
+    runs = flags.sweep([case for name in figures for case in CASES.get(name, ())], QUICK)
 
-    tables, steps, battles = (2, 2, 2) if flags.quick else (100, 200, 512)
+    tables, steps, episodes = (2, 2, 2) if flags.quick else (100, 200, 512)
+    draw: dict[Name, Callable[[Path], str]] = {
+        "knowledge": lambda path: matrix.against_knowledge(tables, steps, path),
+        "noise": lambda path: matrix.against_noise(tables, steps, path),
+        "stag-hunt": lambda path: stag_hunt.returns(runs, episodes, path),
+        "combat": lambda path: combat.win_rates(combat.MIXED, runs, episodes, path),
+        "combat-3m": lambda path: combat.win_rates(combat.MARINES, runs, episodes, path),
+        "combat-noise": lambda path: combat.against_noise(runs, episodes // 2, path),
+        "delegation": lambda path: combat.delegation(runs, path),
+    }
     for name in dict.fromkeys(figures):
         path = flags.folder / f"{name}.png"
-        print(f"\n{path}", flush=True)
+        print(f"\n{path if name in draw else name}", flush=True)
         with torch_threads(1):
-            if name == "knowledge":
-                print(matrix.against_knowledge(tables, steps, path))
-            elif name == "noise":
-                print(matrix.against_noise(tables, steps, path))
-            elif name == "combat":
-                print(combat.win_rates(runs, battles, path))
-            else:
-                print(combat.delegation(runs[combat.MACKRL], path))
+            print(draw[name](path) if name in draw else combat.fast_presets(runs, episodes), flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,5 +1,6 @@
 """The matrix game's figures, from tables that are trained on the exact expected return."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +9,21 @@ from matplotlib.figure import Figure
 
 from marl_envs.parts import CommonKnowledgeMatrix
 from marl_mackrl.exact import LogitTables, Method
-from marl_runner.experiments import COLOURS
+from marl_mackrl.labels import LABELS, colour_of
+from marl_runner.experiments import mark_level, markdown_table
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 NOISES = (0.0, 0.025, 0.05, 0.1)
 METHODS: tuple[Method, ...] = ("mackrl", "iac", "ck-jal", "jal")
-Lines = dict[str, list[np.ndarray]]
-"""By label, each seed's return at each point."""
+OPTIMUM = 0.875
+"""Of any decentralised policy, at every x."""
+Lines = Mapping[str, list[np.ndarray]]
+"""By label, each seed's return at each point. A label begins with its method's, up to any comma."""
 
 
 def against_knowledge(seeds: int, steps: int, path: Path) -> str:
     """Draw each method's return against the share of common knowledge, and return it as a table."""
-    lines = {method.upper(): [_returns(method, seeds, steps, x=x) for x in SHARES] for method in METHODS}
+    lines = {LABELS[method]: [_returns(method, seeds, steps, x=x) for x in SHARES] for method in METHODS}
     return _draw(lines, SHARES, "x, the share of sightings that are common knowledge", path)
 
 
@@ -41,13 +45,19 @@ def _returns(method: Method, seeds: int, steps: int, **game: Any) -> np.ndarray:
 def _draw(lines: Lines, points: tuple[float, ...], meaning: str, path: Path) -> str:
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    rows = [[meaning[0], *(f"{point:g}" for point in points)], ["---"] * (len(points) + 1)]
-    for colour, (label, returns) in zip(COLOURS, lines.items(), strict=False):
+    rows, methods = [], []
+    for label, returns in lines.items():
         mean, error = np.mean(returns, 1), np.std(returns, 1) / len(returns[0]) ** 0.5
-        axes.errorbar(points, mean, error, color=colour, marker=".", capsize=2, label=label)
+        method = label.partition(",")[0]
+        style = {"color": colour_of(method), "linestyle": "--" if method in methods else "-"}
+        axes.errorbar(points, mean, error, marker=".", capsize=2, label=label, **style)
+        methods.append(method)
         rows.append([label, *(f"{value:.3f}" for value in mean)])
-    axes.set(xlabel=meaning, ylabel=f"expected return\nmean and standard error of {len(returns[0])} seeds")
+    mark_level(axes, OPTIMUM, "the decentralised optimum")
+    axes.margins(y=0.1)
+    seeds = f"seeds 0 to {len(returns[0]) - 1}"
+    axes.set(xlabel=meaning, ylabel=f"expected return\nmean and standard error of {seeds}")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(path, dpi=100)
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown_table([f"Mean return at {meaning[0]} =", *(f"{point:g}" for point in points)], rows)

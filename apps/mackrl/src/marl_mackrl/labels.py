@@ -1,0 +1,17 @@
+"""The methods' names, in the order that gives each one colour in every figure."""
+
+from marl_runner.experiments import COLOURS
+
+LABELS = {
+    "mackrl": "MACKRL",
+    "central-v": "Central-V",
+    "fixed": "MACKRL, one partition",
+    "iac": "IAC",
+    "jal": "JAL",
+    "ck-jal": "CK-JAL",
+}
+ORDER = tuple(LABELS.values())
+
+
+def colour_of(label: str) -> str:
+    return COLOURS[ORDER.index(label)]
