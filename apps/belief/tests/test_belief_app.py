@@ -7,7 +7,7 @@ from matplotlib.image import imread
 from marl_algos import BGN
 from marl_belief import beliefs, cli, scores
 from marl_envs import make_env
-from marl_runner import load_config, train
+from marl_runner import Run, load_config, train
 from marl_runner.experiments import Case
 
 
@@ -37,6 +37,21 @@ def test_the_hallways_are_left_out_without_their_files_and_a_missing_one_is_refu
     assert len(cli.experiments(Path("a.pomdp"), None)["comparison"]["Hallway"]) == 8
     assert cli.main(["--hallway", str(tmp_path / "missing.pomdp"), "--out", str(tmp_path)]) == 2
     assert not list(tmp_path.iterdir())
+
+
+def test_speed_is_the_steps_to_nine_tenths_of_the_bound():
+    def run(seed, *returns):
+        rows = [{"step": 1000 * n, scores.METRIC: value} for n, value in enumerate(returns)]
+        return Run(Path(), {"seed": seed}, [{"step": 0}, *rows])
+
+    # The score is 0.9 * 0.99 ** 6. Of the four pairs, bgn wins two, ties one and loses one.
+    cases = scores.variants("heaven-hell", ("bgn", "ah-ch"))
+    runs = {
+        cases["bgn"]: [run(1, 0, 0.85, 0.2), run(2, 0, 0.84, 0.84, 0.9)],
+        cases["ah-ch"]: [run(1, 0, 0.9), run(2, 0, 0.5, 0.5, 0.5)],
+    }
+    row = scores.speed_table({"T": cases}, runs).splitlines()[-1]
+    assert row == "| T | 0.847 | 2 (1, 3) | never (1, never) | 62% |"
 
 
 def test_the_expert_plays_up_to_its_bound():

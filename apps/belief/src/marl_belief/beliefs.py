@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 import marl_algos
 from marl_algos.parts import Sequences
 from marl_envs import make_env
+from marl_runner import Run
 
 CANDIDATES = 16
 
@@ -32,9 +33,9 @@ def follow(policy: Any, env_name: str, seed: int) -> tuple[np.ndarray, np.ndarra
         frame, memory = outcome.frame, decision.memory
 
 
-def draw(folder: Path, env_name: str, path: Path) -> str:
+def draw(run: Run, env_name: str, path: Path) -> str:
     """Draw the longest of a few episodes, and return how far the predictions are off over all of them."""
-    policy = marl_algos.load_policy(folder / "policy.safetensors")
+    policy = marl_algos.load_policy(run.folder / "policy.safetensors")
     episodes = [follow(policy, env_name, seed) for seed in range(CANDIDATES)]
     figure = Figure(figsize=(8, 4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
@@ -44,6 +45,7 @@ def draw(folder: Path, env_name: str, path: Path) -> str:
         image = axes.imshow(beliefs.T**0.5, aspect="auto", origin="lower", cmap="Blues", vmin=0, vmax=1)
         axes.set(title=title, xlabel="step")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.suptitle(f"bgn on {env_name}, seed {run.summary['seed']}")
     panels[0].set_ylabel("hidden layout")
     marks = (0, 0.04, 0.25, 0.5, 1)
     bar = figure.colorbar(image, ax=panels, label="probability", ticks=np.sqrt(marks))

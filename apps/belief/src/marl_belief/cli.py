@@ -11,7 +11,7 @@ from marl_belief.scores import Panels, variants
 from marl_envs import pomdp_model
 from marl_runner.experiments import Case, Flags, SweepFlags, run_app
 
-Name = Literal["comparison", "tasks", "cloning", "beliefs"]
+Name = Literal["speed", "comparison", "tasks", "cloning", "beliefs"]
 
 DEFAULTS = SweepFlags(Path("runs/belief"))
 QUICK = {"steps": 256, "collect.envs": 8, "eval.episodes": 2}
@@ -36,17 +36,12 @@ def experiments(hallway: Path | None, hallway2: Path | None) -> dict[str, Panels
         {} if path is None else {title: f"pomdp:{path}"}
         for title, path in (("Hallway", hallway), ("Hallway2", hallway2))
     )
-    tasks = {
-        "HeavenHell(1)": "heaven-hell",
-        "TopPlate": "top-plate",
-        **second,
-        "RockSample(4,4)": "rock-sample",
-    }
+    compared = first | {"TwoBumps-1D": "two-bumps-1d"}
+    raced = compared | {"TwoBumps-2D": "two-bumps-2d", "HeavenHell(1)": "heaven-hell"}
+    tasks = {"TopPlate": "top-plate", **second, "RockSample(4,4)": "rock-sample"}
     return {
-        "comparison": {
-            **{title: variants(env) for title, env in (first | {"TwoBumps-1D": "two-bumps-1d"}).items()},
-            "TwoBumps-2D": variants("two-bumps-2d", ("bgn", "ah-ch")),
-        },
+        "speed": {title: variants(env, ("bgn", "ah-ch")) for title, env in raced.items()},
+        "comparison": {title: variants(env) for title, env in compared.items()},
         "tasks": {
             title: {"bgn": Case(env, "bgn", LARGER if title == "Hallway2" else ())}
             for title, env in tasks.items()
@@ -69,7 +64,7 @@ def redraw(
     """Redraw the paper's comparison with the fast settings. Finished runs are not trained again.
 
     Args:
-        parts: Any of comparison, tasks, cloning and beliefs. By default, all.
+        parts: Any of speed, comparison, tasks, cloning and beliefs. By default, all.
         hallway: The path of hallway.pomdp. Without it, that task is left out.
         hallway2: The same for hallway2.pomdp.
     """
@@ -80,10 +75,12 @@ def redraw(
     runs, out = flags.sweep(cases, QUICK), flags.folder
     for name, panels in chosen.items():
         if name == "beliefs":
-            text = beliefs.draw(runs[PICTURED][0].folder, PICTURED.env, out / f"{name}.png")
+            text = beliefs.draw(runs[PICTURED][0], PICTURED.env, out / f"{name}.png")
         else:
             text = scores.table(panels, runs, 4 if flags.quick else 10_000)
-            scores.draw(panels, runs, out / f"{name}.png")
+            if name == "speed":
+                text = f"{scores.speed_table(panels, runs)}\n\n{text}"
+            scores.draw(panels, runs, out / f"{name}.png", with_score=name == "speed")
         (out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
         print(f"\n{out / name}.md and .png\n{text}", flush=True)
 

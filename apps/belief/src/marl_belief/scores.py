@@ -1,6 +1,7 @@
 """Discounted returns of runs with the fast presets, beside what the solver can prove or play."""
 
 import functools
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,13 +11,25 @@ from matplotlib.figure import Figure
 
 import marl_runner
 from marl_envs import make_env, pomdp_model, solve_pomdp
-from marl_runner.experiments import Case, Runs, draw_curves, spread_label
+from marl_runner.experiments import (
+    Case,
+    Runs,
+    draw_curves,
+    mark_level,
+    markdown_table,
+    median_and_each,
+    name_seeds,
+    spread_label,
+)
 
 Panels = Mapping[str, Mapping[str, Case]]
 """By the task's title, then by label. A task's cases all have the same environment."""
 
 VARIANTS = ("bgn", "ah-ch", "ah-cb", "ah-cs", "ah-chs", "ah-csb", "ab-cb", "af-cf")
 WINDOW = (("algo.n_reactive", 4),)
+METRIC = "eval/discounted_return_mean"
+SHARE = 0.9
+"""Speed is the steps to this share of the solver's lower bound."""
 
 
 def variants(env: str, names: Sequence[str] = VARIANTS) -> dict[str, Case]:
@@ -25,36 +38,66 @@ def variants(env: str, names: Sequence[str] = VARIANTS) -> dict[str, Case]:
 
 def table(panels: Panels, runs: Runs, episodes: int) -> str:
     """Return each case's last discounted return, over fresh episodes."""
-    lines = [
-        "| Task | Algorithm | Steps | Median | Each seed | Standard error | Seconds | Solver |",
-        "|---" * 8 + "|",
-    ]
+    cases = [(title, label, case) for title, panel in panels.items() for label, case in panel.items()]
+    has_expert, rows = all(case.algo == "bc" for _, _, case in cases), []
+    for title, label, case in cases:
+        scores = [marl_runner.evaluate(run, episodes=episodes) for run in runs[case]]
+        rows.append(
+            [
+                title,
+                f"`{label}`",
+                f"{runs[case][0].summary['steps']:,}",
+                median_and_each([score["discounted_return_mean"] for score in scores], 3),
+                f"{max(score['discounted_return_se'] for score in scores):.3f}",
+                f"{lower_bound(case):.3f}",
+                *([f"{_expert_return(case, episodes):.3f}"] if has_expert else []),
+            ]
+        )
+    titles = ["Task", "Algorithm", "Steps", f"Return, {name_seeds(runs[cases[0][2]])}", "Standard error"]
+    return markdown_table([*titles, "Lower bound", *["Expert"] * has_expert], rows)
+
+
+def speed_table(panels: Panels, runs: Runs) -> str:
+    """Return the steps that each case takes to a score, and how often the first of a panel is the sooner."""
+    rows = []
     for title, cases in panels.items():
-        for label, case in cases.items():
-            seeds = runs[case]
-            scores = [marl_runner.evaluate(run, episodes=episodes) for run in seeds]
-            returns = [score["discounted_return_mean"] for score in scores]
-            error = max(score["discounted_return_se"] for score in scores)
-            seconds = statistics.median(run.summary["train_seconds"] for run in seeds)
-            solver = _expert_return(case, episodes) if case.algo == "bc" else lower_bound(case)
-            lines.append(
-                f"| {title} | `{label}` | {seeds[0].summary['steps']:,} | {statistics.median(returns):.3f} "
-                f"| {', '.join(f'{value:.3f}' for value in returns)} "
-                f"| {error:.3f} | {seconds:.0f} | {solver:.3f} |"
-            )
-    return "\n".join(lines)
+        score = SHARE * lower_bound(next(iter(cases.values())))
+        steps = [[steps_to(run, score) for run in runs[case]] for case in cases.values()]
+        cells = [f"{_thousands(statistics.median(own))} ({', '.join(map(_thousands, own))})" for own in steps]
+        rows.append([title, f"{score:.3f}", *cells, f"{share_sooner(*steps):.0%}"])
+    first = next(iter(panels.values()))
+    seeds = name_seeds(runs[next(iter(first.values()))])
+    titles = [f"`{label}`: thousands of steps, {seeds}" for label in first]
+    return markdown_table(["Task", "Score", *titles, f"`{next(iter(first))}` is sooner"], rows)
 
 
-def draw(panels: Panels, runs: Runs, path: Path) -> None:
-    """Draw the learning curves of each task, and the solver's lower bound on its optimum."""
-    figure = Figure(figsize=(1.5 + 3.4 * len(panels), 3.6), layout="constrained")
+def steps_to(run: marl_runner.Run, score: float) -> float:
+    """Return the step of the first evaluation that reached `score`, or infinity if none did."""
+    return next((row["step"] for row in run.rows if row.get(METRIC, -math.inf) >= score), math.inf)
+
+
+def share_sooner(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Return the share of all pairs of runs in which ours took fewer steps. A tie counts half."""
+    return statistics.fmean((one < other) + (one == other) / 2 for one in ours for other in theirs)
+
+
+def _thousands(steps: float) -> str:
+    return "never" if math.isinf(steps) else f"{steps / 1000:,.0f}"
+
+
+def draw(panels: Panels, runs: Runs, path: Path, *, with_score: bool = False) -> None:
+    """Draw each task's learning curves, the solver's lower bound, and perhaps the score of `speed_table`."""
+    figure = Figure(figsize=(1.3 + 3.3 * len(panels), 3.6), layout="constrained")
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, cases) in zip(row, panels.items(), strict=True):
-        draw_curves(axes, {label: runs[case] for label, case in cases.items()}, "eval/discounted_return_mean")
-        bound = lower_bound(next(iter(cases.values())))
-        axes.axhline(bound, color="grey", linestyle="--", linewidth=1, label="solver")
-        axes.set(title=title, ylim=(-0.05 * bound, None))
-    row[0].set_ylabel(spread_label("greedy discounted return", max(map(len, runs.values()))))
+        curves = {label: runs[case] for label, case in cases.items()}
+        draw_curves(axes, curves, METRIC, order=(*VARIANTS, "bc"))
+        first = next(iter(cases.values()))
+        mark_level(axes, bound := lower_bound(first), f"solver's lower bound, {bound:.3f}")
+        if with_score:
+            mark_level(axes, SHARE * bound, f"{SHARE:.0%} of it", below=True)
+        axes.set(title=title, ylim=(-0.05 * bound, 1.15 * bound))
+    row[0].set_ylabel(spread_label("greedy discounted return", runs[first]))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=100)
 
