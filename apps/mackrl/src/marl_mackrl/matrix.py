@@ -49,8 +49,8 @@ def _draw(lines: Lines, points: tuple[float, ...], meaning: str, path: Path) -> 
     for label, returns in lines.items():
         mean, error = np.mean(returns, 1), np.std(returns, 1) / len(returns[0]) ** 0.5
         method = label.partition(",")[0]
-        style = {"color": colour_of(method), "linestyle": "--" if method in methods else "-"}
-        axes.errorbar(points, mean, error, marker=".", capsize=2, label=label, **style)
+        style = ".--" if method in methods else ".-"
+        axes.errorbar(points, mean, error, fmt=style, color=colour_of(method), capsize=2, label=label)
         methods.append(method)
         rows.append([label, *(f"{value:.3f}" for value in mean)])
     mark_level(axes, OPTIMUM, "the decentralised optimum")

@@ -39,7 +39,8 @@ class GraphNetwork(nn.Module):
         first: Any = self.layers[0]
         inputs = units.inputs().flatten(0, 1).expand(self.copies, -1, -1)
         graph = units.graph()._replace(node_type=units.enemy)  # As flags, the types need no check.
-        return inputs, *first.read(graph, inputs.dtype, self.settings.backend)
+        edges, types = first.read(graph, inputs.dtype, self.settings.backend)
+        return inputs, edges, types
 
     def forward(self, units: Units, wanted: Tensor | None = None, read: Read | None = None) -> Tensor:
         """Embed units [B, ...] as [C, B, N, width], with zeros for those not alive.
