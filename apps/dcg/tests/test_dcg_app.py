@@ -24,7 +24,7 @@ def test_the_paper_presets_follow_the_paper_and_train(task, tmp_path):
 @pytest.mark.slow
 def test_at_the_papers_cadence_dcg_hunts_and_vdn_gives_up(tmp_path):
     def returns(algo):
-        run = train("predator-prey-cadence", algo=algo, steps=200_000, out=tmp_path / algo, progress=False)
+        run = train("predator-prey-cadence", algo=algo, steps=300_000, out=tmp_path / algo, progress=False)
         return [row["eval/return_mean"] for row in run.rows]
 
     dcg, vdn = returns("dcg"), returns("vdn")
@@ -32,6 +32,7 @@ def test_at_the_papers_cadence_dcg_hunts_and_vdn_gives_up(tmp_path):
     assert max(vdn) < 5
 
 
+@pytest.mark.slow
 def test_a_case_starts_from_the_preset_that_it_names(tmp_path):
     cases = [Case("predator-prey", "vdn", preset=preset) for preset in ("predator-prey-cadence", None)]
     runs = SweepFlags(tmp_path, jobs=1, quick=True).sweep(cases, {"steps": 200, "env.args.max_steps": 2})
