@@ -32,9 +32,7 @@ class Actor:
         self, policy: Policy, layout: TeamLayout | None = None, *, sample: bool = False, seed: int = 0
     ) -> None:
         self.policy, self._acting, self._has_warned = policy, sampling(policy, seed) if sample else {}, False
-        layout = layout or TeamLayout.from_dict(policy.notes["layout"])
-        view = dataclasses.replace(layout.view, max_nodes=None, max_edges=None)  # Only training needs limits.
-        self._layout = dataclasses.replace(layout, view=view)
+        self._layout = _for_play(layout or TeamLayout.from_dict(policy.notes["layout"]))
         self.preference: np.ndarray | None = None
         self.reset()
 
@@ -130,8 +128,12 @@ def load_policy(
         raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
     if env is None:
         return Actor(policy, sample=sample, seed=seed)
-    needs, view = policy.algorithm.needs, TeamLayout.from_dict(policy.notes["layout"]).view
-    view = dataclasses.replace(view, max_nodes=None, max_edges=None)
+    needs, view = policy.algorithm.needs, _for_play(TeamLayout.from_dict(policy.notes["layout"])).view
     with make_env(env, extras=needs.to_act, own_state=False, allow_nan=needs.allows_nan, view=view) as other:
         check_fit(policy, other.spec, env if isinstance(env, str) else "that environment")
         return Actor(policy, layout_for(policy, other.layout), sample=sample, seed=seed)
+
+
+def _for_play(layout: TeamLayout) -> TeamLayout:
+    """Lift the limits on the size of a graph, which only training needs."""
+    return dataclasses.replace(layout, view=dataclasses.replace(layout.view, max_nodes=None, max_edges=None))

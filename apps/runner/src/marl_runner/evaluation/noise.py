@@ -15,7 +15,6 @@ from marl_runner.settings.values import convert
 MOST_NOISE = 1e6
 SHARED = ("common.", "entity.", "graph.features", "graph.edge_features")
 """The fields of which a frame has one copy for several agents."""
-INDICES = ("graph.number", "graph.edges", "graph.agents", "graph.targets")
 
 
 def read_noise(noise: object) -> float:
@@ -28,7 +27,7 @@ def read_noise(noise: object) -> float:
 
 
 class NoisyTeam:
-    """Plays a batch of episodes with Gaussian noise on all that `policy` acts on but flags and masks.
+    """Plays a batch of episodes with Gaussian noise on what `policy` acts on, but for flags and indices.
 
     If agents read the same field, each runs the policy on a copy with its own noise, keeps its own memory,
     and plays its own part of the result.
@@ -68,10 +67,10 @@ class NoisyTeam:
         return decision.actions.cpu().numpy()
 
     def _blurred(self, frame: Frame, names: Sequence[str], playing: np.ndarray) -> Frame:
-        """Return a noisy copy of each of these fields that holds numbers."""
+        """Return a noisy copy of each of these fields that holds observations or real numbers."""
         copies = {}
         for name in names:
-            if (clean := frame[name]).dtype == bool and name != "obs":
+            if (clean := frame[name]).dtype.kind != "f" and name not in self._policy.task.obs_shapes:
                 continue
             noise = np.zeros((len(clean), math.prod(clean.shape[1:])), np.float32)
             for row in playing:
@@ -86,5 +85,4 @@ class NoisyTeam:
 
 def _read_by(policy: Policy) -> tuple[str, ...]:
     needs = policy.algorithm.needs.on(policy.task)
-    numbers = (name for name in needs.to_act if name not in INDICES)
-    return (*(policy.task.obs_shapes if needs.observations else ()), *numbers)
+    return (*(policy.task.obs_shapes if needs.observations else ()), *needs.to_act)

@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
+import torch
+
 from marl_nets import ObservedGraphs, Units
 
 Shapes = Mapping[str, Sequence[int]]
 
 ENTITY_FIELDS = tuple(f"entity.{name}" for name in Units._fields)
 GRAPH_FIELDS = tuple(f"graph.{name}" for name in ObservedGraphs._fields)
+GRAPH_TYPES = {"graph.relations": torch.bool} | {
+    f"graph.{name}": torch.int32 for name in ("number", "edges", "agents", "targets")
+}
+"""Those of the fields that do not hold real numbers."""
 OF_AGENTS = ("graph.agents", "graph.vectors", "graph.targets")
 
 

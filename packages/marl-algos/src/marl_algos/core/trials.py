@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.core.frames import NO_ACTION
-from marl_algos.core.graphs import GRAPH_FIELDS, fields_on, has_graphs
+from marl_algos.core.graphs import GRAPH_FIELDS, GRAPH_TYPES, fields_on, has_graphs
 from marl_algos.core.interfaces import Sizes
 
 M = TypeVar("M", bound=nn.Module)
@@ -56,11 +56,9 @@ def blank_frames(task: Sizes, fields: Iterable[str], n_rows: int) -> dict[str, T
         for name in fields_on(tuple(fields), shapes)
         if name in shapes
     }
-    for name in extras.keys() & GRAPH_FIELDS if has_graphs(shapes) else ():  # The graphs are empty.
-        dtype = torch.bool if name.endswith("relations") else torch.int32
-        extras[name] = torch.zeros_like(
-            extras[name], dtype=None if name.endswith(("features", "vectors")) else dtype
-        )
+    if has_graphs(shapes):  # The graphs are empty.
+        for name in extras.keys() & GRAPH_FIELDS:
+            extras[name] = torch.zeros_like(extras[name], dtype=GRAPH_TYPES.get(name))
     observations = {
         name: torch.zeros(*team, *shape, dtype=None if name == "obs" else torch.uint8)
         for name, shape in task.obs_shapes.items()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from marl_nets.relational.backends import DGLEdges, ListEdges
 from marl_nets.relational.optional import load_dgl
-from marl_nets.units.view import N_FLAGS, Units
+from marl_nets.units.view import N_FLAGS, Units, read_fields
 from marl_ops import free_to_read
 
 
@@ -41,10 +41,7 @@ class ObservedGraphs(NamedTuple):
     @classmethod
     def of(cls, frame: Mapping[str, Any]) -> "ObservedGraphs":
         """Read the tensors or arrays named "graph.features", "graph.number" and so on."""
-        keys = [f"graph.{name}" for name in cls._fields]
-        if missing := [key for key in keys if key not in frame]:
-            raise ValueError(f"The frame lacks {', '.join(missing)}. Use a task that observes graphs.")
-        return cls(*(torch.as_tensor(frame[key]) for key in keys))
+        return cls(*read_fields(frame, "graph", cls._fields, "that observes graphs"))
 
     @property
     def alive(self) -> Tensor:

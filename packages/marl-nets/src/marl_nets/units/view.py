@@ -1,6 +1,6 @@
 """The entity view of a battle, and the graph that it defines."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,14 @@ N_RELATIONS = 4
 N_FLAGS = 2
 LENGTH_SCALE = 10.0
 """Map units to one unit of an edge's geometry: about a sight range."""
+
+
+def read_fields(frame: Mapping[str, Any], family: str, names: Sequence[str], task: str) -> list[Tensor]:
+    """Return each field FAMILY.NAME as a tensor. `task` describes one that has them, for the error."""
+    keys = [f"{family}.{name}" for name in names]
+    if missing := [key for key in keys if key not in frame]:
+        raise ValueError(f"The frame lacks {', '.join(missing)}. Use a task {task}.")
+    return [torch.as_tensor(frame[key]) for key in keys]
 
 
 class Units(NamedTuple):
@@ -40,10 +48,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, frame: Mapping[str, Any]) -> "Units":
         """Read the tensors or arrays named "entity.features", "entity.position" and so on."""
-        keys = [f"entity.{name}" for name in cls._fields]
-        if missing := [key for key in keys if key not in frame]:
-            raise ValueError(f"The frame lacks {', '.join(missing)}. Use a task with an entity view.")
-        return cls(*(torch.as_tensor(frame[key]) for key in keys))
+        return cls(*read_fields(frame, "entity", cls._fields, "with an entity view"))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Units":
         """Apply `function` to every field, for example to index or add leading axes."""
