@@ -6,7 +6,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
 
-from marl_dcg.figures import PUBLISHED, Figure
+from marl_dcg.figures import METHODS, PUBLISHED, Figure
 from marl_runner.experiments import (
     Case,
     Runs,
@@ -33,7 +33,7 @@ def draw(figure: Figure, runs: Runs, path: Path) -> None:
     panels = canvas.subplots(1, count, sharey=True, squeeze=False)[0]
     for axes, (title, cases) in zip(panels, figure.panels.items(), strict=True):
         curves = {label: runs[case] for label, case in cases.items()}
-        draw_curves(axes, curves, f"eval/{figure.metric}", order=figure.order)
+        draw_curves(axes, curves, f"eval/{figure.metric}", order=METHODS)
         mark_level(axes, figure.best, "the best possible")
         for case in cases.values():
             _mark_published(axes, case)

@@ -7,7 +7,7 @@ from marl_runner.experiments import Case
 
 METHODS = ("DCG", "VDN", "QMIX", "IQL", "QTRAN")
 LEADING = METHODS[:3]
-PUNISHMENTS = (0, -1, -1.25, -1.5, -2)
+PUNISHMENTS = (0, -1, -1.5, -2)
 SHORTER = 600_000
 """The steps of the runs that need less than the paper's million to level off."""
 
@@ -19,8 +19,6 @@ class Figure:
     best: float
     """No team can score more."""
     metric: str = "return_mean"
-    order: tuple[str, ...] = METHODS
-    """The labels that have a colour kept for them."""
 
     @property
     def cases(self) -> list[Case]:
@@ -44,16 +42,15 @@ _fast = {
     algo: Case("predator-prey", algo.lower(), (("steps", 400_000), ("eval.every", 40_000)))
     for algo in LEADING
 }
-_graphs = {graph: _hunt("dcg", {"algo.graph": graph}) for graph in ("cycle", "line", "star", "empty")}
+_graphs = {graph: _hunt("dcg", {"algo.graph": graph}) for graph in ("cycle", "line", "star")}
 _ranks = {f"rank {rank}": _hunt("dcg", {"algo.rank": rank, "steps": SHORTER}) for rank in (1, 2, 4)}
 
 FIGURES = {
     "methods": Figure({"One update in 200 steps": _punished(-2), "One update in 32 steps": _fast}, 40),
     "punishment": Figure({f"Punishment {level}": _punished(level) for level in PUNISHMENTS}, 40),
+    # With no edges, DCG is VDN.
     "graphs": Figure(
-        {"DCG's graph, punishment -2": {"DCG": _hunt("dcg"), **_graphs}},
-        40,
-        order=("DCG", "empty", *METHODS[2:]),  # With no edges DCG is VDN, and takes its colour.
+        {"DCG's graph, punishment -2": {"DCG": _hunt("dcg"), **_graphs, "VDN": _hunt("vdn")}}, 40
     ),
     "ranks": Figure({"Rank of DCG's payoffs, punishment -2": {"DCG": _hunt("dcg"), **_ranks}}, 40),
     "ghost": Figure({"Ghost task": {algo: Case("ghost", algo.lower()) for algo in METHODS[:2]}}, 8),
