@@ -26,7 +26,7 @@ SCRIPT = """
 import hashlib, json, os, signal, sys
 from pathlib import Path
 import torch
-from marl_runner import Callback, UsageError, resume
+from marl_runner import Callback, StepLog, UsageError, resume
 from toys import HERE, At, short_run
 
 out, cases, rank, seen = Path(sys.argv[1]), json.loads(sys.argv[2]), os.environ["RANK"], {}
@@ -73,6 +73,7 @@ try:
 except UsageError as error:
     seen["refusal"] = str(error)
 seen["written"] = len(written)
+run("recorded", cases["envelope"], StepLog(out / "steps.jsonl"))
 (out / f"rank{rank}.json").write_text(json.dumps(seen))
 """
 
@@ -119,3 +120,11 @@ def test_two_processes_train_one_policy(launched):
     assert evaluate(out / "qmix", episodes=2)["episodes"] == 2
     with pytest.raises(UsageError, match="torchrun --nproc-per-node 2"):
         resume(out / "qmix", steps=200)
+
+
+def test_each_process_records_its_own_steps(launched):
+    first, second = (
+        (launched[0] / name).read_text().splitlines() for name in ("steps.jsonl", "steps.1.jsonl")
+    )
+    assert len(first) == len(second) == 80
+    assert first != second
