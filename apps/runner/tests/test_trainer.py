@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import marl_algos
 from marl_envs import EnvError
-from marl_runner import Callback, UsageError, train
+from marl_runner import Callback, UsageError, load_config, train
 from toys import HERE, SMALL_HUNT, At, Faulty, Relay, TwoGoods, logged, short_run, weights
 
 
@@ -117,6 +117,24 @@ def test_init_from_starts_from_the_weights_and_settings_of_a_run(tmp_path):
     with pytest.raises(UsageError, match=r"do not fit this run.*algo.hidden was \(16,\)"):
         short_run(tmp_path / "third", {"init_from": first, "algo.hidden": [8]})
     assert not (tmp_path / "third").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "former"),
+    [
+        ("fruit-tree", {"algo.bilinear": False}),
+        ("two-bumps-2d", {"algo.hidden": (96,), "algo.memory_width": 96, "algo.normalise_reward": False}),
+    ],
+)
+def test_a_preset_takes_up_the_weights_of_its_former_network(preset, former, tmp_path):
+    short = {"steps": 2, "collect.envs": 2, "eval.episodes": 1}
+    short |= {"front.preferences": 2} if preset == "fruit-tree" else {}
+    first = train(preset, settings=short | former | {"algo.gamma": 0.5}, out=tmp_path / "a", progress=False)
+    second = train(preset, settings=short | {"init_from": first}, out=tmp_path / "b", progress=False)
+    config = load_config(second.folder / "config.toml")
+    assert all(config.get(key) == value for key, value in former.items())
+    assert config.algo.gamma != 0.5
 
 
 def test_a_run_is_never_overwritten(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from marl_envs.lookup import env_plugins, is_built_in
 from marl_runner.errors import UsageError
 from marl_runner.registry import algorithm_plugins
 from marl_runner.settings.algorithms import bound_to_weights
-from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of
+from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of, without
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.presets import preset_plugins
 from marl_runner.settings.schema import GRAPH_LIMITS, VIEW, Config, EnvSettings
@@ -41,8 +41,11 @@ def load_with_preset(source: Source, settings: Mapping[str, Any] | None) -> tupl
     with naming_package_of(preset):
         config = resolve(dict(layer))
         if "given" not in layer:  # Else the settings are those of a `Config`, or of a saved run.
-            if config.init_from is not None:  # The weights need the view that they were trained with.
-                config = resolve(dict(layer := _saved_view(Path(config.init_from)) | layer))
+            if config.init_from is not None:
+                view, network = _needed_by_weights(Path(config.init_from), config)
+                # A preset may have been tuned anew since it trained these weights.
+                network = without(network, set(asked)) if source == preset else {}
+                config = resolve(dict(layer := view | layer | network))
             # Presets and our own tasks were tuned with the plain defaults.
             fit = config.fit if "fit" in layer else not (preset or is_built_in(config.env.name))
             given = tuple(key for key in keys_of(config) if key in layer)
@@ -58,15 +61,20 @@ def load_with_preset(source: Source, settings: Mapping[str, Any] | None) -> tupl
     return config, preset
 
 
-def _saved_view(path: Path) -> Layer:
-    """Return by dotted key how a saved policy is shown its task. One without a record of it sees all."""
+def _needed_by_weights(path: Path, config: Config) -> tuple[Layer, Layer]:
+    """Return by dotted key how a saved policy is shown its task, and the settings that bind its weights.
+
+    The discount is left out, as it changes no network; and so is all of another algorithm than `config`'s.
+    """
     from marl_runner.storage.policy_files import read_policy  # It imports torch.
 
-    return view_of(read_policy(path).notes)
+    policy, kind = read_policy(path), type(config.algo)
+    bound = bound_to_weights(kind) - {"algo.gamma"} if type(policy.algorithm) is kind else set()
+    return view_of(policy.notes), {key: getattr(policy.algorithm, key.removeprefix("algo.")) for key in bound}
 
 
 def view_of(notes: Mapping[str, Any]) -> Layer:
-    """Return that from the policy's `notes`."""
+    """Return how a policy with these `notes` is shown its task. One without a record of it sees all."""
     plain = {name: getattr(EnvSettings, name) for name in VIEW if name not in ("image_layout", "one_hot")}
     view = plain | notes.get("layout", {}).get("view", {})
     return flatten([("env", {name: value for name, value in view.items() if name not in GRAPH_LIMITS})])

@@ -29,7 +29,7 @@ class BeliefSettings(NetworkSettings):
     """What the actor reads. Only with belief does it need the filter after training."""
     embedding: int = setting(32, 0, MAX_WIDTH)
     """Width of the tables that embed actions, observations and states; 0 passes them on as they are."""
-    memory_width: int = setting(64, 1, MAX_WIDTH)
+    memory_width: int = setting(64, 1, MAX_WIDTH, binds_weights=True)
     """Width of the GRU or LSTM that reads the history."""
     n_reactive: int = setting(1, 1, MAX_WINDOW)
     """Frames in a window."""

@@ -50,7 +50,7 @@ class ConditionedSettings(QSettings):
     """Fresh preferences at which each update learns its whole batch."""
     sampling: Literal["half_normal", "dirichlet"] = "half_normal"
     """How preferences are drawn: half_normal favours the centre, and dirichlet is uniform."""
-    bilinear: bool = False
+    bilinear: bool = setting(False, binds_weights=True)
     """The first of `head_hidden` also multiplies the features by the preference, and does not only add."""
     dueling: bool = True
     """Learn a value that all actions share, and each action's advantage."""
