@@ -215,6 +215,12 @@ def test_each_level_has_its_own_schedule():
     assert epsilons(MACKRL(team_epsilon=(1, 0), team_epsilon_steps=4), 1) == [0, 0, 0.75]
 
 
+def test_an_exponential_fall_to_zero_is_warned_of():
+    with pytest.warns(UserWarning, match="from 0.5 to 0 reaches 0 after one step"):
+        pair = MACKRL(pair_epsilon=(0.5, 0), pair_epsilon_schedule="exp").make_epsilons()[1]
+    assert pair(1) == 0
+
+
 def test_each_level_explores_by_a_schedule_of_its_own(make_team, random_frame):
     own = {"epsilon_start": 0.5, "epsilon_end": 0.01, "epsilon_steps": 100, "epsilon_schedule": "exp"}
     pair = {"pair_epsilon": (0.4, 0.2), "pair_epsilon_steps": 200, "pair_epsilon_schedule": "linear"}

@@ -1,5 +1,6 @@
 """The settings of the methods that follow the policy gradient on fresh rollouts."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -352,6 +353,12 @@ class CentralCriticSettings(PolicyGradientSettings):
 
 def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Schedule:
     """Return the share of uniform exploration at one level of an actor."""
+    if form == "exp" and start > end == 0:
+        warnings.warn(
+            f"An exp schedule from {start:g} to 0 reaches 0 after one step, so nothing is explored. "
+            "Give it an end above 0, such as 0.01, or make it linear.",
+            stacklevel=1,
+        )
     return Schedule(start, end, steps, "power" if form == "exp" else "linear")
 
 
