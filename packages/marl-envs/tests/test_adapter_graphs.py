@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.spaces import GraphInstance
 from pettingzoo import ParallelEnv
 
-from marl_envs import EnvError, TeamLayout, View, check_env, make_env
+from marl_envs import EnvCrash, EnvError, TeamLayout, View, check_env, make_env
 
 SPACE = spaces.Graph(spaces.Box(0, 9, (1,)), None)
 
@@ -227,3 +227,23 @@ def test_whoever_asks_for_no_entities_is_told_what_reads_a_graph(space):
     with pytest.raises(EnvError, match=r"algo\.encoder=graph"):
         team(lambda step, agent: path(2), space, extras=())
     assert episode(team(lambda step, agent: path(2), space, agent_node="index"))[0]["vectors"] == [[], []]
+
+
+def test_graphs_without_a_space_name_the_encoder_that_reads_them():
+    with pytest.raises(EnvError, match=r"gives no observation_space.*algo\.encoder=graph"):
+        team(lambda step, agent: path(2), space=None, extras=())
+
+
+def test_a_crash_on_a_missing_node_names_the_setting_that_prevents_it():
+    class Picking(Team):
+        def step(self, actions):
+            self.picked = [path(2).nodes[action] for action in actions.values()]
+            return super().step(actions)
+
+    def make(**view):
+        view = View(agent_node="index", **view)
+        return make_env(lambda: Picking(lambda *_: path(2), SPACE, 9), extras=["entity.features"], view=view)
+
+    with pytest.raises(EnvCrash, match=r"set env\.plain_actions=P"):
+        make()
+    assert make(plain_actions=0).reset([0])["action_mask"].sum() == 4

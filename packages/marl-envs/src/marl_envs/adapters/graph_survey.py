@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from marl_envs.adapters.graph_finding import entries
 from marl_envs.adapters.single import AdaptedCopy
-from marl_envs.errors import EnvError, suggest, warn
+from marl_envs.errors import EnvCrash, EnvError, suggest, warn
 from marl_envs.frames import Frame
 from marl_envs.layout import graphs
 from marl_envs.layout.graph_values import Graph, Table, read_graph
@@ -34,7 +34,16 @@ def survey(trial: AdaptedCopy) -> TeamLayout:
         frame = trial.reset(seed)
         for _ in range(STEPS_OF_AN_EPISODE):
             legal = found.add(trial.observations, frame)
-            step = trial.step(np.where(legal, rng.random(legal.shape), -1).argmax(-1).tolist())
+            actions = np.where(legal, rng.random(legal.shape), -1).argmax(-1).tolist()
+            try:
+                step = trial.step(actions)
+            except EnvCrash as crash:
+                if trial.layout.view.plain_actions is None:
+                    crash.add_note(
+                        f"The actions were {actions}. If action P + k picks node k, set env.plain_actions=P, "
+                        "so that none picks a missing node."
+                    )
+                raise
             frame, steps = step.frame, steps + 1
             if step.terminated or step.truncated:
                 break

@@ -17,6 +17,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_envs.adapters.guard import OLD_GYM, own_code
 from marl_envs.errors import EnvError, is_from_old_gym
+from marl_envs.layout.observations import READING_GRAPHS
 from marl_envs.layout.spaces import may_hold_graph
 from marl_envs.layout.team import MAPPINGS, TeamLayout, about, with_mask
 from marl_envs.layout.view import View
@@ -235,15 +236,18 @@ def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
 
 
 def _space(read: Callable[[], Any], is_optional: bool) -> Any:
-    """Return an observation space, or None if there is none. No space describes a DGLGraph."""
-    if not is_optional:
-        return read()
+    """Return an observation space, or None if an optional one is missing. No space describes a DGLGraph."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Your environment should override the observation_space")
             return read()
-    except (AttributeError, NotImplementedError):
-        return None
+    except (AttributeError, NotImplementedError) as error:
+        if is_optional:
+            return None
+        raise EnvError(
+            f"The environment gives no observation_space ({error!r}). Declare one, unless it observes "
+            f"graphs. {READING_GRAPHS}"
+        ) from None
 
 
 @functools.lru_cache

@@ -54,8 +54,9 @@ class Columns:
             elif table.kinds.get(label.rpartition(".")[0] if self.kinds else ""):
                 found = "is missing" if block is None else f"has {block.values.shape[1]} numbers a row"
                 raise EnvError(
-                    f"has a graph whose {place} {found}. Give it {width} in every graph that has "
-                    f"{NOUNS[table.side]}s, and let no field's width depend on the graph's size."
+                    f"has a graph whose {place} {found}. Give it {width} number(s) for each "
+                    f"{NOUNS[table.side]} of every graph, whatever its size, or leave it out with "
+                    f"env.drop={table.side}.{label}."
                 )
             start += width
         return features
