@@ -35,13 +35,15 @@ def returns(runs: Runs, episodes: int, path: Path) -> str:
     figure = Figure(figsize=(9, 3.9), layout="constrained")
     panels = figure.subplots(1, len(PANELS), sharey=True)
     rows = {LABELS[algo]: [LABELS[algo]] for algo in METHODS}
+    # Untrained teams score far below the rest, so only the curves' ends are sure to be shown.
+    floor = min(15, *(run.summary["eval"]["return_mean"] - 2 for case in CASES for run in runs[case]))
     for axes, (punishment, cases) in zip(panels, PANELS.items(), strict=True):
         draw_curves(
             axes, {label: runs[case] for label, case in cases.items()}, "eval/return_mean", order=ORDER
         )
         mark_level(axes, spec.best_return, "the optimum")
         mark_level(axes, spec.n_agents * spec.max_steps, "hares alone", below=True)
-        axes.set(title=f"punishment {punishment}", ylim=(15, 51))
+        axes.set(title=f"punishment {punishment}", ylim=(floor, 51))
         for label, case in cases.items():
             scores = [marl_runner.evaluate(run, episodes=episodes)["return_mean"] for run in runs[case]]
             rows[label].append(median_and_each(scores, 1))

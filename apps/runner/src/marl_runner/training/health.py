@@ -87,10 +87,12 @@ class Health:
             return
         random = random_play["score"]
         if score - random <= 2 * math.hypot(error, random_play["score_se"]) + 1e-6 * abs(random):
+            is_dense = getattr(self._config.algo, "encoder", None) == "mlp"
+            memory = ", or algo.encoder=gru if the agents must remember" if is_dense else ""
             self._warn(
                 "random",
-                f"The run ends at {digits(score)}, which is no better than random play at {digits(random)}. "
-                "Try more steps, another algo.lr, or algo.encoder=gru if the agents must remember.",
+                f"The run ends at {digits(score)}, which within its error is no better than random play at "
+                f"{digits(random)}. Try more steps or another algo.lr{memory}.",
             )
         if self._config.algo.needs.is_on_policy and len(self._recent) >= FEWEST_RECENT:
             sampled = float(np.mean(self._recent))
