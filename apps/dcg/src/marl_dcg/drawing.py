@@ -38,7 +38,8 @@ def draw(figure: Figure, runs: Runs, path: Path) -> None:
         for case in cases.values():
             _mark_published(axes, case)
         if figure.metric == "win_rate":
-            mark_level(axes, scripted_win_rate(figure.cases[0].env, SCRIPTED_BATTLES), "the enemy's script")
+            script = scripted_win_rate(figure.cases[0].env, SCRIPTED_BATTLES)
+            mark_level(axes, script, "the enemy's script", right=True)
         # An untrained team can be punished far below 0, which would squash the rest.
         axes.set(title=title, ylim=figure.best * np.array([-0.12, 1.1]))
         axes.locator_params(axis="x", nbins=5)

@@ -22,7 +22,7 @@ def curves(comparison: Comparison, runs: Runs, rates: Rates) -> Figure:
     axes, name = figure.subplots(), comparison.maps[0]
     seeds = {label.replace("`", ""): runs[case] for label, case in comparison.rows.items()}
     draw_curves(axes, seeds, "eval/win_rate")
-    mark_level(axes, rates[SCRIPT][name][0], SCRIPT)
+    mark_level(axes, rates[SCRIPT][name][0], SCRIPT, below=True, right=True)
     first = next(iter(seeds.values()))
     axes.set(ylim=(-0.03, 1.03), ylabel=spread_label("greedy win rate", first))
     axes.set_title(f"{name}, {first[0].summary['eval']['execution']} execution")

@@ -47,7 +47,7 @@ def win_rates(cases: Mapping[str, Case], runs: Runs, battles: int, path: Path) -
     case = cases[LABELS["mackrl"]]
     figure, axes = _figure(case, runs, "greedy win rate")
     draw_curves(axes, {label: runs[own] for label, own in cases.items()}, "eval/win_rate", order=ORDER)
-    mark_level(axes, script := scripted_win_rate(case.env, battles), SCRIPT)
+    mark_level(axes, script := scripted_win_rate(case.env, battles), SCRIPT, below=True, right=True)
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)
     rates = {label: _won(runs[own], battles) for label, own in cases.items()}

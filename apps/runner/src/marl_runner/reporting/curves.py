@@ -106,12 +106,15 @@ def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:
     axes.fill_between(band.places, band.low, band.high, color=style["color"], alpha=0.15, linewidth=0)
 
 
-def mark_level(axes: Axes, value: float, label: str, *, below: bool = False) -> None:
-    """Draw a named line across `axes`, such as an optimum. The name goes at its left end."""
+def mark_level(axes: Axes, value: float, label: str, *, below: bool = False, right: bool = False) -> None:
+    """Draw a line across `axes`, such as an optimum, and name it where the curves leave room."""
     axes.axhline(value, color="grey", linestyle="--", linewidth=1)
-    offset, side = ((3, -2), "top") if below else ((3, 1), "bottom")
+    offset = (-3 if right else 3, -2 if below else 1)
+    sides: dict[str, Any] = {"ha": "right" if right else "left", "va": "top" if below else "bottom"}
     place = axes.get_yaxis_transform()
-    axes.annotate(literal(label), (0, value), offset, place, "offset points", va=side, color="0.35", size=8)
+    axes.annotate(
+        literal(label), (int(right), value), offset, place, "offset points", color="0.35", size=8, **sides
+    )
 
 
 def spread_label(quantity: str, seeds: int | Sequence[Run]) -> str:
