@@ -27,7 +27,7 @@ def test_the_paper_presets_have_the_originals_sizes_and_train(preset, algo, tmp_
     assert summary["eval"]["execution"] == "central"
 
 
-def test_each_row_of_the_design_lacks_one_part_of_the_whole():
+def test_each_variant_lacks_one_part_of_the_whole_design():
     parts = {
         "history": 2,
         "graph_layer": "attention",
@@ -35,7 +35,7 @@ def test_each_row_of_the_design_lacks_one_part_of_the_whole():
         "q_target": "clipped",
         "name": "graph-hqmix",
     }
-    algos = [load_config(case.preset, case.settings).algo for case in COMPARISONS["design"].rows.values()]
+    algos = [load_config(case.preset, case.settings).algo for case in COMPARISONS["parts"].rows.values()]
     lacking = [[key for key, value in parts.items() if getattr(algo, key) != value] for algo in algos]
     assert lacking == [[], *([key] for key in parts)]
 
@@ -68,7 +68,7 @@ def test_the_grid_has_each_median_and_frames_the_maps_trained_on():
 def test_the_quick_form_makes_every_table_and_tests_only_graph_policies_on_other_maps(tmp_path):
     assert cli.main(["--quick", "--seeds", "4-6", "--out", str(tmp_path)]) == 0
     summaries = [json.loads(file.read_text()) for file in tmp_path.glob("quick/*-seed4/summary.json")]
-    assert [summary["updates"] > 0 for summary in summaries] == [True] * 21
+    assert [summary["updates"] > 0 for summary in summaries] == [True] * 22
     rows = (tmp_path / "quick" / "transfer.md").read_text().splitlines()[2:]
     assert [row.count(".") for row in rows] == [6, 6, 1, 6]
     for name in (*COMPARISONS, "members"):

@@ -14,7 +14,7 @@ from marl_graph_combat.groups import grouping_table, watch_groups
 from marl_graph_combat.scores import rate_table, win_rates
 from marl_runner.experiments import Flags, Runs, SweepFlags, name_seeds, run_app
 
-Name = Literal["design", "hierarchy", "groups", "transfer", "mixing", "actors"]
+Name = Literal["design", "parts", "hierarchy", "groups", "transfer", "mixing", "actors"]
 
 DEFAULTS = SweepFlags(Path("runs/graph-combat"))
 QUICK = {"steps": 512, "collect.envs": 8, "eval.episodes": 2, "replay.warmup": 0}
@@ -28,7 +28,7 @@ def tabulate(
     """Train the graph agents, and tabulate their win rates. Finished runs are not trained again.
 
     Args:
-        tables: Any of design, hierarchy, groups, transfer, mixing and actors. By default, all.
+        tables: Any of design, parts, hierarchy, groups, transfer, mixing and actors. By default, all.
     """
     chosen = {name: table for name, table in COMPARISONS.items() if name in tables or not tables}
     runs = flags.sweep((case for table in chosen.values() for case in table.rows.values()), QUICK)

@@ -7,6 +7,14 @@ from typing import Any
 from marl_runner.experiments import Case
 
 GRAPH = (("algo.encoder", "graph"),)
+SHORT = {
+    "steps": 307_200,
+    "algo.lr": 4e-3,
+    "algo.lr_updates": 1190,
+    "replay.batch_size": 32,
+    "eval.every": 30_720,
+}
+"""`graph-qmix-small` in half the steps."""
 
 
 @dataclass(frozen=True)
@@ -16,8 +24,8 @@ class Comparison:
     maps: tuple[str, ...]
 
 
-def _small_qmix(*changes: tuple[str, Any], algo: str = "graph-hqmix") -> Case:
-    return Case("combat:3m", algo, changes, preset="graph-qmix-small")
+def _short_qmix(title: str, *changes: tuple[str, Any], algo: str = "graph-hqmix") -> Case:
+    return Case("combat:3m", algo, (*SHORT.items(), *changes), f"short-{title}", "graph-qmix-small")
 
 
 def _small_ac(*changes: tuple[str, Any]) -> Case:
@@ -30,13 +38,18 @@ def _on_mixed_teams(algo: str, *changes: tuple[str, Any]) -> Case:
 
 COMPARISONS = {
     "design": Comparison(
+        {"The whole design": Case("combat:3m", "graph-hqmix", preset="graph-qmix-small")}, ("3m",)
+    ),
+    "parts": Comparison(
         {
-            "The whole design": _small_qmix(),
-            "No history": _small_qmix(("algo.history", 0)),
-            "Summed messages, no attention": _small_qmix(("algo.graph_layer", "relational")),
-            "Epsilon, no noisy layers": _small_qmix(("algo.noisy", False), ("algo.epsilon_steps", "50%")),
-            "Double Q, not clipped": _small_qmix(("algo.q_target", "double")),
-            "One mixer, no groups": _small_qmix(algo="graph-qmix"),
+            "The whole design": _short_qmix("whole"),
+            "No history": _short_qmix("no-history", ("algo.history", 0)),
+            "Summed messages, no attention": _short_qmix("sums", ("algo.graph_layer", "relational")),
+            "Epsilon, no noisy layers": _short_qmix(
+                "epsilon", ("algo.noisy", False), ("algo.epsilon_steps", "50%")
+            ),
+            "Double Q, not clipped": _short_qmix("double", ("algo.q_target", "double")),
+            "One mixer, no groups": _short_qmix("no-groups", algo="graph-qmix"),
         },
         ("3m",),
     ),
