@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 from marl_graph_combat.comparisons import Comparison
 from marl_graph_combat.groups import UNIT_TYPES, Grouping
 from marl_graph_combat.scores import SCRIPT, Rates
-from marl_runner.experiments import Runs, draw_curves, mark_level, spread_label
+from marl_runner.experiments import COLOURS, Runs, draw_curves, mark_level, spread_label
 
 
 def curves(comparison: Comparison, runs: Runs, rates: Rates) -> Figure:
@@ -22,6 +22,11 @@ def curves(comparison: Comparison, runs: Runs, rates: Rates) -> Figure:
     axes, name = figure.subplots(), comparison.maps[0]
     seeds = {label.replace("`", ""): runs[case] for label, case in comparison.rows.items()}
     draw_curves(axes, seeds, "eval/win_rate")
+    # Every point of a curve is over the same few battles, so all of it may lie above or below the table.
+    ends = [(runs[case][0].summary["steps"], rates[label][name]) for label, case in comparison.rows.items()]
+    for colour, (steps, own) in zip(COLOURS, ends, strict=False):
+        axes.plot(steps, statistics.median(own), "D", color=colour, markeredgecolor="black")
+    axes.plot([], [], "D", color="white", markeredgecolor="black", label="The table, on fresh battles")
     mark_level(axes, rates[SCRIPT][name][0], SCRIPT, below=True, right=True)
     first = next(iter(seeds.values()))
     axes.set(ylim=(-0.03, 1.03), ylabel=spread_label("greedy win rate", first))
