@@ -26,7 +26,7 @@ def curves(comparison: Comparison, runs: Runs, rates: Rates) -> Figure:
     ends = [(runs[case][0].summary["steps"], rates[label][name]) for label, case in comparison.rows.items()]
     for colour, (steps, own) in zip(COLOURS, ends, strict=False):
         axes.plot(steps, statistics.median(own), "D", color=colour, markeredgecolor="black")
-    axes.plot([], [], "D", color="white", markeredgecolor="black", label="The table, on fresh battles")
+    axes.plot([], [], "D", color="white", markeredgecolor="black", label="As in the table")
     mark_level(axes, rates[SCRIPT][name][0], SCRIPT, below=True, right=True)
     first = next(iter(seeds.values()))
     axes.set(ylim=(-0.03, 1.03), ylabel=spread_label("greedy win rate", first))
