@@ -27,7 +27,9 @@ def curves(comparison: Comparison, runs: Runs, rates: Rates) -> Figure:
     for colour, (steps, own) in zip(COLOURS, ends, strict=False):
         axes.plot(steps, statistics.median(own), "D", color=colour, markeredgecolor="black")
     axes.plot([], [], "D", color="white", markeredgecolor="black", label="As in the table")
-    mark_level(axes, rates[SCRIPT][name][0], SCRIPT, below=True, right=True)
+    script = rates[SCRIPT][name][0]
+    is_beaten = all(statistics.median(own) > script for _, own in ends)
+    mark_level(axes, script, SCRIPT, below=is_beaten, right=is_beaten)
     first = next(iter(seeds.values()))
     axes.set(ylim=(-0.03, 1.03), ylabel=spread_label("greedy win rate", first))
     axes.set_title(f"{name}, {first[0].summary['eval']['execution']} execution")
