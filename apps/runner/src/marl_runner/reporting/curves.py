@@ -107,7 +107,7 @@ def draw_band(axes: Axes, band: Band, label: str, index: int) -> None:
 
 
 def mark_level(axes: Axes, value: float, label: str, *, below: bool = False, right: bool = False) -> None:
-    """Draw a line across `axes`, such as an optimum, and name it where the curves leave room."""
+    """Draw a named line across `axes`, such as an optimum. By default the name goes above its left end."""
     axes.axhline(value, color="grey", linestyle="--", linewidth=1)
     offset = (-3 if right else 3, -2 if below else 1)
     sides: dict[str, Any] = {"ha": "right" if right else "left", "va": "top" if below else "bottom"}
