@@ -79,6 +79,8 @@ class Actor:
         if self.preference is not None:
             frame["preference"] = self.preference
         decision = self.policy.act(frame, self._memory, **self._acting)
+        if not decision.actions.isfinite().all():
+            raise FloatingPointError("The policy chose an action that is not finite. Check what it observes.")
         self._memory, self._frame = decision.memory, frame
         return layout.decode(decision.actions[0].tolist(), present)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from marl_algos.parts import Glimpse
-from marl_envs import EnvCrash, EnvError
+from marl_envs import EnvCrash, EnvError, TeamEnv
 from marl_envs.lookup import is_batched
 from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
 from marl_runner.collection.envs import open_env
 from marl_runner.collection.views import graph_settings, open_with_view
 from marl_runner.errors import UsageError
-from marl_runner.fitting import check_objectives, check_size
+from marl_runner.fitting import check_actions, check_objectives, check_size
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
 from marl_runner.settings.identity import Factory
 from marl_runner.settings.layers import Layer
@@ -56,12 +56,19 @@ def open_keys(config: Config) -> set[str]:
 def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
     """Play at random, on copies that are used for nothing else, and with the same seeds in every run."""
     batched = is_batched(config.env.name)
-    workers = min(config.collect.workers, 1)
-    collect = dataclasses.replace(config.collect, envs=COPIES if batched else 1, workers=workers)
-    view, env = open_with_view(
-        config.env, keys, lambda own: open_env(own, collect, factory, config.algo.needs)
-    )
+
+    def opened(copies: int) -> tuple[Layer, TeamEnv]:
+        collect = dataclasses.replace(config.collect, envs=copies, workers=min(config.collect.workers, 1))
+        return open_with_view(
+            config.env, keys, lambda own: open_env(own, collect, factory, config.algo.needs)
+        )
+
+    view, env = opened(COPIES if batched else 1)
+    if env.spec.lockstep and not batched:  # Only now is it known that more copies cost little.
+        env.close()
+        view, env = opened(COPIES)
     with env:
+        check_actions(config, env.spec)
         check_size(config, env.spec)
         try:
             played = play_at_random(env, int(np.clip(config.steps // 20, *RANDOM_STEPS)))
@@ -96,6 +103,8 @@ def announce(asked: Config, config: Config, look: Look) -> None:
     if not look.repeats_from_seed:
         log.info(UNSEEDED)  # It does no harm to learning.
     if look.played is not None:
+        if not look.played.spec.resumes_exactly:
+            log.info("This simulator cannot be restored, so a resumed run will go on from new episodes.")
         own = vars(config.algo)
         scales_obs = own.get("normalise_obs", True) or not (
             config.algo.needs.observations or look.played.graph
@@ -137,6 +146,8 @@ def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
         has_images=bool(played.brightest),
         is_binary=all(own.is_binary for own in vectors),
         extra_shapes=played.spec.extra_shapes,
+        action_kind=played.spec.action_kind,
+        is_batched=played.spec.lockstep or is_batched(config.env.name),
     )
 
 

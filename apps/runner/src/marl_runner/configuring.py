@@ -1,15 +1,18 @@
 """`load_config`: the settings of a run, which may start from those of saved weights."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from marl_envs.lookup import env_plugins, is_built_in
+from marl_envs.lookup import env_plugins, is_built_in, is_continuous
 from marl_runner.errors import UsageError
+from marl_runner.picking import fitting_algorithm
 from marl_runner.registry import algorithm_plugins
 from marl_runner.settings.algorithms import bound_to_weights
+from marl_runner.settings.identity import Factory
 from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of, without
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.presets import preset_plugins
@@ -29,15 +32,19 @@ def load_config(source: Source = None, settings: Mapping[str, Any] | None = None
         source: A preset's name, the path of a TOML file, a dictionary laid out like one, or a `Config`.
             What a file or dictionary leaves out comes from the preset tuned for its algorithm and
             environment, if there is one, and then from the defaults. `train` may yet replace defaults
-            with values that suit the task: see `Config.fit`.
+            with values that suit the task: see `Config.fit`. If nothing names an algorithm, one copy of the
+            environment is built, to pick one that fits its actions.
         settings: Overrides with dotted keys, such as {"algo.gamma": 0.95}.
     """
     return load_with_preset(source, settings)[0]
 
 
-def load_with_preset(source: Source, settings: Mapping[str, Any] | None) -> tuple[Config, str | None]:
-    """Return that, and the name of the preset that it starts from."""
-    layer, preset, asked = combine(source, flatten((settings or {}).items()), _inherited)
+def load_with_preset(
+    source: Source, settings: Mapping[str, Any] | None, factory: Factory | None = None
+) -> tuple[Config, str | None]:
+    """Return that, and the name of the preset that it starts from. A `factory` builds the environment."""
+    pick = functools.partial(fitting_algorithm, factory=factory)
+    layer, preset, asked = combine(source, flatten((settings or {}).items()), _inherited, pick)
     with naming_package_of(preset):
         config = resolve(dict(layer))
         if "given" not in layer:  # Else the settings are those of a `Config`, or of a saved run.
@@ -46,8 +53,9 @@ def load_with_preset(source: Source, settings: Mapping[str, Any] | None) -> tupl
                 # A preset may have been tuned anew since it trained these weights.
                 network = without(network, set(asked)) if source == preset else {}
                 config = resolve(dict(layer := view | layer | network))
-            # Presets and our own tasks were tuned with the plain defaults.
-            fit = config.fit if "fit" in layer else not (preset or is_built_in(config.env.name))
+            # Presets and our own discrete tasks were tuned with the plain defaults.
+            is_tuned = preset or (is_built_in(config.env.name) and not is_continuous(config.env.name))
+            fit = config.fit if "fit" in layer else not is_tuned
             given = tuple(key for key in keys_of(config) if key in layer)
             config = dataclasses.replace(config, fit=fit, given=given)
     config = dataclasses.replace(config, asked=tuple(dict.fromkeys(key for key in asked if "." in key)))

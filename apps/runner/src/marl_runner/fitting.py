@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 
-from marl_algos import Algorithm, Policy
+from marl_algos import Algorithm, Policy, Task
 from marl_algos.parts import TooLarge, weight_limit
 from marl_envs import EnvSpec, TeamLayout
 from marl_runner.errors import UsageError
@@ -34,6 +34,7 @@ def layout_for(policy: Policy, layout: TeamLayout) -> TeamLayout:
 def new_policy(config: Config, spec: EnvSpec, seed: int) -> Policy:
     """Return an untrained policy, or say why the algorithm does not fit the task."""
     algo, env_name = config.algo, config.env.name
+    check_actions(config, spec)
     check_offered(algo, algo.needs.on(spec).fields, spec, env_name)
     try:
         return _policy_that_fits_memory(config, spec, seed)
@@ -71,6 +72,14 @@ def _policy_that_fits_memory(config: Config, spec: EnvSpec, seed: int) -> Policy
         raise UsageError(f"The network is too large for {config.env.name}: {error}") from None
 
 
+def check_actions(config: Config, spec: EnvSpec) -> None:
+    """Refuse a task whose kind of actions the algorithm cannot play."""
+    try:
+        config.algo.check_actions(spec)
+    except ValueError as error:
+        raise UsageError(f"The algorithm does not fit {config.env.short_name}: {error}") from None
+
+
 def check_objectives(config: Config, spec: EnvSpec) -> None:
     """Refuse a task whose rewards the algorithm cannot learn from."""
     try:
@@ -105,7 +114,7 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
         f"{what} {ours} against {theirs}"
         for what, ours, theirs in (
             ("agents", wanted.n_agents, spec.n_agents),
-            ("actions", wanted.n_actions, spec.n_actions),
+            ("actions", _actions_of(wanted), _actions_of(spec)),
             ("objectives", n_objectives, spec.n_objectives),
             ("observations", dict(wanted.obs_shapes), {} if any_team else dict(spec.obs_shapes)),
             *((name, wanted.extra_shapes[name], spec.extra_shapes[name]) for name in to_act),
@@ -126,6 +135,11 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
         elif env_name.startswith(("combat:", "smac:")):
             advice += " Only a policy trained with algo.encoder=graph plays teams of other sizes."
         raise UsageError(f"The policy does not fit {env_name}: {'; '.join(differences)}. {advice}")
+
+
+def _actions_of(task: Task) -> object:
+    parts = getattr(task, "action_parts", None)
+    return task.n_actions if parts is None else f"(reals {list(parts.reals)}, choices {list(parts.choices)})"
 
 
 def copy_weights(source: Policy, target: Policy) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from marl_envs import EnvCrash
 from marl_envs.lookup import is_file_name
-from marl_runner.configuring import load_config
+from marl_runner.configuring import load_config, load_with_preset
 from marl_runner.devices import resolve_device
 from marl_runner.errors import UsageError
 from marl_runner.launch import open_trainer, run_in_folder
@@ -50,6 +50,7 @@ def train(
     Args:
         config: A preset's name, a TOML file, a dictionary laid out like one, or a `Config`.
         env: An environment's name, or a function that returns a new PettingZoo or Gymnasium environment.
+            One that takes `num_envs` may return a batched simulator.
         algo: An algorithm's name, PATH.py:CLASS, a class, or an object such as `QMIX(lr=3e-4)`. The fields
             in which an object differs from its class override any preset.
         steps, seed: Short for those settings.
@@ -59,7 +60,8 @@ def train(
         progress: Show a progress bar on standard error.
     """
     _check_callbacks(callbacks)
-    resolved = load_config(config, overrides(settings, env=env, algo=algo, steps=steps, seed=seed))
+    asked = overrides(settings, env=env, algo=algo, steps=steps, seed=seed)
+    resolved, _ = load_with_preset(config, asked, env if callable(env) else None)
     if resolved.processes == 1:
         resolved = dataclasses.replace(resolved, processes=launched_processes())
     _check_processes(resolved, "train ...")

@@ -26,7 +26,7 @@ from marl_algos.heads.base import AuxiliaryLoss, Distribution, Head
 from marl_algos.heads.categorical import CategoricalHead
 from marl_algos.learners.q import QLearner
 from marl_algos.policies.frame import FramePolicy
-from marl_algos.policies.value import QPolicy
+from marl_algos.policies.value import ActorPolicy, QPolicy
 from marl_algos.settings import POSITIVE, setting
 from marl_algos.values.team import CoordinationValue, MixedValue, TeamValue, chosen
 
@@ -35,6 +35,7 @@ __all__ = [
     "MAX_WIDTH",
     "POSITIVE",
     "Actor",
+    "ActorPolicy",
     "AgentInputs",
     "AuxiliaryLoss",
     "CategoricalHead",

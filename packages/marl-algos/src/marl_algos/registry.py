@@ -15,15 +15,23 @@ __all__ = ["BUILT_IN", "DEFAULT", "algorithm_plugins", "find_algorithm", "refere
 
 DEFAULT = "dcg"
 BUILT_IN = {
-    "iql": ("marl_algos:IQL", "Independent Q-learning; with one agent, DQN"),
+    "iql": ("marl_algos:IQL", "Independent Q-learning; with one agent, DQN (dqn)"),
     "vdn": ("marl_algos:VDN", "The team's value is the sum of the agents'"),
     "qmix": ("marl_algos:QMIX", "A monotone mix of the agents' values, weighted by the state"),
     "qplex": ("marl_algos:QPLEX", "A dueling mix that can represent any team value"),
     "qtran": ("marl_algos:QTRAN", "A free joint value, and a sum that is held to its best action"),
     "dcg": ("marl_algos:DCG", "Utilities and pairwise payoffs on a graph, maximised by max-plus"),
     "dcg-s": ("marl_algos:DCGS", "DCG with a bias that reads the state in training"),
-    "ippo": ("marl_algos:IPPO", "PPO for each agent, with a critic on its own history"),
+    "ippo": (
+        "marl_algos:IPPO",
+        "PPO for each agent, with a critic on its own history; with one agent, PPO (ppo)",
+    ),
     "mappo": ("marl_algos:MAPPO", "PPO for each agent, with a critic of the state"),
+    "isac": ("marl_algos:ISAC", "Soft actor-critic for each agent; with one agent, SAC (sac)"),
+    "masac": ("marl_algos:MASAC", "Soft actor-critic with a critic of the state and every action"),
+    "maddpg": ("marl_algos:MADDPG", "Deterministic actors on such a critic; with one agent, DDPG (ddpg)"),
+    "matd3": ("marl_algos:MATD3", "maddpg with twin critics and smoothed targets; with one agent, TD3 (td3)"),
+    "facmac": ("marl_algos:FACMAC", "Deterministic actors that climb a QMIX of their own critics together"),
     "iac": ("marl_algos:IAC", "Independent actor-critic, on each agent's own TD error"),
     "central-v": ("marl_algos:CentralV", "Independent actors updated as one, with a critic of the state"),
     "coma": ("marl_algos:COMA", "Each agent's advantage is over its own other actions"),
@@ -53,11 +61,12 @@ BUILT_IN = {
     "gpi-ls": ("marl_morl:GPILS", "One network, trained on corner weights, that acts by policy improvement"),
     "mo-vdn": ("marl_morl:MOVDN", "Envelope for a team, whose vector value is the sum of the agents'"),
     "mo-dcg": ("marl_morl:MODCG", "Envelope for a team, with vector utilities and payoffs on a graph"),
+    "capql": ("marl_morl:CAPQL", "Soft actor-critic on continuous actions, for every trade-off"),
 }
 """Each name's class, and a line that says what it is."""
-FOR_ONE_AGENT = {"dqn": "iql", "ddqn": "iql", "ppo": "ippo"}
-"""Our names for methods that people know by their single-agent ones."""
-RESERVED = BUILT_IN.keys() - {"qplex", "qtran"}
+FOR_ONE_AGENT = {"dqn": "iql", "ddqn": "iql", "ppo": "ippo", "sac": "isac", "ddpg": "maddpg", "td3": "matd3"}
+"""Our names for methods that people know by their single-agent ones. A plug-in may take any of those."""
+RESERVED = BUILT_IN.keys() - {"qplex", "qtran", "isac", "masac", "maddpg", "matd3", "facmac", "capql"}
 """Plug-ins could take the other names before they were built in, and so still can."""
 
 IMPORTED: dict[str, Any] = {}
@@ -116,10 +125,11 @@ def find_algorithm(wanted: str | type) -> Any:
     if isinstance(wanted, str) and ":" not in wanted:
         if wanted.endswith(".py"):
             raise ValueError(f"Name the algorithm's class too, as in {wanted}:CLASS.")
-        if (named := find_named(wanted)) is None:
+        if (named := find_named(wanted)) is None and wanted.lower() in FOR_ONE_AGENT:
+            named = import_class(BUILT_IN[FOR_ONE_AGENT[wanted.lower()]][0])
+        if named is None:
             known = [*BUILT_IN, *algorithm_plugins().usable]
-            ours = FOR_ONE_AGENT.get(wanted.lower(), wanted.lower())
-            nearest = difflib.get_close_matches(ours, known, n=1)
+            nearest = difflib.get_close_matches(wanted.lower(), known, n=1)
             advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
             raise ValueError(f"Unknown algorithm {wanted!r}. {advice} If a plug-in adds it, install that.")
         if not is_built_in(named) and (fault := _fault_in_settings(named)):

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from marl_envs.action_parts import ActionParts
     from marl_envs.checks import EnvReport, check_env
     from marl_envs.errors import EnvCrash, EnvError, InexactRestore
     from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "POMDP",
+    "ActionParts",
     "EnvCrash",
     "EnvError",
     "EnvReport",
@@ -47,6 +49,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "action_parts": ("ActionParts",),
     "layout.team": ("TeamLayout",),
     "layout.view": ("View",),
     "checks": ("EnvReport", "check_env"),

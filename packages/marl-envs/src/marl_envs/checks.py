@@ -25,6 +25,7 @@ class EnvReport:
 
     spec: EnvSpec
     actions_per_agent: list[int]
+    """The options of all its choices together. `spec.action_parts` tells of any real numbers."""
     episodes: int
     terminated: int
     """How many of the episodes; the rest were truncated."""
@@ -57,21 +58,18 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
     for seed in seeds:
         played.play(env, [seed])
     repeats = all(repeats_from_seed(env, seed) for seed in seeds[:3])
-    rewards, actions_per_agent = (
-        np.concatenate(played.rewards),
-        [actions.size for actions in env.layout.actions],
-    )
-    graph, (most_nodes, most_edges) = env.layout.graph, played.largest_graph
+    rewards, layout = np.concatenate(played.rewards), env.layout
+    graph, (most_nodes, most_edges) = layout.graph, played.largest_graph
     return EnvReport(
         spec=env.spec,
-        actions_per_agent=actions_per_agent,
+        actions_per_agent=[sum(own.choices) for own in layout.actions],
         episodes=episodes,
         terminated=played.terminated,
         length_mean=len(rewards) / episodes,
         return_mean=(rewards.sum(0) / episodes).tolist(),
         reward_range=(float(rewards.min()), float(rewards.max())),
         obs_range=played.obs_range,
-        legal_share=float((played.n_legal / actions_per_agent).sum() / played.n_present.sum()),
+        legal_share=float((played.n_legal / layout.joint.open_masks.sum(-1)).sum() / played.n_present.sum()),
         present_share=float(played.n_present.mean() / len(rewards)),
         steps_per_second=len(rewards) / played.seconds,
         repeats_from_seed=repeats,

@@ -10,6 +10,7 @@ A *frame* is everything known at one moment, as a dictionary of fresh arrays:
     first        [E, A] bool      True when an episode starts or an agent joins: clear its memory
 
 It also holds the extras in `EnvSpec.extra_shapes`; `marl_envs.frame_extras` describes the standard ones.
+`ActionParts` describes the actions and the mask of a task whose actions are more than one choice each.
 """
 
 from abc import ABC, abstractmethod
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from marl_envs.action_parts import ActionParts
 from marl_envs.errors import EnvError
 from marl_envs.frames import Frame, join_arrays
 
@@ -42,6 +44,9 @@ class EnvSpec:
     """No episode is longer."""
     n_objectives: int = 1
     action_kind: str = "discrete"
+    """Or the `kind` of the `action_parts`, which sets it."""
+    action_parts: ActionParts | None = None
+    """What the actions are made of, unless each is one of `n_actions`. That is then the mask's length."""
     has_state: bool = True
     """False if "state" only joins the observations, or is a placeholder for one that was not asked for."""
     extras: tuple[str, ...] = ()
@@ -54,6 +59,21 @@ class EnvSpec:
     """The discount that is part of the task's definition, if there is one."""
     can_terminate: bool = True
     """False if every episode is known to last `max_steps`."""
+    lockstep: bool = False
+    """A step moves every copy, so one that is left out must be reset. A copy that is reset while others play
+    on may have nobody alive at first. Its next step is then no part of the episode, and only starts it."""
+    resumes_exactly: bool = True
+    """False if it is known that `load_state_dict` cannot restore its running episodes."""
+
+    def __post_init__(self) -> None:
+        if (parts := self.action_parts) is None:
+            return
+        object.__setattr__(self, "action_kind", parts.kind)
+        if (len(parts.reals), parts.n_actions) != (self.n_agents, self.n_actions):
+            raise EnvError(
+                f"action_parts is for {len(parts.reals)} agents and n_actions={parts.n_actions}, but the "
+                f"spec has {self.n_agents} and {self.n_actions}. Make them agree."
+            )
 
     @property
     def n_agents(self) -> int:
@@ -128,6 +148,8 @@ class TeamEnv(ABC):
     """The task declares a picture."""
     render_fps: float = 5
     """The steps a second at which its pictures are easy to follow."""
+    action_bounds: tuple[float, float] = (-1, 1)
+    """What its real numbers run from and to in its own, unbatched form."""
 
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         if num_envs < 1:
@@ -143,8 +165,10 @@ class TeamEnv(ABC):
         return self._reset(np.asarray(seeds, np.uint64), copies)
 
     def step(self, actions: np.ndarray, copies: np.ndarray | None = None) -> Outcome:
-        """Play the integer `actions` [E, A]. Those of absent agents have no effect."""
+        """Play the integer `actions` [E, A], or those of `ActionParts`. An absent agent's have no effect."""
         copies, actions = self._checked(copies), np.asarray(actions)
+        if self.spec.action_parts is not None:
+            return self._step(self.spec.action_parts.checked(actions, len(copies)), copies)
         shape, n_actions = (len(copies), self.spec.n_agents), self.spec.n_actions
         if actions.shape != shape or actions.dtype.kind not in "iu":
             raise ValueError(f"actions is {actions.dtype} {actions.shape}, but must be integers {shape}.")
@@ -174,8 +198,7 @@ class TeamEnv(ABC):
         """How frames relate to the observations and actions of the task's own, unbatched form."""
         from marl_envs.layout.vectors import vector_layout  # It imports Gymnasium, which is slow.
 
-        spec = self.spec
-        return vector_layout(spec.agents, spec.obs_shapes["obs"], spec.n_actions, dict(spec.extra_shapes))
+        return vector_layout(self.spec, self.action_bounds)
 
     def known_front(self, gamma: float) -> KnownFront | None:
         """Return the optimal returns under the discount `gamma`, or None if they are not known."""

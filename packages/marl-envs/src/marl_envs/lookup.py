@@ -6,7 +6,7 @@ Importing it loads no numerical library, so a command line can check what was ty
 from marl_envs.adapters.loaders import file_factory, is_file_name
 from marl_envs.errors import suggest
 from marl_envs.plugins import Claims, Plugin, declared_plugins, resolve_claims
-from marl_envs.registry import env_plugins, is_batched, is_built_in, task_discount
+from marl_envs.registry import env_plugins, is_batched, is_built_in, is_continuous, task_discount
 
 __all__ = [
     "Claims",
@@ -16,6 +16,7 @@ __all__ = [
     "file_factory",
     "is_batched",
     "is_built_in",
+    "is_continuous",
     "is_file_name",
     "resolve_claims",
     "suggest",

@@ -18,12 +18,16 @@ from marl_envs.tasks.combat.task import Combat
 def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> ParallelEnv:
     """Return a built-in task as a PettingZoo `ParallelEnv`.
 
-    Observations are dictionaries of "observation" and "action_mask". Every agent that acts in a step
-    gets the whole team's reward: a number, or with several objectives a vector in `reward_space(agent)`.
+    Observations are dictionaries of "observation" and "action_mask", or with continuous actions plain
+    vectors. Every agent that acts in a step gets the whole team's reward: a number, or with several
+    objectives a vector in `reward_space(agent)`.
     A task's extras are in every agent's info. With `render_mode="rgb_array"`, `render()` returns the
     task's picture, if it has one.
     """
     env = make_env(name, args=args)
+    if env.spec.action_kind not in ("discrete", "continuous"):
+        env.close()
+        raise EnvError(f"{name} has {env.spec.action_kind} actions, and so no PettingZoo form. Use make_env.")
     view = CombatView(env, name) if isinstance(env, Combat) else ParallelView(env, name)
     try:
         if render_mode not in (modes := [None, *view.metadata["render_modes"]]):
@@ -47,9 +51,7 @@ class ParallelView(ParallelEnv):
         self.possible_agents = list(env.spec.agents)
         self.agents: list[str] = []
         bound = env.obs_bound if isinstance(env, ArrayTask) else 1
-        self.observation_spaces, self.action_spaces = vector_spaces(
-            env.spec.agents, env.spec.obs_shapes["obs"], env.spec.n_actions, bound
-        )
+        self.observation_spaces, self.action_spaces = vector_spaces(env.spec, env.action_bounds, bound)
         self.reward_spaces = {
             agent: spaces.Box(-np.inf, np.inf, (env.spec.n_objectives,), np.float32)
             for agent in env.spec.agents
@@ -77,12 +79,10 @@ class ParallelView(ParallelEnv):
         self.agents = list(self.possible_agents)
         return self._observations(), {agent: self._frame_extras() for agent in self.agents}
 
-    def step(self, actions: dict[str, int]) -> tuple[dict, dict, dict, dict, dict]:
+    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
             raise RuntimeError("No episode is running. Call reset() first.")
-        playing = set(self.agents)
-        joint = [actions[agent] if agent in playing else 0 for agent in self.possible_agents]
-        outcome = self._env.step(np.array([joint]))
+        outcome = self._env.step(self._joint({self._slots[agent]: actions[agent] for agent in self.agents}))
         self._frame = outcome.frame
         acted, observations = self.agents, self._observations()
         gone = ~self._frame["alive"][0] | outcome.terminated[0]
@@ -105,14 +105,28 @@ class ParallelView(ParallelEnv):
     def close(self) -> None:
         self._env.close()
 
+    def _joint(self, actions: dict[int, Any]) -> np.ndarray:
+        """Return the `actions`, which are by slot, as the batched task takes them."""
+        spec, (low, high) = self._env.spec, self._env.action_bounds
+        if spec.action_parts is None:
+            return np.array([[actions.get(slot, 0) for slot in range(spec.n_agents)]])
+        joint = np.zeros((1, spec.n_agents, spec.action_parts.size))
+        for slot, action in actions.items():
+            joint[0, slot, : spec.action_parts.reals[slot]] = (
+                2 * (np.asarray(action) - low) / (high - low) - 1
+            )
+        return joint
+
     def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
         return outcome.reward[0]
 
     def _frame_extras(self) -> dict[str, np.ndarray]:
         return {name: self._frame[name][0] for name in self._env.spec.extra_shapes}
 
-    def _observations(self) -> dict[str, dict[str, np.ndarray]]:
+    def _observations(self) -> dict[str, Any]:
         obs, mask = self._frame["obs"][0].astype(np.float32), self._frame["action_mask"][0].astype(np.int8)
+        if self._env.spec.action_kind == "continuous":
+            return {agent: obs[self._slots[agent]] for agent in self.agents}
         return {
             a: {"observation": obs[self._slots[a]], "action_mask": mask[self._slots[a]]} for a in self.agents
         }

@@ -13,6 +13,7 @@ from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.errors import EnvCrash, EnvError, suggest
 
 if TYPE_CHECKING:
+    from marl_envs.adapters.lockstep import Options
     from marl_envs.interface import Outcome, TeamEnv
 
 BATCH_METHODS = (
@@ -95,11 +96,15 @@ def load_factory(plugin: Plugin) -> Callable[..., Any]:
 
 
 def builds_batches(factory: Callable[..., Any]) -> bool:
-    """Say whether `factory` promises a `TeamEnv`, which it does by taking `num_envs`."""
+    """Say whether `factory` promises a batch of copies, which it does by taking `num_envs`."""
     return "num_envs" in _parameters(factory)
 
 
-def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, Any]) -> "TeamEnv":
+def make_batch(
+    factory: Callable[..., Any], num_envs: int, args: Mapping[str, Any], options: "Options"
+) -> "TeamEnv | None":
+    """Return the `TeamEnv` or the simulator that `factory` builds, or None if it builds a single copy."""
+    from marl_envs.adapters.simulators import adapt_simulator
     from marl_envs.interface import TeamEnv
 
     parameters = _parameters(factory)
@@ -107,18 +112,22 @@ def make_batch(factory: Callable[..., Any], num_envs: int, args: Mapping[str, An
     known = [name for name in parameters if name != "num_envs"]
     for key in args:
         if key == "num_envs" or not (takes_any or key in known):
-            raise EnvError(f"It has no argument {key!r}. {suggest(key, known)}")
-    with own_code("Building it"):
-        env = factory(num_envs=num_envs, **args)
-    if not isinstance(env, TeamEnv):
-        raise EnvError(
-            f"Its function takes num_envs, so it must return a TeamEnv, not a {type(env).__name__}. "
-            "For a PettingZoo or Gymnasium environment, remove that argument."
-        )
-    _guard_methods(env)
+            raise EnvError(f"The environment has no argument {key!r}. {suggest(key, known)}")
+    limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
+    build = functools.partial(factory, **{**args, **(limit if takes_any or "max_steps" in known else {})})
+    with own_code("Building the environment"):
+        built = build(num_envs=num_envs)
+    if isinstance(env := built, TeamEnv):
+        _guard_methods(env)
+    elif (env := adapt_simulator(built, build, options)) is None:
+        close_or_warn(getattr(built, "close", lambda: None))
+        return None
     if env.num_envs != num_envs:
         env.close()
         raise EnvError(f"It built {env.num_envs} copies for num_envs={num_envs}. Pass that argument on.")
+    if env is built and limit.keys() - build.keywords.keys():
+        env.close()
+        raise EnvError(f"The environment has no argument 'max_steps'. {suggest('max_steps', known)}")
     return env
 
 

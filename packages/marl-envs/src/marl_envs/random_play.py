@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from marl_envs.action_parts import random_actions
 from marl_envs.errors import EnvError
 from marl_envs.frames import Frame
 from marl_envs.interface import EnvSpec, Outcome, TeamEnv
@@ -110,8 +111,7 @@ class RandomPlay:
         while len(playing) and len(rewards[playing[0]]) != most_steps:
             if len(rewards[playing[0]]) == LONGEST_EPISODE:
                 raise _too_long(self.spec)
-            mask = frame["action_mask"]
-            actions = np.where(mask, rng.random(mask.shape), -1.0).argmax(-1)
+            actions = random_actions(frame["action_mask"], self.spec.action_parts, rng)
             started = time.perf_counter()
             outcome = env.step(actions, playing)
             self.seconds += time.perf_counter() - started

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from marl_envs.interface import TeamEnv
     from marl_envs.layout.view import View
 
+CONTINUOUS = {
+    "spread-continuous": "tasks.spread.task:ContinuousSpread",
+    "shared-plant": "tasks.quadratic:SharedPlant",
+    "private-targets": "tasks.quadratic:PrivateTargets",
+    "two-targets": "tasks.quadratic:TwoTargets",
+}
 TASKS: dict[str, str] = {
     "predator-prey": "tasks.hunt.task:predator_prey",
     "ghost": "tasks.hunt.task:ghost",
@@ -35,6 +41,7 @@ TASKS: dict[str, str] = {
     "crp": "tasks.crp.task:crp",
     "crp-small": "tasks.crp.task:crp_small",
     "item-gathering": "tasks.item_gathering.task:item_gathering",
+    **CONTINUOUS,
     **dict.fromkeys(GENERATORS, "tasks.tabular.catalog:TASKS"),
     **{f"combat:{name}": "tasks.combat.task:TASKS" for name in SCENARIOS},
     "combat:mix": "tasks.combat.mix:combat_mix",
@@ -63,6 +70,11 @@ def env_plugins() -> plugins.Claims:
 def is_built_in(name: str) -> bool:
     """Say whether `list_tasks` has this name, without importing any task."""
     return name in TASKS
+
+
+def is_continuous(name: str) -> bool:
+    """Say whether it is a built-in task with continuous actions."""
+    return name in CONTINUOUS
 
 
 def is_batched(name: str) -> bool:
@@ -101,8 +113,9 @@ def make_env(
 
     Args:
         source: A built-in or plug-in's name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP",
-            "pomdp:PATH", "PATH.py:FUNCTION", or a function that returns a new PettingZoo or Gymnasium
-            environment on each call.
+            "vmas:SCENARIO", "pomdp:PATH", "PATH.py:FUNCTION", or a function that returns a new PettingZoo or
+            Gymnasium environment on each call. One that takes `num_envs` may instead return all the copies:
+            a Gymnasium `VectorEnv`, a VMAS environment or a `TeamEnv`.
         num_envs: The number of copies, up to 10,000,000.
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
@@ -122,7 +135,7 @@ def make_env(
         first_copy: Errors number the copies from here, for a batch that is part of a larger one.
         view: Keys to keep or drop, and how to resize and stack. It replaces `image_layout` and `one_hot`.
 
-    The last seven concern adapted environments only, and SMAC uses only `first_copy`.
+    The last seven concern adapted environments only, but for a view's `bins`. SMAC uses only `first_copy`.
     """
     check_count("num_envs", num_envs, 1, MAX_COPIES)
     if isinstance(extras, str):
@@ -147,35 +160,49 @@ def make_env(
         return _build_if_it_fits(functools.partial(catalog.make_pomdp_task, source, **args), num_envs)
     batch_args = args if max_steps is None else {**args, "max_steps": max_steps}
     if isinstance(source, str) and source in TASKS:
-        return _make_task(source, num_envs, batch_args)
+        return _binned(_make_task(source, num_envs, batch_args), view)
     if isinstance(source, str) and source.startswith("smac:"):
         from marl_envs.tasks.combat.smac import SmacEnv
 
         return SmacEnv(source.removeprefix("smac:"), args, num_envs, max_steps, first_copy)
     from marl_envs.adapters.batch import AdaptedEnv
+    from marl_envs.adapters.lockstep import Options
     from marl_envs.layout.view import View
 
+    if team_reward not in ("mean", "sum"):
+        raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
+    if max_steps is not None and max_steps < 1:
+        raise EnvError(f"max_steps={max_steps} must be at least 1.")
+    view = view or View(image_layout=image_layout, one_hot=one_hot)
+    options = Options(max_steps=max_steps, team_reward=team_reward, view=view, allow_nan=allow_nan)
     adapt = functools.partial(
-        AdaptedEnv,
-        args=args,
-        num_envs=num_envs,
-        max_steps=max_steps,
-        team_reward=team_reward,
-        own_state=own_state,
-        view=view or View(image_layout=image_layout, one_hot=one_hot),
-        extras=extras,
-        allow_nan=allow_nan,
-        first_copy=first_copy,
+        AdaptedEnv, args=args, num_envs=num_envs, own_state=own_state, extras=extras, first_copy=first_copy
     )
-    if not isinstance(source, str):
-        return adapt(source)
-    if (plugin := _find_plugin(source)) is None:
-        return adapt(_find_factory(source))
+    if not isinstance(source, str) or (plugin := _find_plugin(source)) is None:
+        factory = _find_factory(source) if isinstance(source, str) else source
+        # A function may have an argument of that name for a use of its own, and build a single copy.
+        takes_count = callable(factory) and plugins.builds_batches(factory) and "num_envs" not in args
+        batch = plugins.make_batch(factory, num_envs, args, options) if takes_count else None
+        return adapt(factory, **vars(options)) if batch is None else _binned(batch, view)
     factory = plugins.load_factory(plugin)
     with plugins.errors_naming(plugin):
-        if plugins.builds_batches(factory):
-            return plugins.make_batch(factory, num_envs, batch_args)
-        return adapt(plugins.one_copy_of(factory))
+        if not plugins.builds_batches(factory):
+            return adapt(plugins.one_copy_of(factory), **vars(options))
+        if (batch := plugins.make_batch(factory, num_envs, args, options)) is None:
+            raise EnvError(
+                "Its function takes num_envs, so it must return a TeamEnv or a vector environment. "
+                "For a single PettingZoo or Gymnasium environment, remove that argument."
+            )
+        return _binned(batch, view)
+
+
+def _binned(task: "TeamEnv", view: "View | None") -> "TeamEnv":
+    """Cut the real numbers of a task that has no spaces in which a view could do so."""
+    if view is None or view.bins is None or task.spec.action_kind in ("discrete", "factored"):
+        return task
+    from marl_envs.adapters.binned import BinnedEnv
+
+    return BinnedEnv(task, view.bins)
 
 
 def _find_plugin(name: str) -> plugins.Plugin | None:
@@ -239,8 +266,8 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if not colon and name.lower().endswith(".pomdp"):
         raise EnvError(f"Unknown environment {name!r}. Did you mean pomdp:{name}?")
     forms = (
-        "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, pomdp:PATH, smac:MAP and "
-        "PATH.py:FUNCTION."
+        "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO, pomdp:PATH, smac:MAP "
+        "and PATH.py:FUNCTION."
     )
     for file in (f"{family}.py", f"{family.replace('.', '/')}.py"):
         if Path(file).is_file():

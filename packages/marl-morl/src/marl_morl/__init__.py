@@ -9,6 +9,7 @@ from marl_morl.driver import DialogueDriver, legal_from_additive
 from marl_morl.fronts import convex_coverage_set, pareto_front
 from marl_morl.inference import Inference, fit_preference, infer_preference
 from marl_morl.interfaces import PreferencePolicy, RoundLearner
+from marl_morl.methods.capql import CAPQL
 from marl_morl.methods.envelope import MODCG, MOVDN, Envelope, Scalarised
 from marl_morl.methods.gpi import GPILS
 from marl_morl.methods.ols import OLS
@@ -26,6 +27,7 @@ from marl_morl.preferences import check_preference, preference_grid, sample_pref
 from marl_morl.support import LinearSupport, optimistic_linear_support
 
 __all__ = [
+    "CAPQL",
     "GPILS",
     "MODCG",
     "MOVDN",

@@ -50,8 +50,8 @@ def train(
 
     Args:
         config: A preset from `marl list`, or a file of settings. Flags override it.
-        algo: An algorithm from `marl list`, or your own as PATH.py:CLASS.
-        env: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION.
+        algo: An algorithm from `marl list`, or your own as PATH.py:CLASS. By default one that fits.
+        env: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO or PATH.py:FUNCTION.
         env_arg: An argument of the environment.
         set: Any setting of config.toml, such as algo.gamma=0.95.
         steps: Environment steps, such as 250000 or 1e6.
@@ -208,7 +208,7 @@ def check_env(
     """Play an environment at random, and report what training would see or refuse.
 
     Args:
-        spec: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION.
+        spec: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO or PATH.py:FUNCTION.
         env_arg: An argument of the environment.
         set: An env setting, such as env.team_reward=sum.
         episodes: How many to play.

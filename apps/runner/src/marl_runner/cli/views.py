@@ -21,9 +21,11 @@ OTHER_ENVIRONMENTS = {
     "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
     "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
+    "vmas:SCENARIO": "Such as vmas:navigation, if VMAS is installed",
     "pomdp:PATH": "A file in Cassandra's .pomdp format",
     "smac:MAP": "The real SMAC or SMACv2, if StarCraft II is installed",
-    "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment",
+    "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment, "
+    "or that takes num_envs and returns a batched simulator",
 }
 
 SHOWN = ("mean_utility", "mean_regret", "coverage", "hypervolume")
@@ -164,7 +166,7 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
         + ("its own" if spec.has_state else "the joined observations"),
         **({"Graphs": report.graphs} if report.graphs else {}),
         "Extras": ", ".join(f"{name} {list(shape)}" for name, shape in extras.items()) or "none",
-        "Actions": ", ".join(map(str, report.actions_per_agent)),
+        "Actions": _describe_actions(report),
         "Masks": "none seen" if report.legal_share == 1 else f"{report.legal_share:.0%} of actions are legal",
         "Rewards": f"{spec.n_objectives} objective(s); the team's ({settings.team_reward}) runs from "
         f"{report.reward_range[0]:.3g} to {report.reward_range[1]:.3g}",
@@ -180,6 +182,16 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
     _show_table(settings.name, facts.items())
     for warning in report.warnings:
         print(f"Warning: {warning}")
+
+
+def _describe_actions(report: "EnvReport") -> str:
+    if (parts := report.spec.action_parts) is None:
+        return ", ".join(map(str, report.actions_per_agent))
+    each = (
+        " and ".join([f"choices of {list(choices)}"] * bool(choices) + [f"{n_reals} real"] * bool(n_reals))
+        for choices, n_reals in zip(parts.choices, parts.reals, strict=True)
+    )
+    return f"{parts.kind}: {', '.join(each)}"
 
 
 def _show_table(title: str, rows: Iterable[tuple[str, str]]) -> None:

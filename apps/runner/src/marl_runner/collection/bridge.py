@@ -16,8 +16,17 @@ from marl_envs.parts import Frame
 from marl_runner.errors import UsageError
 
 
-def joint_action_space(task: Task) -> spaces.MultiDiscrete:
-    return spaces.MultiDiscrete([task.n_actions] * task.n_agents)
+def joint_action_space(task: Task) -> spaces.Space:
+    if (parts := getattr(task, "action_parts", None)) is None:
+        return spaces.MultiDiscrete([task.n_actions] * task.n_agents)
+    bounds = [(0, width - 1) for width in parts.widths] + [(-1, 1)] * max(parts.reals)
+    low, high = np.tile(np.array(bounds, np.float32).T[:, None], (1, task.n_agents, 1))
+    return spaces.Box(low, high)
+
+
+def stored_actions(actions: np.ndarray) -> np.ndarray:
+    """Return `actions` as a buffer keeps them."""
+    return actions if actions.dtype.kind == "f" else actions.astype(np.int16)
 
 
 class TianshouPolicy(BasePolicy):
@@ -29,7 +38,7 @@ class TianshouPolicy(BasePolicy):
     """
 
     def __init__(self, team: Policy, *, explore_at: int | None = None, seed: int = 0) -> None:
-        super().__init__(action_space=joint_action_space(team.task))
+        super().__init__(action_space=joint_action_space(team.task), action_bound_method=None)
         self.team, self.explore_at = team, explore_at
         self.generator = torch.Generator().manual_seed(seed)
 

@@ -13,8 +13,8 @@ from marl_algos import Decision, Policy
 from marl_envs import Outcome, TeamEnv, episode_seed
 from marl_envs.parts import Frame
 from marl_morl import PreferencePolicy
-from marl_runner.collection.bridge import TianshouPolicy, joint_action_space
-from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
+from marl_runner.collection.bridge import TianshouPolicy, joint_action_space, stored_actions
+from marl_runner.collection.episodes import Episode, PlayedStep, Tally, rows_of, with_rows
 
 
 class Sink(Protocol):
@@ -47,7 +47,7 @@ def step_fields(decision: Decision, outcome: Outcome) -> Frame:
     return {
         **outcome.extras,
         **{name: values.cpu().numpy() for name, values in decision.stored.items()},
-        "action": decision.actions.cpu().numpy().astype(np.int16),
+        "action": stored_actions(decision.actions.cpu().numpy()),
         "reward": outcome.reward,
         "terminated": outcome.terminated,
         "truncated": outcome.truncated,
@@ -100,6 +100,8 @@ class TeamCollector(BaseCollector):
             steps += len(playing)
             ended, done = self._step(playing)
             playing, episodes = playing[~done], episodes + ended
+        if self._team_env.spec.lockstep:  # The copies that waited have been moved all the same.
+            self._frame = self._start(self._copies)
         return self._count(steps, episodes)
 
     def state_dict(self) -> dict[str, Any]:
@@ -161,34 +163,40 @@ class TeamCollector(BaseCollector):
 
     def _step(self, playing: np.ndarray) -> tuple[list[Episode], np.ndarray]:
         """Step the copies that are `playing`, and return their finished episodes and which those are."""
-        frame, some = self._frame, {}
-        decision = self.policy.decide(frame, self._memory)
-        preference = None if self._on_step is None else self._preference_of(decision, playing)
-        if len(playing) < len(self._copies):  # The others wait in a first frame, which clears their memory.
-            frame, some = {name: array[playing] for name, array in frame.items()}, {"envs": playing}
-            stored = {name: values[playing] for name, values in decision.stored.items()}
-            decision = Decision(decision.actions[playing], decision.memory, stored)
+        frame, decision = self._frame, self.policy.decide(self._frame, self._memory)
+        preference = None if self._on_step is None else self._preference_of(decision)
+        # The copies that do not play wait in a first frame, which clears their memory.
+        are_all = len(playing) == len(self._copies)
         actions = decision.actions.cpu().numpy()
-        outcome = self._team_env.step(actions, *some.values())
+        moved = self._team_env.step(actions) if are_all else self._team_env.step(actions[playing], playing)
+        self._frame = moved.frame if are_all else with_rows(frame, playing, moved.frame)
+        self._memory, kept, outcome = decision.memory, playing, moved
+        if self._team_env.spec.lockstep and not (has_begun := frame["alive"][playing, 0]).all():
+            kept, outcome = playing[has_begun], rows_of(moved, has_begun)
+        some = {} if len(kept) == len(self._copies) else {"envs": kept}
+        if some:
+            frame, actions = {name: array[kept] for name, array in frame.items()}, actions[kept]
+            stored = {name: values[kept] for name, values in decision.stored.items()}
+            decision = Decision(decision.actions[kept], decision.memory, stored)
+        if not len(kept):
+            return [], moved.done
         self.buffer.add(frame, step_fields(decision, outcome), outcome.frame, outcome.done, **some)
-        episodes = self._tally.add(outcome, playing)
-        self._frame = with_rows(self._frame, playing, outcome.frame) if some else outcome.frame
-        self._memory = decision.memory
-        if episodes:
-            ended = playing[outcome.done]
+        if episodes := self._tally.add(outcome, kept):
+            ended = kept[outcome.done]
             self._frame = with_rows(self._frame, ended, self._start(ended))
         if self._on_step is not None:
-            self._on_step(PlayedStep(frame, actions, outcome, playing.copy(), preference))
-        return episodes, outcome.done
+            shown = None if preference is None else preference[kept]
+            self._on_step(PlayedStep(frame, actions, outcome, kept.copy(), shown))
+        return episodes, moved.done
 
-    def _preference_of(self, decision: Decision, playing: np.ndarray) -> np.ndarray | None:
+    def _preference_of(self, decision: Decision) -> np.ndarray | None:
         team = self.policy.team
         if not isinstance(team, PreferencePolicy):
             return None
         if self.policy.explore_at is None:
-            return np.tile(team.default_preference, (len(playing), 1))
+            return np.tile(team.default_preference, (len(self._copies), 1))
         drawn = team.explored_preference(decision)
-        return None if drawn is None else drawn.cpu().numpy()[playing]
+        return None if drawn is None else drawn.cpu().numpy()
 
     def _start(self, copies: np.ndarray) -> Frame:
         seeds = [episode_seed(self._seed, copy, int(self._started[copy])) for copy in copies.tolist()]

@@ -1,5 +1,6 @@
 """What playing produces: steps, and the totals of the episodes that they belong to."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +20,7 @@ class PlayedStep:
     frame: Frame
     """What the agents saw."""
     actions: np.ndarray
-    """[E, A]."""
+    """[E, A], or as `marl_envs.ActionParts` describes."""
     outcome: Outcome
     copies: np.ndarray | None = None
     """[E] which copies these are. Those that have finished, or wait for the others, are left out."""
@@ -75,6 +76,17 @@ class Tally:
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
         for name, array in self.state_dict().items():
             array[:] = state[name]
+
+
+def rows_of(outcome: Outcome, kept: np.ndarray) -> Outcome:
+    """Return the rows of `outcome` that are `kept` [E]."""
+    frame, extras = (
+        {name: array[kept] for name, array in own.items()} for own in (outcome.frame, outcome.extras)
+    )
+    infos = tuple(itertools.compress(outcome.infos, kept))
+    return Outcome(
+        frame, outcome.reward[kept], outcome.terminated[kept], outcome.truncated[kept], extras, infos
+    )
 
 
 def with_rows(frame: Frame, copies: np.ndarray, rows: Frame) -> Frame:

@@ -99,7 +99,8 @@ class WorkerEnv(TeamEnv):
         return join_arrays(self._scatter("reset", seeds, copies))
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
-        return Outcome.join(self._scatter("step", actions, copies))
+        parts = self._scatter("step", actions, copies)
+        return Outcome.join(parts) if len(parts) > 1 else parts[0]
 
     def _scatter(self, method: str, rows: np.ndarray, copies: np.ndarray) -> list[Any]:
         calls = {}

@@ -14,6 +14,8 @@ from marl_runner.exporting.signature import MEMORY, NEXT, Signature, axes_for
 SIZES = (1, 1, 1), (4, 4, 0), (7, 2, 5), (20, 5, 3)
 """Environments, agents and other entities. None is a size at which the policy was traced."""
 STEPS = 8
+ROUNDING = 1e-3
+"""How far apart two runtimes may put a real number."""
 NEAR_TIES = 0.01
 """The share of joint actions that may differ, as two runtimes can round a tie either way."""
 
@@ -39,7 +41,7 @@ def compare(model: bytes, policy: Policy, signature: Signature) -> Agreement:
             outputs = dict(zip(signature.outputs, session.run(list(signature.outputs), feed), strict=True))
             with torch.no_grad():
                 actions, memory, _ = policy.act({n: torch.from_numpy(x) for n, x in frame.items()}, memory)
-            agrees = (outputs["actions"] == actions.numpy()).all(-1)
+            agrees = (abs(outputs["actions"] - actions.numpy()) <= ROUNDING).reshape(len(actions), -1).all(-1)
             same += agrees.tolist()
             # Both go on from torch's memory, so that one near tie does not count again at every later step.
             carried = {name: memory[name].numpy().astype(x.dtype) for name, x in carried.items()}

@@ -1,5 +1,6 @@
 """What someone who has only the file must know to use it, as values that JSON can hold."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -45,6 +46,14 @@ ENCODING = {
     "actions": "With shape [], the environment takes the action plus starts[0]. Otherwise it takes "
     "unravel_index(action, counts) + starts in that shape, where the last entry changes fastest.",
 }
+ACTIONS_IN_PARTS = (
+    "An agent with a size makes one choice, which unravel_index(choice, counts) turns into a choice for each "
+    "entry. Otherwise it makes those itself. A space with members is a Dict with those keys, or else a Tuple; "
+    "they use up the choices and the real numbers in order. A space with starts adds those to its choices. A "
+    "space with low and high is a Box. It takes low + (real + 1) (high - low) / 2, or for a whole dtype the floor "
+    "of low + (real + 1) (high - low + 1) / 2, clipped to its bounds. With bins, an entry takes low + choice "
+    "(high - low) / (count - 1), rounded for a whole dtype."
+)
 
 
 def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
@@ -63,6 +72,16 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
         description["inputs"]["action_mask"]["meaning"] += (
             " After the plain_actions comes one action aimed at each entity that is not an agent."
         )
+    if (parts := policy.task.action_parts) is not None:
+        description["choice_widths"] = parts.widths
+        description["outputs"]["actions"]["meaning"] = (
+            "Each agent's greedy action: a whole number for each of choice_widths, then real numbers from -1 to "
+            "1. An agent uses the first of each, as many as it has. Those of absent agents mean nothing."
+        )
+        description["inputs"]["action_mask"]["meaning"] = (
+            "The legal options of each choice, joined end to end at the choice_widths. Padding is illegal, but "
+            "an absent agent or a missing choice has option 0 alone. Without choices it is one true flag."
+        )
     if isinstance(policy, PreferencePolicy):
         description["default_preference"] = policy.default_preference.tolist()
     if "layout" in policy.notes:
@@ -71,14 +90,25 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
             {
                 "name": name,
                 "observation": _parts(layout, slot) if policy.algorithm.needs.observations else [],
-                "actions": {"size": own.size, "shape": own.shape, "counts": own.counts, "starts": own.starts},
+                "actions": _actions(own, has_parts=layout.joint.parts is not None),
             }
             for slot, (name, own) in enumerate(zip(layout.agents, layout.actions, strict=True))
         ]
-        description["encoding"] = ENCODING
+        is_plain = layout.joint.parts is None and all(
+            "space" not in own["actions"] for own in description["agents"]
+        )
+        description["encoding"] = ENCODING | ({} if is_plain else {"actions": ACTIONS_IN_PARTS})
         if layout.view.stack > 1:
             description["stack"] = layout.view.stack
     return description
+
+
+def _actions(own: Any, *, has_parts: bool) -> dict[str, Any]:
+    """Return how one agent's action becomes its environment's."""
+    space, size = dataclasses.asdict(own), {"size": own.size} if own.is_numbered else {}
+    if "starts" in space and not has_parts:
+        return size | {key: space[key] for key in ("shape", "counts", "starts")}
+    return size | {"counts": own.counts, "reals": own.n_reals, "space": space}
 
 
 def _ports(ports: dict[str, Port]) -> dict[str, dict[str, Any]]:

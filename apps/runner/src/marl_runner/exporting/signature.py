@@ -35,6 +35,7 @@ class Signature:
     frame: dict[str, Port]
     memory: dict[str, Port]
     """Under the policy's own names."""
+    actions: Port
 
     @property
     def inputs(self) -> dict[str, Port]:
@@ -42,14 +43,15 @@ class Signature:
 
     @property
     def outputs(self) -> dict[str, Port]:
-        actions = Port("int64", self.frame["alive"].shape)
-        return {"actions": actions} | {NEXT + MEMORY + name: port for name, port in self.memory.items()}
+        return {"actions": self.actions} | {NEXT + MEMORY + name: port for name, port in self.memory.items()}
 
 
 def frame_ports(policy: Policy) -> dict[str, Port]:
     """Return the fields of a frame that `policy` may read."""
     task, needs = policy.task, policy.algorithm.needs
     team = BATCH, AGENTS if needs.any_team else task.n_agents
+    if needs.any_team and task.action_parts and not task.action_parts.is_uniform:
+        raise ValueError("its file would play teams of any size, but its agents have unequal actions")
     ports = {
         name: Port("float32" if name == "obs" else "uint8", (*team, *shape))
         for name, shape in (task.obs_shapes if needs.observations else {}).items()
@@ -65,6 +67,13 @@ def frame_ports(policy: Policy) -> dict[str, Port]:
     if policy.algorithm.multi_objective:
         ports["preference"] = Port("float32", (BATCH, task.n_objectives))
     return ports
+
+
+def action_port(policy: Policy, frame: dict[str, Port]) -> Port:
+    team, parts = frame["alive"].shape, policy.task.action_parts
+    return (
+        Port("int64", team) if parts is None else Port("float32", (*team, len(parts.widths) + parts.n_reals))
+    )
 
 
 def axes_for(policy: Policy, batch: int, n_agents: int, n_others: int) -> Axes:

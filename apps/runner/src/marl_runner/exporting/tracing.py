@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
 from io import StringIO
 
 import onnx
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from marl_algos import Policy
 from marl_runner.exporting.frames import random_frames
-from marl_runner.exporting.signature import MEMORY, NEXT, Port, Signature, axes_for, frame_ports
+from marl_runner.exporting.signature import MEMORY, NEXT, Port, Signature, action_port, axes_for, frame_ports
 
 OPSET = 18
 EXAMPLE_SIZES = (2, 3, 4), (5, 6, 8)
@@ -41,7 +42,7 @@ class GreedyStep(nn.Module):
             memory[name] = torch.zeros(shape, dtype=getattr(torch, port.dtype))
         decision = self.policy.act(frame, memory or None)
         after = (decision.memory[name].to(memory[name].dtype) for name in self.signature.memory)
-        return decision.actions.long(), *after
+        return decision.actions.to(getattr(torch, self.signature.actions.dtype)), *after
 
 
 def trace(policy: Policy) -> tuple[onnx.ModelProto, Signature]:
@@ -49,7 +50,8 @@ def trace(policy: Policy) -> tuple[onnx.ModelProto, Signature]:
     frame = frame_ports(policy)
     memory = {} if policy.is_memoryless else _memory_ports(policy, frame)
     empty = {name: port for name, port in memory.items() if 0 in port.shape}
-    signature = Signature(frame, {name: port for name, port in memory.items() if name not in empty})
+    carried = {name: port for name, port in memory.items() if name not in empty}
+    signature = Signature(frame, carried, action_port(policy, frame))
     axes = axes_for(policy, *EXAMPLE_SIZES[0])
     example = next(random_frames(frame, axes))
     inputs = tuple(
@@ -122,7 +124,7 @@ def _drop_unread_memory(model: ir.Model, signature: Signature) -> Signature:
         for value in [value for value in values if value.name in {prefix + name for name in dropped}]:
             values.remove(value)
     ir.passes.common.RemoveUnusedNodesPass()(model)
-    return Signature(signature.frame, {n: port for n, port in signature.memory.items() if n not in dropped})
+    return replace(signature, memory={n: port for n, port in signature.memory.items() if n not in dropped})
 
 
 def _tidy(model: ir.Model, signature: Signature) -> None:

@@ -45,11 +45,16 @@ def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
     return layer
 
 
-def combine(source: Source, overrides: Layer, inherited: Callable[[Path, Layer], Layer]) -> Combined:
+def combine(
+    source: Source,
+    overrides: Layer,
+    inherited: Callable[[Path, Layer], Layer],
+    pick: Callable[[Layer], str] = lambda chosen: DEFAULT_ALGORITHM,
+) -> Combined:
     """Return `overrides` on top of `source`, on top of whatever fills its gaps.
 
     `inherited` returns the settings that come with the saved weights that `init_from` names, given the
-    user's own.
+    user's own. `pick` returns the algorithm for settings that name none.
     """
     overrides = spelled_out(overrides)
     if isinstance(source, str) and source in list_presets():
@@ -64,7 +69,7 @@ def combine(source: Source, overrides: Layer, inherited: Callable[[Path, Layer],
         layers.insert(0, inherited(Path(start).expanduser(), own))
     if tuned := _tuned(chosen := _stack(layers)):
         return Combined(_on_preset(tuned, layers), tuned, list(own))
-    algorithm = chosen.get("algo.name") or DEFAULT_ALGORITHM
+    algorithm = chosen.get("algo.name") or pick(chosen)
     better = flatten([("algo", find_algorithm(algorithm).untuned_defaults)])
     return Combined(
         _below_own_defaults(better, algorithm) | chosen | {"algo.name": algorithm}, None, list(own)

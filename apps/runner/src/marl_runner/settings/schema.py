@@ -28,6 +28,8 @@ VIEW: tuple[str, ...] = (
     "resize",
     "grey",
     "stack",
+    "bins",
+    "action_limit",
 )
 VIEW += OF_GRAPHS
 """The settings of `env` that say how the task is shown to a policy, and not which task it is."""
@@ -40,7 +42,7 @@ OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     name: str = "predator-prey"
-    """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID or PATH.py:FUNCTION."""
+    """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO or PATH.py:FUNCTION."""
     args: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of the environment."""
     identity: str | None = field(default=None, compare=False)
@@ -69,6 +71,10 @@ class EnvSettings(Settings):
     """Turn colour images grey."""
     stack: int = setting(1, 1, 64)
     """The agents see this many of the latest observations at once."""
+    bins: int | None = setting(None, 2, 4096)
+    """Make each entry of a Box of actions a choice among so many evenly spaced values, bounds included."""
+    action_limit: float | None = setting(None, POSITIVE, 1e12)
+    """The size of the bounds that a Box of actions gets where it has none."""
     max_nodes: int | None = setting(None, 1, 4_000_000)
     """Training stores so many nodes a step, of all observed graphs; none is twice what random play shows."""
     max_edges: int | None = setting(None, 1, 4_000_000)

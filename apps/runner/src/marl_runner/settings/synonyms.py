@@ -30,6 +30,11 @@ NAMES = {
     "algo.target_every": "target_update_interval target_network_frequency target_update_freq "
     "target_network_update_freq target_net_update_freq",
     "algo.tau": "polyak polyak_tau soft_update",
+    "algo.action_noise": "exploration_noise expl_noise act_noise",
+    "algo.target_noise": "policy_noise target_policy_noise",
+    "algo.target_noise_clip": "noise_clip",
+    "algo.actor_every": "policy_delay policy_frequency policy_freq update_actor_freq",
+    "algo.action_std": "log_std_init init_std",
     "algo.double_q": "is_double double_dqn",
     "algo.mixer_width": "mixing_embed_dim",
     "algo.hyper_width": "hypernet_embed",

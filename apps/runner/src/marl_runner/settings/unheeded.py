@@ -86,4 +86,7 @@ def _idle_in_view(env: TeamEnv) -> dict[str, str]:
         "env.one_hot": ("bounded integers", any(part.kind == "one-hot" for part in parts)),
     }
     needs |= {f"env.{name}": ("graph that is read", env.layout.graph is not None) for name in OF_GRAPHS}
-    return {key: f"the observations hold no {what}" for key, (what, is_met) in needs.items() if not is_met}
+    reasons = {key: f"the observations hold no {what}" for key, (what, is_met) in needs.items() if not is_met}
+    if not any(own.has_box for own in env.layout.actions):
+        reasons |= dict.fromkeys(("env.bins", "env.action_limit"), "the actions hold no Box")
+    return reasons

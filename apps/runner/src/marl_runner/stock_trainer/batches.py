@@ -8,6 +8,7 @@ import numpy as np
 from tianshou.data import ReplayBuffer, to_numpy
 
 from marl_algos import Policy
+from marl_runner.collection.bridge import stored_actions
 from marl_runner.collection.collector import frame_fields
 from marl_runner.errors import UsageError
 
@@ -100,7 +101,7 @@ class BatchReader:
                 for name, values in stored.items()
                 if name not in NOT_FOR_LEARNERS
             },
-            "action": buffer.act[rows].astype(np.int16),
+            "action": stored_actions(buffer.act[rows]),
             "reward": buffer.rew[rows].reshape(*rows.shape, -1).astype(np.float32),
             "terminated": buffer.terminated[rows],
             "truncated": buffer.truncated[rows],

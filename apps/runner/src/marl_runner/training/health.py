@@ -128,11 +128,21 @@ class Health:
 
     @property
     def _exploring(self) -> str:
-        return "a higher algo.entropy" if self._config.algo.needs.is_on_policy else "algo.epsilon_steps=100%"
+        if self._config.algo.needs.is_on_policy:
+            return "a higher algo.entropy"
+        ways = {"epsilon_steps": "algo.epsilon_steps=100%", "action_noise": "a higher algo.action_noise"}
+        return next(
+            (way for key, way in ways.items() if hasattr(self._config.algo, key)), "a higher algo.alpha"
+        )
 
     @property
     def _steadying(self) -> str:
-        slower = "" if self._config.algo.needs.is_on_policy else "a higher algo.target_every, "
+        slower = (
+            "a lower algo.tau, "
+            if getattr(self._config.algo, "tau", None)
+            else "a higher algo.target_every, "
+        )
+        slower = "" if self._config.algo.needs.is_on_policy else slower
         return f"{slower}a lower algo.gamma or a lower algo.lr"
 
     def _warn(self, sign: str, message: str) -> None:

@@ -7,7 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from marl_algos.core.frames import NO_ACTION, as_tensors
+from marl_algos.core.actions import action_shape
+from marl_algos.core.frames import as_last_action, as_tensors
 from marl_algos.core.interfaces import Arrays, Task
 from marl_algos.core.transfers import CPU, all_to_device, to_device
 from marl_ops import td_lambda_return
@@ -37,7 +38,7 @@ class StepRows:
                 "entries valid. It needs one more frame than steps, and something to learn from."
             )
         self._index = None if self.valid.all() else self.valid.flatten().nonzero().squeeze(1)
-        later = self.steps["action"].to(torch.int16).masked_fill(self.frames["first"][1:], NO_ACTION)
+        later = as_last_action(self.steps["action"], self.frames["first"][1:])
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
         self.before = self._before_steps()
         self._importance = batch.get("importance")
@@ -55,8 +56,12 @@ class StepRows:
 
     def check_steps(self, task: Task) -> None:
         """Refuse actions or rewards of another task."""
-        for name, size in {"action": self.frames["alive"].shape[-1], "reward": task.n_objectives}.items():
-            if list(self.steps[name].shape) != (expected := [*self.valid.shape, size]):
+        shapes = {
+            "action": (self.frames["alive"].shape[-1], *action_shape(task)),
+            "reward": (task.n_objectives,),
+        }
+        for name, shape in shapes.items():
+            if list(self.steps[name].shape) != (expected := [*self.valid.shape, *shape]):
                 raise ValueError(f"{name!r} is {list(self.steps[name].shape)}, but must be {expected}.")
 
     def check_finite(self) -> None:

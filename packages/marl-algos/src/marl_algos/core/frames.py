@@ -26,6 +26,23 @@ def one_step(rows: Frames) -> dict[str, Tensor]:
     return {name: values.unsqueeze(0) for name, values in rows.items()}
 
 
+def as_last_action(actions: Tensor, first: Tensor | None = None) -> Tensor:
+    """Return `actions` as the next frame's "last_action", blank for the agents that are `first` [..., A].
+
+    A blank choice is `NO_ACTION`, and a blank action of several parts is zeros.
+    """
+    if actions.is_floating_point():
+        return actions if first is None else actions.masked_fill(first.unsqueeze(-1), 0.0)
+    return actions.to(torch.int16) if first is None else actions.to(torch.int16).masked_fill(first, NO_ACTION)
+
+
+def no_last_action(first: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Return a blank "last_action" for flags like `first` [..., A], where one action has this `shape`."""
+    if shape:
+        return torch.zeros(*first.shape, *shape, device=first.device)
+    return torch.full_like(first, NO_ACTION, dtype=torch.int16)
+
+
 def usable_mask(mask: Tensor, must_act: Tensor | None = None) -> Tensor:
     """Return `mask` [N, A, U] with action 0 as the no-op of agents that have no action and need none."""
     stuck = ~mask.any(-1)

@@ -30,6 +30,10 @@ class Glimpse:
     has_images: bool
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Of one row of each further field of a frame, such as "belief"."""
+    action_kind: str = "discrete"
+    """Or "continuous", "factored" or "mixed"."""
+    is_batched: bool = False
+    """Whether the task steps all its copies at once, so that more of them cost little."""
 
     def is_free(self, *keys: str) -> bool:
         """Say whether the user chose none of the settings with these dotted `keys`."""

@@ -4,7 +4,7 @@ A frame has "obs" [E, A, D], any byte images "obs.NAME" [E, A, C, H, W], "action
 and "first" [E, A], and for some learners "state" [E, S]. A batch has the frames as [T + 1, B, ...], and
 "action" [T, B, A], "reward" [T, B, K], "terminated", "truncated" and "valid" [T, B] with whatever the
 policy asked to have stored. If it has "importance" [B], that weights the loss. Values may be numpy arrays
-or tensors.
+or tensors. If the task has `action_parts`, an action has a further axis; see `marl_algos.core.actions`.
 """
 
 import math
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.classes import is_built_in
+from marl_algos.core.actions import DISCRETE, ActionParts, action_kind, refusal_of_actions
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.graphs import fields_on
 from marl_algos.core.limits import TooLarge, built_within_limit, layer_widths
@@ -40,6 +41,7 @@ class Task(Protocol):
     """The sizes that an algorithm must know. `marl_envs.EnvSpec` fits, as does any object with them.
 
     If a policy acts on further fields, the task also has `extra_shapes`, with the shape of one row of each.
+    If an action is more than one choice, it has `action_parts`, as `marl_envs.ActionParts` describes.
     """
 
     @property
@@ -59,7 +61,7 @@ class Sizes:
     """A policy's own copy of its `Task`, which every `make_` method is given.
 
     `obs_shapes` has one agent's vector as "obs", and its images as "obs.NAME"; a lone one is "obs.image".
-    `extra_shapes` has the further fields of a frame.
+    `extra_shapes` has the further fields of a frame. `action_parts` is None if each action is one choice.
     """
 
     n_agents: int
@@ -68,6 +70,7 @@ class Sizes:
     state_size: int
     obs_shapes: Mapping[str, tuple[int, ...]]
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    action_parts: ActionParts | None = None
 
     @classmethod
     def of(cls, task: Task) -> "Sizes":
@@ -83,6 +86,7 @@ class Sizes:
             state_size=int(task.state_size),
             obs_shapes=obs_shapes,
             extra_shapes=extra_shapes,
+            action_parts=ActionParts.of(task),
         )
 
 
@@ -126,7 +130,7 @@ class Decision(NamedTuple):
     """What a policy returns."""
 
     actions: Tensor
-    """[E, A]."""
+    """[E, A], or [E, A, P + R] if the task has `action_parts`."""
     memory: Memory
     """To pass to the next call."""
     stored: dict[str, Tensor]
@@ -234,6 +238,8 @@ class Algorithm(Settings, ABC):
     named: ClassVar[dict[str, type["Algorithm"]]] = IMPORTED
     multi_objective: ClassVar[bool] = False
     """Whether its policy serves any preference between objectives, as those of marl-morl do."""
+    action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE,)
+    """Those that it can play, of "discrete", "continuous", "factored" and "mixed"."""
     presets_from: ClassVar[str | None] = None
     """The built-in method whose tuned presets a user's subclass gets, if no class above it has a name."""
     untuned_defaults: ClassVar[Mapping[str, Any]] = {}
@@ -328,6 +334,7 @@ class Algorithm(Settings, ABC):
         """
         if task.n_agents > MAX_TEAM:
             raise ValueError(f"The task has {task.n_agents:,} agents, and the limit is {MAX_TEAM:,}.")
+        self.check_actions(task)
         self.check_objectives(task.n_objectives)
         to_act = self.needs.on(task).to_act
         if missing := [name for name in to_act if name not in getattr(task, "extra_shapes", {})]:
@@ -371,6 +378,11 @@ class Algorithm(Settings, ABC):
 
     @abstractmethod
     def _build_policy(self, task: Sizes) -> Policy: ...
+
+    def check_actions(self, task: Task) -> None:
+        """Refuse a task whose kind of actions the method cannot play, and name one that can."""
+        if action_kind(task) not in self.action_kinds:
+            raise ValueError(refusal_of_actions(self.name, self.action_kinds, task))
 
     def check_objectives(self, n_objectives: int) -> None:
         """Refuse a task whose number of objectives does not fit the method or its `weights`."""

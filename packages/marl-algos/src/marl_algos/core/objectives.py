@@ -27,6 +27,10 @@ class Objective(ABC):
         losses = torch.nn.functional.mse_loss(prediction, target, reduction="none")
         return losses, (prediction.detach() - target).abs()
 
+    def utility(self, values: Tensor, rows: StepRows) -> Tensor:
+        """Return what an actor maximises of a critic's `values` [N, X]."""
+        return values
+
     def state_dict(self) -> dict[str, Any]:
         return {}
 

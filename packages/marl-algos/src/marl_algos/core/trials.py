@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from marl_algos.core.frames import NO_ACTION
+from marl_algos.core.actions import action_shape
+from marl_algos.core.frames import no_last_action
 from marl_algos.core.graphs import GRAPH_FIELDS, GRAPH_TYPES, fields_on, has_graphs
 from marl_algos.core.interfaces import Sizes
 
@@ -70,6 +71,6 @@ def blank_frames(task: Sizes, fields: Iterable[str], n_rows: int) -> dict[str, T
             "action_mask": torch.ones(*team, task.n_actions, dtype=torch.bool),
             "alive": torch.ones(team, dtype=torch.bool),
             "first": torch.ones(team, dtype=torch.bool),
-            "last_action": torch.full(team, NO_ACTION, dtype=torch.int16),
+            "last_action": no_last_action(torch.ones(team, dtype=torch.bool), action_shape(task)),
         }
     )

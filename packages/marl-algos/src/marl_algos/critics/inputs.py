@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from marl_algos.core.interfaces import Frames, Task
+from marl_algos.encoders.actions import ActionVectors
 from marl_algos.encoders.inputs import AgentInputs, FieldInputs, Inputs
 
 NAMES = ("state", "last_actions", "obs", "other_actions")
@@ -24,7 +25,7 @@ class CriticInputs(Inputs):
         super().__init__()
         if not reads or not set(reads) <= set(NAMES):
             raise ValueError(f"A critic cannot read {list(reads)}. Choose among: {', '.join(NAMES)}.")
-        self._reads, self._n_actions = reads, task.n_actions
+        self._reads, self.actions = reads, ActionVectors(task)
         self.state = (
             FieldInputs("state", task.state_size, normalise=normalise_state) if "state" in reads else None
         )
@@ -32,21 +33,16 @@ class CriticInputs(Inputs):
         self.per_agent = "obs" in reads or "other_actions" in reads
         n_joint_actions = ("last_actions" in reads) + ("other_actions" in reads)
         self.size = sum(part.size for part in (self.state, self.own) if part)
-        self.size += n_joint_actions * task.n_agents * task.n_actions
+        self.size += n_joint_actions * task.n_agents * self.actions.size
 
     def forward(self, frames: Frames) -> Tensor:
         parts = [] if self.state is None else [self.state(frames)]
         if "last_actions" in self._reads:
-            parts.append(self._one_hot(frames["last_action"]).flatten(-2).unsqueeze(-2))
+            parts.append(self.actions.previous(frames).flatten(-2).unsqueeze(-2))
         if self.own is not None:
             parts.append(self.own(frames))
         if "other_actions" in self._reads:
-            actions = self._one_hot(frames["action"])
+            actions = self.actions(frames["action"])
             others = 1 - torch.eye(actions.shape[-2], device=actions.device).unsqueeze(-1)
             parts.append((actions.unsqueeze(-3) * others).flatten(-2))
         return torch.cat([part.expand(*parts[-1].shape[:-1], -1) for part in parts], -1)
-
-    def _one_hot(self, actions: Tensor) -> Tensor:
-        """Unlike torch's, it gives zeros for `NO_ACTION`."""
-        flags = actions.unsqueeze(-1) == torch.arange(self._n_actions, device=actions.device)
-        return flags.to(torch.get_default_dtype())

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from marl_algos.core.batches import StepRows
@@ -70,6 +71,15 @@ class Encoder(nn.Module):
         features = padded(self.encode(rows), frames["first"].shape[:2], lengths)
         nothing = features.new_zeros(*features.shape[:3], 0)
         return features, nothing if every_memory else nothing[0]
+
+
+class NoEncoder(Encoder):
+    """Gives no features, for a critic to which the state says it all."""
+
+    output_size = 0
+
+    def encode(self, frames: Frames) -> Tensor:
+        return torch.zeros(*frames["alive"].shape, 0, device=frames["alive"].device)
 
 
 class InputsEncoder(Encoder):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_algos.core.graphs import ENTITY_FIELDS, has_graphs
+from marl_algos.core.graphs import ENTITY_FIELDS, Shapes, has_graphs
 from marl_algos.core.interfaces import Frames, Sizes
 from marl_algos.encoders.base import Features, InputsEncoder
 from marl_algos.encoders.inputs import Inputs
@@ -101,6 +101,13 @@ class GraphEncoder(InputsEncoder):
         return features.flatten(-2) if self._joins else features, memory
 
 
+class OwnEntry(nn.Module):
+    """Keeps each agent's own entry of features [..., A, 1 + targets, H]."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features[..., 0, :]
+
+
 def count_targets(task: Sizes) -> int:
     """Return how many of the task's entities are not agents, or how many of its actions pick nodes."""
     if has_graphs(task.extra_shapes):
@@ -132,4 +139,10 @@ class UnitActions:
         shapes = {name: (n_units, *task.extra_shapes[name][1:]) for name in ENTITY_FIELDS}
         shapes |= dict.fromkeys(("entity.visible", "entity.in_range"), (n_units, n_units))
         n_actions = self.n_plain + self.targets * (n_units - n_agents)
-        return Sizes(n_agents, n_actions, task.n_objectives, task.state_size, {}, shapes)
+        return for_team(task, n_agents, n_actions, shapes)
+
+
+def for_team(task: Sizes, n_agents: int, n_actions: int, extra_shapes: Shapes) -> Sizes:
+    """Return the sizes of `task` for another team, which reads only these extras."""
+    parts = task.action_parts and task.action_parts.for_team(n_agents)
+    return Sizes(n_agents, n_actions, task.n_objectives, task.state_size, {}, extra_shapes, parts)

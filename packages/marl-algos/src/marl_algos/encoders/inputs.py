@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_algos.core.interfaces import Frames, Task
+from marl_algos.encoders.actions import ActionVectors
 from marl_nets import ImageEncoder, RunningNorm
 
 
@@ -29,29 +30,26 @@ class Inputs(nn.Module):
 class AgentInputs(Inputs):
     """Joins an agent's vector, the features of its images and its previous action into [..., A, size]."""
 
-    action_numbers: Tensor
-
     def __init__(self, task: Task, *, last_action: bool = True, normalise: bool = False) -> None:
         (vector_size,) = task.obs_shapes["obs"]
         super().__init__(vector_size if normalise else None)
         self.image_names = [name for name in task.obs_shapes if name != "obs"]
         fronts = [ImageEncoder(task.obs_shapes[name]) for name in self.image_names]
         self.fronts = nn.ModuleList(fronts)
-        self.register_buffer(
-            "action_numbers", torch.arange(task.n_actions if last_action else 0), persistent=False
-        )
-        self.size = vector_size + sum(front.output_size for front in fronts) + len(self.action_numbers)
+        self.actions = ActionVectors(task) if last_action else None
+        self.size = vector_size + sum(front.output_size for front in fronts)
+        self.size += self.actions.size if self.actions else 0
 
     def observe(self, rows: Frames) -> None:
         if self.norm is not None:
             self.norm.update(rows["obs"], rows["alive"])
 
     def forward(self, frames: Frames) -> Tensor:
-        """Read the observations and "last_action" [..., A], which is `NO_ACTION` at an agent's first step."""
+        """Read the observations and "last_action", which is blank at an agent's first step."""
         images = [front(frames[name]) for name, front in zip(self.image_names, self.fronts, strict=True)]
         parts = [self.standardised(frames["obs"]), *images]
-        if len(self.action_numbers):
-            parts.append((frames["last_action"].unsqueeze(-1) == self.action_numbers).to(parts[0].dtype))
+        if self.actions is not None:
+            parts.append(self.actions.previous(frames))
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 

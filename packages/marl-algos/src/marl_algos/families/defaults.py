@@ -150,6 +150,16 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
     return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
 
 
+def control_ppo_defaults(task: Glimpse) -> Defaults:
+    """For real numbers and factored choices, on top of `ppo_defaults`."""
+    return {"algo.entropy": 0.0}
+
+
+def off_policy_defaults(task: Glimpse, algorithm: Algorithm) -> Defaults:
+    """For an actor-critic that learns from replay."""
+    return {}
+
+
 def inherited(defaults: Defaults, algorithm: Algorithm, family: type[Algorithm]) -> Defaults:
     """Return a family's `defaults`, less those for which the method's class has a value of its own."""
     usual = {field.name: field.default for field in dataclasses.fields(family)}

@@ -1,7 +1,10 @@
 """Which settings the shared parts read, and why the others have no effect. Each reason is by field."""
 
+from collections.abc import Collection
+
 from torch import nn
 
+from marl_algos.core.actions import CONTINUOUS, DISCRETE
 from marl_algos.core.interfaces import Task
 from marl_algos.encoders.base import Encoder
 
@@ -56,6 +59,18 @@ def idle_on_graphs(layer: str, *, picks_nodes: bool) -> Reasons:
     reasons = idle("the nodes of an observed graph always share their update network", "shared_update")
     reasons |= idle(f"algo.graph_layer={layer} does not read it", "aggregate", when=layer == "attention")
     return reasons | idle("no action picks a node; see env.plain_actions", "targets", when=not picks_nodes)
+
+
+def idle_for_actions(kinds: Collection[str]) -> Reasons:
+    """Return the settings of an on-policy actor that none of these `kinds` of action has a use for."""
+    reasons = idle(
+        "the actions hold no real numbers", "action_std", when={CONTINUOUS, "mixed"}.isdisjoint(kinds)
+    )
+    reasons |= idle("the actions aim at no unit", "hierarchical_actor", when=DISCRETE not in kinds)
+    epsilons = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_schedule")
+    return reasons | idle(
+        "real numbers are explored by algo.action_std", *epsilons, when=set(kinds) == {CONTINUOUS}
+    )
 
 
 def idle_in_coordination(graph: object, task: Task | None) -> Reasons:

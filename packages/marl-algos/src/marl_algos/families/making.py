@@ -12,10 +12,11 @@ from marl_algos.core.graphs import has_graphs
 from marl_algos.core.interfaces import Sizes
 from marl_algos.core.trials import TRIAL_ROWS, blank_frames, check_shape, trial
 from marl_algos.encoders.base import Encoder, Features, InputsEncoder
-from marl_algos.encoders.graph import GraphEncoder, UnitActions, count_targets, make_unit_inputs
+from marl_algos.encoders.graph import GraphEncoder, OwnEntry, UnitActions, count_targets, make_unit_inputs
 from marl_algos.encoders.inputs import AgentInputs
 from marl_algos.encoders.modules import ModuleNetwork
 from marl_algos.families.networks import EncoderKind, NetworkSettings, encoder_fields
+from marl_algos.heads.factored import FactoredHead
 from marl_nets import MLP, UnitEncoder, UnitHead
 
 
@@ -79,6 +80,21 @@ def make_head(
     )
 
 
+def make_factored_head(
+    settings: NetworkSettings, task: Sizes, features: Features, *, std: float, as_team: bool
+) -> FactoredHead:
+    """Return a head for the task's `action_parts`, on the encoder's `features`."""
+    assert task.action_parts is not None
+    layers: nn.Module = make_mlp_head(
+        settings, features.size, FactoredHead.n_outputs(task.action_parts), task.n_agents
+    )
+    if features.per_target:
+        layers = nn.Sequential(OwnEntry(), layers)
+    return FactoredHead(
+        layers, task.action_parts, std=std, shared=settings.sharing != "none", as_team=as_team
+    )
+
+
 def make_mlp_head(settings: NetworkSettings, feature_size: int, n_outputs: int, n_rows: int = 1) -> MLP:
     """Return a head on features [..., n_rows, feature_size], with weights for each row if none are shared."""
     copies = n_rows if settings.sharing == "none" else 1
@@ -103,6 +119,8 @@ def make_unit_actions(settings: NetworkSettings, task: Sizes) -> UnitActions | N
     """Return how the task's actions relate to its entities, if the policy must know."""
     if settings.encoder != "graph" or (settings.use_hold and not settings.any_team):
         return None
+    if task.action_parts is not None:  # Only a plain choice can aim at a unit.
+        return UnitActions(task.n_actions, targets=False, use_hold=True)
     return UnitActions(_plain_actions(settings, task), settings.targets, settings.use_hold)
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
+from marl_algos.core.actions import ActionParts
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.graphs import ENTITY_FIELDS, has_graphs
 from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
@@ -189,6 +190,7 @@ class NetworkSettings(Algorithm):
         if has_graphs(shapes := getattr(task, "extra_shapes", {})):
             reasons |= idle_on_graphs(self.graph_layer, picks_nodes=shapes["graph.targets"][-1] > 0)
         if task is not None:
+            reasons |= idle("the actions aim at no unit", "targets", "use_hold", when=ActionParts.of(task))
             reasons |= idle("the task has one agent", "sharing", when=task.n_agents == 1)
             reasons |= idle("the task has no images", "image_init", when=set(task.obs_shapes) <= {"obs"})
         if may_hold_anything(self) and (task is None or set(task.obs_shapes) - {"obs"}):

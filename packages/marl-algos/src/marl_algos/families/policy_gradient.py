@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from torch import nn
 
 from marl_algos.classes import is_built_in
+from marl_algos.core.actions import DISCRETE, EVERY_KIND, action_kind
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.core.limits import layer_widths
@@ -20,6 +21,7 @@ from marl_algos.encoders.graph import GraphEncoder
 from marl_algos.encoders.inputs import AgentInputs, Inputs
 from marl_algos.encoders.modules import ModuleNetwork
 from marl_algos.families.defaults import (
+    control_ppo_defaults,
     discount_defaults,
     explores_better_unscaled,
     inherited,
@@ -31,11 +33,13 @@ from marl_algos.families.idle import (
     OF_MLP_HEAD,
     Reasons,
     idle,
+    idle_for_actions,
     idle_in_schedule,
     read_by_encoder,
 )
 from marl_algos.families.making import (
     make_encoder,
+    make_factored_head,
     make_head,
     make_mlp_head,
     make_network,
@@ -78,6 +82,7 @@ class PolicyGradientSettings(NetworkSettings):
     """An actor-critic: by default independent PPO. A subclass defines `make_actor`, `make_critic` or both."""
 
     presets_from = "mappo"
+    action_kinds: ClassVar[tuple[str, ...]] = EVERY_KIND
     acts_on: ClassVar[tuple[str, ...]] = ()
     """The fields that its actor reads beyond those of the encoder."""
     values_actions: ClassVar[bool] = False
@@ -119,6 +124,8 @@ class PolicyGradientSettings(NetworkSettings):
     """The critic's dense layers; empty is the actor's `hidden`, or none after a graph."""
     action_gain: float = setting(0.01, POSITIVE)
     """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
+    action_std: float = setting(1.0, POSITIVE)
+    """The first standard deviation of a real number, where an action runs from -1 to 1. It is then learned."""
     normalise_advantage: bool = True
     """Standardise the advantages of each rollout."""
     normalise_value: bool = True
@@ -169,6 +176,8 @@ class PolicyGradientSettings(NetworkSettings):
         tuned = discount_defaults(task)
         if self.update == "ppo" and self.encoder in ("mlp", "gru", "lstm"):
             tuned |= ppo_defaults(task, is_recurrent(self.encoder))
+        if self.update == "ppo" and task.action_kind != DISCRETE:
+            tuned |= control_ppo_defaults(task)
         rewards = reward_defaults(self, task) if self.reward_clip is None else {}
         inputs = {} if explores_better_unscaled(task) else super().defaults_for(task)
         return inputs | rewards | inherited(tuned, self, PolicyGradientSettings)
@@ -186,7 +195,7 @@ class PolicyGradientSettings(NetworkSettings):
             reasons["critic_hidden"] = f"the critic's encoder is {kind.__name__}; set algo.critic_encoder=mlp"
         if not self.any_team:
             reasons["hierarchical_actor"] = f"{self.name} scores all of an agent's actions together"
-        return reasons
+        return reasons | idle_for_actions(self.action_kinds if task is None else [action_kind(task)])
 
     def _idle_in_update(self) -> Reasons:
         """Return the settings of the other kinds of `update`, and those that this one finds no use for."""
@@ -365,6 +374,10 @@ def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Sch
 def make_own_actor(settings: PolicyGradientSettings, task: Sizes, *, as_team: bool = False) -> Actor:
     """Return an actor in which each agent acts on its own history. `as_team` updates their actions as one."""
     encoder = make_encoder(settings, task)
+    if task.action_parts is not None:
+        head = make_factored_head(settings, task, encoder.features, std=settings.action_std, as_team=as_team)
+        with_gain(head, settings.action_gain)
+        return Actor(encoder, head)
     scores = make_head(settings, task, encoder.features, hierarchical=settings.hierarchical_actor)
     return Actor(encoder, CategoricalHead(with_gain(scores, settings.action_gain), as_team=as_team))
 

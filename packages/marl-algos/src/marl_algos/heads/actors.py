@@ -31,7 +31,7 @@ class Actor(nn.Module):
 
     def nodes(self, n_agents: int) -> Tensor:
         """Return a key for each of the random numbers that one joint action takes, as [n_nodes]."""
-        return torch.arange(n_agents)
+        return torch.arange(n_agents * self.head.n_draws)
 
     def forward(self, sequences: Sequences) -> ActorOutput:
         frames, memory, lengths = sequences

@@ -34,10 +34,16 @@ class Head(nn.Module, ABC):
 
     mask_field = "action_mask"
     """The field of the frame that says which actions it may choose."""
+    n_draws = 1
+    """The random numbers that one agent's action takes."""
 
     @abstractmethod
     def forward(self, features: Tensor, mask: Tensor, epsilon: Tensor | None = None) -> Distribution:
         """Read features [N, A, ...], legal actions [N, A, U], and any share [N] of uniform exploration."""
+
+    def playable(self, drawn: Tensor) -> Tensor:
+        """Return the actions that a task gets for those that were `drawn`."""
+        return drawn
 
 
 class AuxiliaryLoss(nn.Module, ABC):

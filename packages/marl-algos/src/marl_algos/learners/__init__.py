@@ -1,1 +1,1 @@
-"""The four updates: Q-learning, policy gradient, soft actor-critic and cloning."""
+"""The four updates: Q-learning, policy gradient, off-policy actor-critic and cloning."""

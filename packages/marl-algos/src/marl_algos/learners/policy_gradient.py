@@ -90,7 +90,8 @@ class PolicyGradientLearner(GradientLearner):
     def actor_loss(self, part: Sequences) -> tuple[Tensor, Metrics]:
         """Return the policy gradient's loss on `part`, less the bonus for entropy, and numbers to log."""
         rows, (distribution, _, features) = MappedFrames(part.frames, part.rows), self.policy.actor(part)
-        log_prob, advantage = distribution.log_prob(rows["action"].long()), rows["advantage"]
+        actions = rows["action"] if self.policy.task.action_parts else rows["action"].long()
+        log_prob, advantage = distribution.log_prob(actions), rows["advantage"]
         living, metrics = counted(advantage, rows["alive"]), {}
         if self._clip is None:
             gain = log_prob * advantage

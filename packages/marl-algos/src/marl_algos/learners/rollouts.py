@@ -11,7 +11,7 @@ from marl_algos.core.frames import MappedFrames, Sequences, as_tensors, check_ca
 from marl_algos.core.interfaces import Arrays, Frames
 from marl_algos.core.transfers import CPU
 from marl_algos.critics.critic import Critic
-from marl_algos.policies.actor_critic import MEMORY, ActorCriticPolicy
+from marl_algos.policies.actor_critic import DRAWN, MEMORY, ActorCriticPolicy
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Rollout(StepRows):
         self.check_steps(policy.task)
         of_actor = (name for name in batch if name == "epsilon" or name.startswith(MEMORY))
         steps = as_tensors(batch, ("action", "reward", "log_prob", *of_actor), CPU)
+        if policy.task.action_parts is not None:
+            steps["action"] = as_tensors(batch, [DRAWN], CPU)[DRAWN]
         stored = {name: self.select(values) for name, values in steps.items()}
         self.before = policy.finite(self.before | stored)
         for name, values in self.frames.items():

@@ -11,7 +11,7 @@ from marl_algos.core.frames import check_can_act
 from marl_algos.core.interfaces import Arrays
 from marl_algos.core.objectives import Objective
 from marl_algos.core.optimiser import Descent, Optimiser, step_together
-from marl_algos.core.targets import Target
+from marl_algos.core.targets import M, Target
 from marl_algos.encoders.inputs import Inputs, normalising_inputs
 from marl_algos.learners.base import GradientLearner
 from marl_algos.policies.value import ValueNetwork, ValuePolicy
@@ -25,6 +25,8 @@ class Bootstrapping:
     lam: float
     target_every: int
     tau: float | None
+    delay: int = 1
+    """The targets follow once in so many updates."""
 
 
 class ValueLearner(GradientLearner):
@@ -55,14 +57,17 @@ class ValueLearner(GradientLearner):
         if twin is not None:
             _share_statistics(self.online[0], twin)
             self.parts["twin"] = twin
+        self._followers: list[Target] = []
+        names = ("target", "twin_target") if has_targets else ()
+        self.targets = list(map(self.add_target, names, self.online)) or self.online
+
+    def add_target(self, name: str, network: M) -> M:
+        """Return a copy that follows `network` from now on, and is saved under `name`."""
         shared = [inputs.norm for inputs in self._inputs if inputs.norm]  # All must read the same inputs.
-        self._followers = [
-            Target(network, every=bootstrapping.target_every, tau=bootstrapping.tau, shared=shared)
-            for network in self.online
-            if has_targets
-        ]
-        self.targets = [follower.network for follower in self._followers] or self.online
-        self.parts |= zip(("target", "twin_target"), self._followers, strict=False)
+        every, tau = self.bootstrapping.target_every, self.bootstrapping.tau
+        self._followers.append(follower := Target(network, every=every, tau=tau, shared=shared))
+        self.parts[name] = follower
+        return follower.network
 
     @property
     def target(self) -> ValueNetwork:
@@ -107,8 +112,9 @@ class ValueLearner(GradientLearner):
             rows.check_finite()
             raise FloatingPointError(f"{error}, on finite data. Lower lr, or set normalise_reward.") from None
         self.n_updates += 1
-        for follower in self._followers:
-            follower.follow(self.n_updates)
+        moves, since = divmod(self.n_updates, self.bootstrapping.delay)
+        for follower in () if since else self._followers:
+            follower.follow(moves)
         return norm
 
     def _observe(self, rows: StepRows, reward: Tensor) -> None:

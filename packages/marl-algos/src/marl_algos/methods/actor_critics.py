@@ -68,6 +68,7 @@ class COMA(PolicyGradientSettings):
     """Each agent's advantage is over its own other actions, with those of its team held fixed."""
 
     name = "coma"
+    action_kinds = ("discrete",)
     any_team = values_actions = True
     reads = ("state",)
 

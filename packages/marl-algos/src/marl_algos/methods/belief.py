@@ -36,6 +36,7 @@ class BGN(BeliefSettings, PolicyGradientSettings):
     """
 
     name = "bgn"
+    action_kinds = ("discrete",)
     defining_settings = ("actor_input", "critic_input", "belief_weight", "n_reactive")
     always_chosen = ("belief_weight",)
 

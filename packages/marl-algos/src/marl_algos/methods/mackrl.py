@@ -43,6 +43,7 @@ class JAL(CentralCriticSettings):
     """One policy over joint actions that reads every agent's observation. It is not decentralised."""
 
     name = "jal"
+    action_kinds = ("discrete",)
 
     def _read_by_actor(self) -> frozenset[str]:
         read = super()._read_by_actor()
@@ -64,6 +65,7 @@ class CKJAL(CentralCriticSettings):
     """One policy over joint actions that reads only what the whole team knows in common."""
 
     name = "ck-jal"
+    action_kinds = ("discrete",)
     acts_on = ("common.team", "common.team_mask")
 
     def __post_init__(self) -> None:
@@ -108,6 +110,7 @@ class MACKRL(CentralCriticSettings):
     """The team splits into pairs, and each acts on its common knowledge or delegates to its members."""
 
     name = "mackrl"
+    action_kinds = ("discrete",)
     acts_on = ("common.team", "common.pair", "common.known", "common.pair_mask")
 
     partitions: Literal["auto", "all", "first"] | int | tuple[tuple[int, ...], ...] = "auto"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from marl_algos.core.frames import Sequences, one_step
+from marl_algos.core.frames import Sequences, as_last_action, one_step
 from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Task
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
@@ -19,6 +19,8 @@ from marl_nets import RunningNorm
 
 MEMORY = "memory."
 """Before the name of a memory, as it is stored with a step."""
+DRAWN = "drawn_action"
+"""An action before its real numbers were clipped. It is the one that "log_prob" belongs to."""
 
 
 class ActorCriticPolicy(FramePolicy):
@@ -83,10 +85,12 @@ class ActorCriticPolicy(FramePolicy):
             memories |= advance_clock(frame.get("seed"), rows["first"].all(-1), memory, generator)
             nodes = self.actor.nodes(rows["alive"].shape[-1])
             draws = keyed_draws(memories["seed"], memories["step"], nodes).to(self.device)
-        actions = distribution.choose(draws)
+        drawn = distribution.choose(draws)
+        actions = self.actor.head.playable(drawn)
         if not is_traced:
-            stored["log_prob"] = distribution.log_prob(actions)
-        return Decision(actions, memories | {"last_action": actions.to(torch.int16)}, stored)
+            stored["log_prob"] = distribution.log_prob(drawn)
+            stored |= {DRAWN: drawn} if self.task.action_parts else {}
+        return Decision(actions, memories | {"last_action": as_last_action(actions)}, stored)
 
     def finite(self, fields: Frames) -> dict[str, Tensor]:
         """Return `fields` if they are finite. Otherwise raise or, if allowed, zero NaN in copies."""

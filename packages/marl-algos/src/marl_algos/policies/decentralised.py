@@ -61,14 +61,18 @@ class LoneAgent:
             view["common.pair_mask"] = fields["common.pair_mask"][self._pairs]
         return view
 
-    def act(self, view: Mapping[str, Any], *, explore_at: int | None = None) -> int:
-        """Return this agent's action. Call it at every step, alive or not; `explore_at` None is greedy."""
+    def act(self, view: Mapping[str, Any], *, explore_at: int | None = None) -> Any:
+        """Return this agent's action. Call it at every step, alive or not; `explore_at` None is greedy.
+
+        It is an int, or an array [P + R] if the task has `action_parts`.
+        """
         frame = {name: values[None] for name, values in self._fill(view).items()}
         decision = self.policy.act(
             frame | {"seed": torch.tensor([self._seed])}, self._memory, explore_at=explore_at
         )
         self._memory, self._was_alive = decision.memory, bool(view["alive"])
-        return int(decision.actions[0, self.index])
+        action = decision.actions[0, self.index]
+        return action.cpu().numpy() if action.ndim else int(action)
 
     def _fill(self, view: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Return a frame that is blank wherever the agent knows nothing. Those nodes never decide for it."""

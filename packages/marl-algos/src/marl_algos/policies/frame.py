@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from marl_algos.core.frames import NO_ACTION, as_tensors, usable_mask
+from marl_algos.core.actions import action_shape
+from marl_algos.core.frames import as_last_action, as_tensors, no_last_action, usable_mask
 from marl_algos.core.graphs import GRAPH_FIELDS, Shapes, has_graphs, padded_like
 from marl_algos.core.interfaces import Algorithm, Arrays, Frames, Memory, Policy, Sizes, Task
 from marl_algos.core.randomness import draw_seed
 from marl_algos.core.released import rename_weights
-from marl_algos.encoders.graph import UnitActions
+from marl_algos.encoders.graph import UnitActions, for_team
 
 
 class FramePolicy(Policy):
@@ -65,9 +65,9 @@ class FramePolicy(Policy):
         self.check_shapes(rows)
         rows["action_mask"] = self.allowed(rows["action_mask"], rows["alive"])
         if memory is None:
-            rows["last_action"] = torch.full_like(rows["first"], NO_ACTION, dtype=torch.int16)
+            rows["last_action"] = no_last_action(rows["first"], action_shape(self.task))
         else:
-            rows["last_action"] = memory["last_action"].masked_fill(rows["first"], NO_ACTION)
+            rows["last_action"] = as_last_action(memory["last_action"], rows["first"])
         return rows
 
     def _resized(self, n_agents: int, n_units: int) -> Sizes:
@@ -82,7 +82,7 @@ class FramePolicy(Policy):
             return replace(own, extra_shapes=shapes)
         n_agents, n_targets = shapes["graph.targets"]
         n_actions = self._unit_actions.n_plain + self._unit_actions.targets * n_targets
-        return Sizes(n_agents, n_actions, own.n_objectives, own.state_size, {}, shapes)
+        return for_team(own, n_agents, n_actions, shapes)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         rename_weights(state, self.state_dict(), prefix)

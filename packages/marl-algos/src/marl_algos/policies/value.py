@@ -8,24 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_algos.core.frames import one_step
+from marl_algos.core.frames import as_last_action, one_step
 from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Task
 from marl_algos.core.released import rename_weights
 from marl_algos.core.schedules import Schedule
 from marl_algos.core.units import RewardUnits
 from marl_algos.encoders.base import Encoder
 from marl_algos.encoders.graph import UnitActions
-from marl_algos.heads.categorical import CategoricalHead
 from marl_algos.policies.frame import FramePolicy
-from marl_algos.values.team import TeamValue
 from marl_nets import RunningNorm, remove_noise, sample_noise
 from marl_ops import epsilon_greedy
 
 
 class ValueNetwork(nn.Module):
-    """An encoder, and a team value of its features."""
+    """An encoder, and a `TeamValue` or an `ActionCritic` of its features."""
 
-    def __init__(self, encoder: Encoder, value: TeamValue) -> None:
+    def __init__(self, encoder: Encoder, value: Any) -> None:
         super().__init__()
         self.encoder, self.value = encoder, value
 
@@ -101,18 +99,30 @@ class QPolicy(ValuePolicy):
         return self.value.greedy(features, rows)
 
 
-class SoftPolicy(ValuePolicy):
-    """The first critic, and an actor: a `head` on an `encoder` of its own, or with None on the critic's."""
+class ActorPolicy(ValuePolicy):
+    """The first critic, and an actor: a `head` on an `encoder` of its own, or with None on the critic's.
+
+    For its first `random_steps` it explores by uniform real numbers instead.
+    """
 
     def __init__(
-        self, *arguments: Any, encoder: Encoder | None, head: CategoricalHead, **options: Any
+        self, *arguments: Any, encoder: Encoder | None, head: nn.Module, random_steps: int = 0, **options: Any
     ) -> None:
         super().__init__(*arguments, **options)
         self.actor = nn.ModuleDict({"head": head} if encoder is None else {"encoder": encoder, "head": head})
+        self._random_steps = random_steps
 
     @property
     def actor_encoder(self) -> Encoder:
         return getattr(self.actor, "encoder", self.encoder)
+
+    @property
+    def is_memoryless(self) -> bool:
+        return not (self.actor_encoder.memory_size or self._reads_last_action)
+
+    def conditioned(self, features: Tensor, rows: Frames) -> Tensor:
+        """Return what a head or a critic reads, given the `features` [N, A, H] of the frames `rows`."""
+        return features
 
     @torch.no_grad()
     def act(
@@ -123,12 +133,15 @@ class SoftPolicy(ValuePolicy):
         explore_at: int | None = None,
         generator: torch.Generator | None = None,
     ) -> Decision:
-        rows, draws = self.read(frame, memory), None
+        rows = self.read(frame, memory)
         features, hidden = self.actor_encoder(one_step(rows), None if memory is None else memory["hidden"])
-        if explore_at is not None:
-            device = self.device if generator is None else generator.device
-            draws = torch.rand(rows["alive"].shape, generator=generator, device=device).to(self.device)
-        return _decision(self.actor["head"](features[0], rows["action_mask"]).choose(draws), rows, hidden)
+        play = self.actor["head"](self.conditioned(features[0], rows), rows["action_mask"])
+        if explore_at is None:
+            return _decision(play.choose(None), rows, hidden)
+        device = self.device if generator is None else generator.device
+        draws = torch.rand(rows["last_action"].shape, generator=generator, device=device).to(self.device)
+        is_random = explore_at < self._random_steps
+        return _decision((2 * draws - 1) * play.real_mask if is_random else play.choose(draws), rows, hidden)
 
 
 @contextmanager
@@ -144,5 +157,5 @@ def noise(modules: Iterable[nn.Module], generator: torch.Generator | None) -> It
 
 
 def _decision(actions: Tensor, rows: Frames, hidden: Tensor) -> Decision:
-    memory = {"hidden": hidden, "last_action": actions.to(torch.int16)}
+    memory = {"hidden": hidden, "last_action": as_last_action(actions)}
     return Decision(actions, memory, {"last_action": rows["last_action"]})

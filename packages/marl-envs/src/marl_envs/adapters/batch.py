@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
+from marl_envs.action_parts import first_actions
 from marl_envs.adapters import rendering
 from marl_envs.adapters.declared_fronts import declared_front
 from marl_envs.adapters.graph_finding import entries, wants_graphs
@@ -54,10 +55,6 @@ class AdaptedEnv(TeamEnv):
         extras: Collection[str] = (),
         allow_nan: bool = False,
     ) -> None:
-        if team_reward not in ("mean", "sum"):
-            raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
-        if max_steps is not None and max_steps < 1:
-            raise EnvError(f"max_steps={max_steps} must be at least 1.")
         graphs = wants_graphs(extras)
         # Any attribute that is read here may be a property, and so the environment's own code.
         with ExitStack() as opened, own_code("Reading the environment's attributes"):
@@ -210,7 +207,9 @@ def _probe(
             in_info = parts is not None
         trial.read_state_as(parts, in_info=in_info)
         rules = trial.rules
-    outcome = outcome_of([trial.step(frame["action_mask"][0].argmax(-1).tolist())])
+    outcome = outcome_of(
+        [trial.step(first_actions(frame["action_mask"][0], reader.layout.joint.parts).tolist())]
+    )
     n_objectives, declared = outcome.reward.shape[1], reader.declared_objectives()
     if not trial.was_rewarded:
         n_objectives = declared or 1
@@ -221,6 +220,7 @@ def _probe(
         agents=tuple(map(str, reader.layout.agents)),
         obs_shapes=reader.layout.obs_shapes,
         n_actions=reader.layout.n_actions,
+        action_parts=reader.layout.joint.parts,
         state_size=outcome.frame["state"].shape[1],
         max_steps=rules.max_steps,
         n_objectives=n_objectives,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from marl_envs.action_parts import random_actions
 from marl_envs.adapters.graph_finding import entries
 from marl_envs.adapters.single import AdaptedCopy
 from marl_envs.errors import EnvCrash, EnvError, suggest, warn
@@ -34,7 +35,7 @@ def survey(trial: AdaptedCopy) -> TeamLayout:
         frame = trial.reset(seed)
         for _ in range(STEPS_OF_AN_EPISODE):
             legal = found.add(trial.observations, frame)
-            actions = np.where(legal, rng.random(legal.shape), -1).argmax(-1).tolist()
+            actions = random_actions(legal, trial.layout.joint.parts, rng).tolist()
             try:
                 step = trial.step(actions)
             except EnvCrash as crash:
@@ -152,10 +153,10 @@ class Survey:
             n_plain = self.lowest_action if self._numbers_actions else guess
         if n_plain is None or n_plain == n_actions:
             return self.graph
-        if n_plain > n_actions or any(own.shape for own in self.layout.actions):
+        if n_plain > n_actions or not all(own.is_single for own in self.layout.actions):
             raise EnvError(
                 f"Actions that pick nodes need a Discrete space with more than env.plain_actions={n_plain} "
-                f"actions, but there are {n_actions}, of shape {self.layout.actions[0].shape}."
+                f"actions, but there are {n_actions}, in entries of {list(self.layout.actions[0].counts)}."
             )
         return dataclasses.replace(self.graph, plain_actions=n_plain, numbers_actions=self._numbers_actions)
 
@@ -214,7 +215,7 @@ class Survey:
     def _guess_plain_actions(self) -> int | None:
         """Masks that end where the nodes do, at most sizes of graph, show that actions pick nodes."""
         n_actions = self.layout.n_actions
-        is_compound = any(own.shape for own in self.layout.actions)
+        is_compound = not all(own.is_single for own in self.layout.actions)
         if self.view.plain_actions is not None or self._numbers_actions or is_compound:
             return None
         offsets = [int(last) + 1 - count for count, last in self.last_legal.items() if count]

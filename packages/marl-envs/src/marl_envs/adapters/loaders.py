@@ -1,9 +1,11 @@
 """Find the function that builds a third-party environment."""
 
+import contextlib
 import functools
 import hashlib
 import importlib
 import importlib.util
+import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -70,10 +72,33 @@ def mo_factory(env_id: str) -> Callable[..., Any]:
     return make_quietly
 
 
+def vmas_factory(scenario: str) -> Callable[..., Any]:
+    # The old `gym` package, which VMAS imports, prints a notice that is meant for VMAS's makers.
+    with contextlib.redirect_stderr(io.StringIO()):
+        vmas = _import("vmas")
+    known = sorted(path.stem for path in Path(vmas.__file__).with_name("scenarios").rglob("[a-z]*.py"))
+    if scenario not in known:
+        raise EnvError(
+            f"VMAS has no scenario {scenario!r}. {suggest(scenario, known)} For one of your own, name a "
+            "PATH.py:FUNCTION that takes num_envs and returns vmas.make_env(...)."
+        )
+
+    def make(num_envs: int, **args: Any) -> Any:
+        with warnings.catch_warnings():  # VMAS only warns of an argument that it does not know.
+            warnings.filterwarnings("error", "Scenario kwargs")
+            try:
+                return vmas.make_env(scenario, num_envs, **{"seed": 0} | args)
+            except UserWarning as unknown:
+                raise EnvError(f"vmas:{scenario} was given an argument that it lacks. {unknown}") from None
+
+    return make
+
+
 LOADERS: dict[str, Callable[[str], Callable[..., Any]]] = {
     "pettingzoo": pettingzoo_factory,
     "gym": gym_factory,
     "mo": mo_factory,
+    "vmas": vmas_factory,
 }
 
 

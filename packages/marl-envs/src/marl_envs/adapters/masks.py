@@ -27,6 +27,8 @@ def with_masks(reader: EnvReader, observations: Mapping[Any, Any], infos: Mappin
     """Return the reader's layout with the place of the masks, given an episode's start. Warn of any other."""
     layout, present = reader.layout, reader.listed_agents()
     results = {"observation": observations, "info": infos}
+    if not any(own.counts for own in layout.actions):
+        return layout
     places = [(where, key) for key in KEYS for where in results if _has(results[where], key)]
     if places[:1] and places[0][1] == MASK:  # A fault in this one is an error, and no reason to look further.
         return dataclasses.replace(layout, mask_place=places[0][0])

@@ -63,10 +63,10 @@ class EnvReader(ABC):
         return dataclasses.replace(self.layout, parts=parts)
 
     def read_reset(self, result: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
-        return self.layout.by_agent(*_unpack(result, RESET_RESULTS))
+        return self.layout.by_agent(*unpack(result, RESET_RESULTS))
 
     def read_step(self, result: Any, acted: list[Any]) -> Reply:
-        observations, rewards, terminated, truncated, infos = _unpack(result, STEP_RESULTS)
+        observations, rewards, terminated, truncated, infos = unpack(result, STEP_RESULTS)
         observations, infos = self.layout.by_agent(observations, infos)
         if self.layout.form == "gym":
             [agent] = acted
@@ -179,13 +179,8 @@ class GymReader(EnvReader):
     """A lone agent, or a team if observations and actions are Tuple spaces of equal length."""
 
     def __init__(self, env: gymnasium.Env, view: View, graphs: bool) -> None:
-        seen, done = _space(lambda: env.observation_space, graphs), env.action_space
-        if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
-            form, pairs = "gym-team", list(zip(seen.spaces, done.spaces, strict=True))
-        else:
-            form, pairs = "gym", [(seen, done)]
-        observation_spaces = {f"agent_{slot}": pair[0] for slot, pair in enumerate(pairs)}
-        action_spaces = {f"agent_{slot}": pair[1] for slot, pair in enumerate(pairs)}
+        seen = _space(lambda: env.observation_space, graphs)
+        form, observation_spaces, action_spaces = team_spaces(seen, env.action_space)
         super().__init__(env, observation_spaces, action_spaces, form=form, view=view, graphs=graphs)
         self._objectives = self.declared_objectives()
 
@@ -193,14 +188,7 @@ class GymReader(EnvReader):
         return list(self.layout.agents)
 
     def declared_limit(self) -> int | None:
-        layer = self.env
-        while isinstance(layer, gymnasium.Wrapper):
-            if isinstance(layer, gymnasium.wrappers.TimeLimit):  # It has no spec unless it was registered.
-                return layer._max_episode_steps
-            layer = layer.env
-        if isinstance(layer, POMDPEnv):
-            return layer.max_steps
-        return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+        return time_limit_of(self.env)
 
     def _key(self, what: str, values: Any) -> Mapping[Any, Any]:
         shared = np.isscalar(values) or getattr(values, "ndim", None) == 0
@@ -211,6 +199,27 @@ class GymReader(EnvReader):
         shared_vector = (self._objectives or 1) > 1 and np.ndim(rewards) == 1
         keyed = dict.fromkeys(acted, rewards) if shared_vector else self._key("rewards", rewards)
         return {agent: keyed[agent] for agent in acted}  # A list cannot leave out those who have gone.
+
+
+def team_spaces(seen: Any, done: Any) -> tuple[str, Spaces, Spaces]:
+    """Return the form of a Gymnasium environment with these spaces, and each agent's share of the two."""
+    is_team = isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done)
+    by_agent = (
+        {f"agent_{slot}": own for slot, own in enumerate(space.spaces if is_team else [space])}
+        for space in (seen, done)
+    )
+    return "gym-team" if is_team else "gym", next(by_agent), next(by_agent)
+
+
+def time_limit_of(env: gymnasium.Env) -> int | None:
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):  # It has no spec unless it was registered.
+            return layer._max_episode_steps
+        layer = layer.env
+    if isinstance(layer, POMDPEnv):
+        return layer.max_steps
+    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
 
 def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
@@ -224,7 +233,8 @@ def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
         env = aec_to_parallel(env)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise EnvError(
-            "The function returned a vector environment. Return a single one; it is copied for you."
+            "The function returned a vector environment. Give it an argument num_envs, and build so many "
+            "copies. Or return a single environment, which is copied for you."
         )
     if isinstance(env, gymnasium.Env):
         return GymReader(env, view, graphs)
@@ -261,7 +271,7 @@ def _takes_an_argument(method: Any) -> bool:
     return _needs(method.__func__ if is_bound else method) > is_bound
 
 
-def _unpack(result: Any, names: tuple[str, ...]) -> tuple:
+def unpack(result: Any, names: tuple[str, ...]) -> tuple:
     if not isinstance(result, tuple) or len(result) != len(names):
         found = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
         raise EnvError(f"Expected ({', '.join(names)}), but found {found}. Is this the old Gym interface?")

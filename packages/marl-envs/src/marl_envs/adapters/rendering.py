@@ -79,6 +79,10 @@ def picture_of(reader: EnvReader, index: int) -> np.ndarray:
             "The environment has the old render(mode), and draws in a pyglet window, which needs OpenGL and "
             "a display. Use a desktop or `xvfb-run`, or wrap it with a render() that returns an array."
         ) from error
+    return checked_picture(image)
+
+
+def checked_picture(image: Any) -> np.ndarray:
     if image is None:
         raise EnvError(f"The environment draws nothing. {HOW_TO_DRAW}")
     is_array = isinstance(image, np.ndarray)

@@ -80,7 +80,7 @@ class AdaptedCopy:
         self.infos: Mapping[Any, Any] = {}
         """Both are the latest, by agent."""
         self._seed: int | None = None
-        self._actions: list[list[int]] = []
+        self._actions: list[list[Any]] = []
         self._present: list[Any] = []
         self._has_ended_itself = False
         self._frame: Frame = {}
@@ -112,7 +112,7 @@ class AdaptedCopy:
             except EnvError as error:
                 raise self._located("reset()", error) from None
 
-    def step(self, actions: list[int]) -> CopyStep:
+    def step(self, actions: list[Any]) -> CopyStep:
         if not self._present:
             raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
         joint = self.layout.decode(actions, self._present)
@@ -126,7 +126,9 @@ class AdaptedCopy:
                 raise self._located(f"step() number {len(self._actions)}", error) from None
 
     def state_dict(self) -> dict[str, Any]:
-        actions = np.array(self._actions, np.int16).reshape(-1, len(self.layout.agents))
+        parts, n_agents = self.layout.joint.parts, len(self.layout.agents)
+        dtype, shape = (np.float32, (n_agents, parts.size)) if parts else (np.int16, (n_agents,))
+        actions = np.array(self._actions, dtype).reshape(-1, *shape)
         return {"seed": self._seed, "actions": actions, "checksum": self._checksum()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -134,7 +136,9 @@ class AdaptedCopy:
             return
         self.reset(state["seed"])
         for actions in state["actions"].tolist():
-            legal = self._frame["action_mask"][0, range(len(actions)), actions] | ~self._frame["alive"][0]
+            legal = (
+                self.layout.joint.allows(self._frame["action_mask"][0], actions) | ~self._frame["alive"][0]
+            )
             if not (self._present and legal.all()):
                 break
             self.step(actions)

@@ -1,7 +1,8 @@
-"""Number an agent's actions from zero, and read its masks."""
+"""One agent's actions, and its masks."""
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,9 +16,103 @@ MAX_ACTIONS = 4096
 SEQUENCES = (np.ndarray, list, tuple)
 
 
+class Actions(ABC):
+    """An action space, as discrete entries with `counts` options each, and real numbers from -1 to 1.
+
+    If it has no real numbers and few enough combinations, those are numbered, with the last entry changing
+    fastest.
+    """
+
+    counts: tuple[int, ...]
+
+    @property
+    def n_reals(self) -> int:
+        return 0
+
+    @functools.cached_property
+    def size(self) -> int:
+        """The number of combinations of its discrete entries."""
+        return math.prod(self.counts)
+
+    @functools.cached_property
+    def is_numbered(self) -> bool:
+        return not self.n_reals and self.size <= MAX_ACTIONS
+
+    @functools.cached_property
+    def choices(self) -> tuple[int, ...]:
+        """The options in each choice that a policy makes."""
+        return (self.size,) if self.is_numbered else self.counts
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it is one plain Discrete."""
+        return False
+
+    @property
+    def has_box(self) -> bool:
+        return False
+
+    @abstractmethod
+    def values(self, choices: np.ndarray, reals: np.ndarray) -> Any:
+        """Return the environment's own form of `choices` [..., entries] and `reals` [..., n_reals]."""
+
+    def decode(self, index: Any) -> Any:
+        """Return the environment's own form of action number `index`, or of an array of them."""
+        if (highest := np.max(index)) >= self.size or np.min(index) < 0:
+            raise ValueError(
+                f"Action {highest} is padding: this agent has {self.size}. Obey the action mask."
+            )
+        return self.values(np.stack(np.unravel_index(index, self.counts), -1), np.empty(0))
+
+    def entry_masks(self, mask: Any) -> list[np.ndarray]:
+        """Return the flags of each entry, from rows or from flags that are joined. None allows all."""
+        if mask is None or not self.counts:
+            return [np.ones(count, bool) for count in self.counts]
+        if not (_has_rows(mask) and len(mask) == len(self.counts)):
+            return np.split(_flags(mask, sum(self.counts)), np.cumsum(self.counts[:-1]))
+        return [_flags(row, count) for row, count in zip(mask, self.counts, strict=True)]
+
+    def is_nested_mask(self, mask: Any) -> bool:
+        return False
+
+    def read_mask(self, mask: Any, *, by_entry: bool = False, padded_to: int = 0) -> np.ndarray:
+        """Return the flags of its `choices`, from one per action or from a mask per entry.
+
+        Those may be rows, or joined end to end. Where both readings fit, `by_entry` decides. One flag per
+        action may be followed by more, up to `padded_to`.
+        """
+        if not self.is_numbered:
+            return np.concatenate(self.entry_masks(mask))
+        if not (self.is_nested_mask(mask) or (_has_rows(mask) and len(mask) == len(self.counts))):
+            length = len(mask) if isinstance(mask, SEQUENCES) and not _is_scalar(mask) else None
+            if length == padded_to > self.size:
+                return _flags(mask, padded_to)[: self.size]
+            if len(self.counts) == 1 or length not in (sum(self.counts), self.size):
+                return _flags(mask, self.size, self._other_forms)
+            if length == self.size and not (by_entry and length == sum(self.counts)):
+                if length == sum(self.counts):
+                    warn(
+                        f"A mask of {length} values is ambiguous for {list(self.counts)} choices. "
+                        "It is read as one flag for each combination. If it joins one mask for each entry, "
+                        "give those as a tuple instead."
+                    )
+                return _flags(mask, self.size)
+        legal = np.ones(1, bool)
+        for flags in self.entry_masks(mask):
+            legal = np.outer(legal, flags).reshape(-1)
+        return legal
+
+    @functools.cached_property
+    def _other_forms(self) -> str:
+        forms = (
+            f" Or give a mask for each entry: as a tuple, as rows, or joined into {sum(self.counts)} values."
+        )
+        return forms if len(self.counts) > 1 else ""
+
+
 @dataclass(frozen=True)
-class ActionSet:
-    """A discrete action space. Compound actions are numbered with the last entry changing fastest."""
+class ActionSet(Actions):
+    """A Discrete, MultiDiscrete or MultiBinary space."""
 
     shape: tuple[int, ...]
     counts: tuple[int, ...]
@@ -34,64 +129,24 @@ class ActionSet:
         elif isinstance(space, spaces.MultiBinary):
             counts, starts = (2,) * math.prod(space.shape), (0,) * math.prod(space.shape)
         else:
-            kind = "continuous" if isinstance(space, spaces.Box) else "not supported"
             raise EnvError(
-                f"is {space}, which is {kind}. Actions must be discrete: Discrete, MultiDiscrete or "
-                "MultiBinary. Use the environment's discrete mode if it has one, or wrap it."
-            )
-        if math.prod(counts) > MAX_ACTIONS:
-            raise EnvError(
-                f"is {space}, which has {math.prod(counts):,} actions, above the limit of {MAX_ACTIONS:,}. "
-                "Offer fewer, or make each entry an agent of its own."
+                f"holds {space}, which is not supported. Use Discrete, MultiDiscrete, MultiBinary or Box, "
+                "or a Dict or a Tuple of those."
             )
         return cls(flat_ints(space.shape), counts, starts, str(space.dtype))
 
-    @functools.cached_property
-    def size(self) -> int:
-        return math.prod(self.counts)
+    @property
+    def is_single(self) -> bool:
+        return self.shape == ()
 
-    def decode(self, index: int) -> Any:
-        """Return the environment's own form of action number `index`."""
-        if not 0 <= index < self.size:
-            raise ValueError(f"Action {index} is padding: this agent has {self.size}. Obey the action mask.")
-        if self.shape == ():
+    def values(self, choices: np.ndarray, reals: np.ndarray) -> Any:
+        entries = (choices + self.starts).reshape(choices.shape[:-1] + self.shape).astype(self.dtype)
+        return entries if entries.ndim else entries.item()
+
+    def decode(self, index: Any) -> Any:
+        if self.shape == () and type(index) is int and 0 <= index < self.size:  # Arrays take far longer.
             return index + self.starts[0]
-        entries = np.add(np.unravel_index(index, self.counts), self.starts)
-        return entries.reshape(self.shape).astype(self.dtype)
-
-    def read_mask(self, mask: Any, *, by_entry: bool = False, padded_to: int = 0) -> np.ndarray:
-        """Return [size] flags from one per action or, for compound actions, from a mask per entry.
-
-        Those may be rows, or joined end to end. Where both readings fit, `by_entry` decides. One flag per
-        action may be followed by more, up to `padded_to`.
-        """
-        rows = mask
-        if not (_has_rows(mask) and len(mask) == len(self.counts)):
-            length = len(mask) if isinstance(mask, SEQUENCES) and not _is_scalar(mask) else None
-            if length == padded_to > self.size:
-                return _flags(mask, padded_to)[: self.size]
-            if len(self.counts) == 1 or length not in (sum(self.counts), self.size):
-                return _flags(mask, self.size, self._other_forms)
-            if length == self.size and not (by_entry and length == sum(self.counts)):
-                if length == sum(self.counts):
-                    warn(
-                        f"A mask of {length} values is ambiguous for {list(self.counts)} choices. "
-                        "It is read as one flag for each combination. If it joins one mask for each entry, "
-                        "give those as a tuple instead."
-                    )
-                return _flags(mask, self.size)
-            rows = np.split(_flags(mask, sum(self.counts)), np.cumsum(self.counts[:-1]))
-        legal = np.ones(1, bool)
-        for entry, count in zip(rows, self.counts, strict=True):
-            legal = np.outer(legal, _flags(entry, count)).reshape(-1)
-        return legal
-
-    @functools.cached_property
-    def _other_forms(self) -> str:
-        forms = (
-            f" Or give a mask for each entry: as a tuple, as rows, or joined into {sum(self.counts)} values."
-        )
-        return forms if len(self.counts) > 1 else ""
+        return super().decode(index)
 
 
 def _is_scalar(values: Any) -> bool:

@@ -54,7 +54,9 @@ class Part:
 
     def read(self, observation: Any) -> np.ndarray:
         """Return this part of `observation` in `output_shape`. The result may be a view of it."""
-        value = self._find(observation)
+        return self._convert(self._find(observation))
+
+    def _convert(self, value: np.ndarray) -> np.ndarray:
         if self.kind == "numbers":
             return value.reshape(-1)
         if self.kind == "one-hot":
@@ -83,6 +85,22 @@ class Part:
         image = resized(image, self.size) if self.size else image
         return greyed(image) if self.grey else image
 
+    def read_batch(self, observations: Any, n_copies: int) -> np.ndarray:
+        """Return this part of `observations` whose arrays have the copies first, as [E, *output_shape]."""
+        values = self._find(observations, (n_copies,))
+        if self.kind == "numbers" or (self.kind == "bytes" and values.dtype.itemsize == 1):
+            return values.reshape(n_copies, -1)
+        if self.kind == "one-hot" and values.dtype.kind in "iu":
+            shift, first, end = self._places
+            if (
+                ((places := values.reshape(n_copies, -1).astype(np.int64) + shift) >= first) & (places < end)
+            ).all():
+                one_hot = np.zeros((n_copies, *self.output_shape), np.int8)
+                np.put_along_axis(one_hot, places, 1, 1)
+                return one_hot
+        # Images are large enough for a loop not to count, and it names the fault in anything else.
+        return np.stack([self._convert(value) for value in values])
+
     def _channels_first(self, image: np.ndarray) -> np.ndarray:
         """Return [C, H, W]. The channels of a stack of images follow each other."""
         if self.kind == "image-last" and image.ndim > 2:
@@ -107,7 +125,7 @@ class Part:
         end = np.cumsum(self.counts)
         return end - self.counts - self.starts, end - self.counts, end
 
-    def _find(self, observation: Any) -> np.ndarray:
+    def _find(self, observation: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
         try:
             for key in self.path:
                 observation = observation[key]
@@ -121,8 +139,8 @@ class Part:
             raise self._mismatch(f"shape {self.shape}", "rows of unequal length") from None
         if value.dtype.kind not in "biuf":
             raise self._mismatch("numbers", type(observation).__name__)
-        if value.shape != self.shape:
-            raise self._mismatch(f"shape {self.shape}", f"shape {value.shape}")
+        if value.shape != leading + self.shape:
+            raise self._mismatch(f"shape {leading + self.shape}", f"shape {value.shape}")
         return value
 
     def _mismatch(self, expected: str, found: object) -> EnvError:

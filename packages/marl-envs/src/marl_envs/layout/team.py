@@ -13,10 +13,12 @@ from gymnasium import spaces
 from marl_envs.errors import EnvError, check_count
 from marl_envs.frame_extras import Shapes
 from marl_envs.frames import Frame
-from marl_envs.layout.actions import ActionSet
+from marl_envs.layout.action_spaces import actions_of, saved_actions
+from marl_envs.layout.actions import Actions
 from marl_envs.layout.extras import ExtrasReader, find_shapes
 from marl_envs.layout.graph_values import Graph, is_graph, read_graph
 from marl_envs.layout.graphs import GraphLayout, Seen, check_room, within_reach, write_graphs
+from marl_envs.layout.joint import JointActions
 from marl_envs.layout.observations import MAX_OBSERVATION_SIZE, Part, check_finite
 from marl_envs.layout.spaces import check_view, split_space
 from marl_envs.layout.view import View
@@ -52,7 +54,7 @@ class TeamLayout:
     """"pettingzoo" (dictionaries by agent), "gym" (one agent) or "gym-team" (tuples by agent)."""
     agents: tuple[Any, ...]
     parts: tuple[tuple[Part, ...], ...]
-    actions: tuple[ActionSet, ...]
+    actions: tuple[Actions, ...]
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
     """The frame extras that are read from the infos."""
     optional_extras: tuple[str, ...] = ()
@@ -84,7 +86,7 @@ class TeamLayout:
         `image_layout` and `one_hot` are short for a `view` with only those.
         """
         agents, view = tuple(action_spaces), view or View(image_layout=image_layout, one_hot=one_hot)
-        actions = [about("action space", a, ActionSet.from_space, action_spaces[a]) for a in agents]
+        actions = [about("action space", a, actions_of, action_spaces[a], view) for a in agents]
         parts = [about("observation space", a, split_space, observation_spaces[a], view) for a in agents]
         check_view(view, observation_spaces.values(), [part for own in parts for part in own])
         return cls(form, agents, tuple(parts), tuple(actions), view=view)
@@ -104,7 +106,7 @@ class TeamLayout:
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         """Undo `to_dict`."""
         parts = tuple(tuple(Part(**_tuples(part)) for part in own) for own in saved["parts"])
-        actions = tuple(ActionSet(**_tuples(actions)) for actions in saved["actions"])
+        actions = tuple(map(saved_actions, saved["actions"]))
         return cls(
             saved["form"],
             tuple(saved["agents"]),
@@ -120,8 +122,12 @@ class TeamLayout:
         )
 
     @functools.cached_property
+    def joint(self) -> JointActions:
+        return JointActions(self.actions)
+
+    @property
     def n_actions(self) -> int:
-        return max(actions.size for actions in self.actions)
+        return self.joint.n_actions
 
     @functools.cached_property
     def obs_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -146,7 +152,7 @@ class TeamLayout:
         return shapes
 
     @functools.cached_property
-    def _nobody(self) -> Frame:
+    def nobody(self) -> Frame:
         """The frame of one copy in which no agent is present."""
         team = (1, len(self.agents))
         has_numbers = any(part.kind == "numbers" for own in self.parts for part in own)
@@ -154,9 +160,10 @@ class TeamLayout:
         frame: Frame = {
             name: np.zeros(team + shape, dtypes[name]) for name, shape in self._step_shapes.items()
         }
-        frame |= {"action_mask": np.zeros((*team, self.n_actions), bool), "alive": np.zeros(team, bool)}
-        frame["action_mask"][..., 0] = True
-        return frame
+        return frame | {
+            "action_mask": np.tile(self.joint.absent_mask, (*team, 1)),
+            "alive": np.zeros(team, bool),
+        }
 
     @functools.cached_property
     def _slots(self) -> dict[Hashable, int]:
@@ -209,7 +216,7 @@ class TeamLayout:
         of any present agent. Only in a last frame that is `terminated` may they be missing, and are zeros.
         The observations are those of one step, whatever the view's stack.
         """
-        frame = {name: array.copy() for name, array in self._nobody.items()}
+        frame = {name: array.copy() for name, array in self.nobody.items()}
         mask, alive, has_masks = frame["action_mask"], frame["alive"], False
         for agent in present:
             slot = self.slot(agent)
@@ -218,10 +225,12 @@ class TeamLayout:
             alive[0, slot] = True
             about("observation", agent, self._write_observation, frame, slot, observations[agent])
             given = self.find_mask(agent, observations[agent], infos.get(agent))
-            actions, has_masks = self.actions[slot], has_masks or given is not None
-            legal = True if given is None else about("action mask", agent, self._read_mask, slot, given)
-            if given is None or np.count_nonzero(legal):
-                mask[0, slot, : actions.size] = legal
+            if given is None or not self.actions[slot].counts:
+                mask[0, slot] = self.joint.open_masks[slot]
+                continue
+            legal, has_masks = about("action mask", agent, self.read_mask, slot, given), True
+            if self.joint.can_act(slot, legal) if self.joint.parts else np.count_nonzero(legal):
+                mask[0, slot, self.joint.places[slot]] = legal
             elif not last:
                 raise EnvError(
                     f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal."
@@ -254,7 +263,7 @@ class TeamLayout:
         if size == self.n_actions:
             return self
         check_count("The number of actions", size, 1, MAX_OBSERVATION_SIZE // len(self.agents))
-        return replace(self, actions=tuple(replace(own, counts=(size,)) for own in self.actions))
+        return replace(self, actions=tuple(replace(own, counts=(size,)) for own in self.actions))  # type: ignore[type-var]
 
     def find_mask(self, agent: Hashable, observation: Any, info: Any) -> Any:
         """Return the mask in one agent's `observation` or `info`, or None."""
@@ -267,14 +276,15 @@ class TeamLayout:
         is_shared = self.form == "gym-team" and source is info
         return self._one_each("action masks", mask)[self.slot(agent)] if is_shared else mask
 
-    def decode(self, actions: Sequence[int], present: Collection[Hashable]) -> Any:
-        """Return the joint action [A] in the form that the environment's `step` takes."""
+    def decode(self, actions: Sequence[Any], present: Collection[Hashable]) -> Any:
+        """Return the joint action, [A] or [A, P + R], in the form that the environment's `step` takes."""
+        decode = self.joint.decode
         if self.form == "pettingzoo":
-            return {agent: self.actions[slot := self.slot(agent)].decode(actions[slot]) for agent in present}
+            return {agent: decode(slot := self.slot(agent), actions[slot]) for agent in present}
         if self.form == "gym":
             [action] = actions
-            return self.actions[0].decode(action)
-        return tuple(own.decode(action) for own, action in zip(self.actions, actions, strict=True))
+            return decode(0, action)
+        return tuple(decode(slot, action) for slot, action in enumerate(self._one_each("actions", actions)))
 
     def _one_each(self, what: str, values: Any) -> Any:
         count = len(values) if isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0 else None
@@ -283,11 +293,12 @@ class TeamLayout:
             raise EnvError(f"Expected {len(self.agents)} {what}, one per agent, but found {found}.")
         return values
 
-    def _read_mask(self, slot: int, mask: Any) -> np.ndarray:
+    def read_mask(self, slot: int, mask: Any) -> np.ndarray:
+        """Return the flags of one agent's own choices, from its `mask` as the environment gives it."""
         picks_nodes = self.graph is not None and (
             self.graph.plain_actions is not None or not self.graph_shapes
         )
-        if picks_nodes and not self.actions[slot].shape and 0 < _length(mask) < self.actions[slot].size:
+        if picks_nodes and self.actions[slot].is_single and 0 < _length(mask) < self.actions[slot].size:
             mask = np.pad(mask, (0, self.actions[slot].size - len(mask)))  # It may end where the nodes do.
         if self.mask_name == MASK and self.mask_place != "environment":
             return self.actions[slot].read_mask(mask)

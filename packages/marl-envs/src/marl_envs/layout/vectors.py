@@ -1,33 +1,39 @@
-"""The unbatched form of a task whose agents all see one vector and have the same actions."""
+"""The unbatched form of a task whose agents all see one vector."""
 
 import dataclasses
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from marl_envs.frame_extras import Shapes
 from marl_envs.layout.team import TeamLayout
+from marl_envs.layout.view import View
+
+Spaces = dict[str, spaces.Space]
 
 
-def vector_spaces(
-    agents: Sequence[str], obs_shape: tuple[int, ...], n_actions: int, bound: float = 1
-) -> tuple[dict[str, spaces.Space], dict[str, spaces.Space]]:
-    """Return the observation spaces and the action spaces, by agent."""
+def vector_spaces(spec: Any, action_bounds: tuple[float, float], bound: float = 1) -> tuple[Spaces, Spaces]:
+    """Return the observation spaces and the action spaces of the task with this `EnvSpec`, by agent."""
+    observation_spaces, action_spaces = Spaces(), Spaces()
+    for slot, agent in enumerate(spec.agents):
+        parts = spec.action_parts
+        choices, n_reals = (parts.choices[slot], parts.reals[slot]) if parts else ((spec.n_actions,), 0)
+        members: Spaces = {}
+        seen: Spaces = {"observation": spaces.Box(-bound, bound, spec.obs_shapes["obs"], np.float32)}
+        if choices:
+            members["choices"] = spaces.MultiDiscrete(choices) if choices[1:] else spaces.Discrete(*choices)
+            seen["action_mask"] = spaces.MultiBinary(sum(choices))
+        if n_reals:
+            members["reals"] = spaces.Box(*action_bounds, (n_reals,), np.float32)
+        observation_spaces[agent] = spaces.Dict(seen) if choices else seen["observation"]
+        action_spaces[agent] = spaces.Dict(members) if len(members) > 1 else members.popitem()[1]
+    return observation_spaces, action_spaces
 
-    def observation_space() -> spaces.Space:
-        vector = spaces.Box(-bound, bound, obs_shape, np.float32)
-        return spaces.Dict(observation=vector, action_mask=spaces.MultiBinary(n_actions))
 
-    return (
-        {agent: observation_space() for agent in agents},
-        {agent: spaces.Discrete(n_actions) for agent in agents},
-    )
-
-
-def vector_layout(
-    agents: Sequence[str], obs_shape: tuple[int, ...], n_actions: int, extra_shapes: Shapes
-) -> TeamLayout:
+def vector_layout(spec: Any, action_bounds: tuple[float, float], bins: int | None = None) -> TeamLayout:
     """Return the layout of a PettingZoo environment that has the `vector_spaces`."""
-    layout = TeamLayout.from_spaces(*vector_spaces(agents, obs_shape, n_actions), form="pettingzoo")
-    return dataclasses.replace(layout, extra_shapes=extra_shapes, mask_place="observation")
+    layout = TeamLayout.from_spaces(
+        *vector_spaces(spec, action_bounds), form="pettingzoo", view=View(bins=bins)
+    )
+    place = "" if spec.action_kind == "continuous" else "observation"
+    return dataclasses.replace(layout, extra_shapes=dict(spec.extra_shapes), mask_place=place)

@@ -1,4 +1,4 @@
-"""What the agents are shown of an environment's observations."""
+"""What the agents are shown of an environment's observations, and offered of its actions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from marl_envs.errors import EnvError, check_count
 from marl_envs.frames import Frame
 
-MAX_STACK, MAX_SIDE = 64, 2000
+MAX_STACK, MAX_SIDE, MAX_BINS = 64, 2000, 4096
 MAX_ROWS, MAX_TYPES = 4_000_000, 64
 
 
@@ -46,6 +46,10 @@ class View:
     """The number of types of node. Like the two before it and the one after, it is found out if None."""
     edge_types: int | None = None
     """The number of types of edge."""
+    bins: int | None = None
+    """Make each entry of a Box of actions a choice among so many evenly spaced values, bounds included."""
+    action_limit: float | None = None
+    """The size of the bounds that a Box of actions gets where it has none."""
 
     def __post_init__(self) -> None:
         for name in ("keep", "drop", "codes", "resize"):
@@ -60,9 +64,12 @@ class View:
             check_count("resize", side, 1, MAX_SIDE)
         check_count("stack", self.stack, 1, MAX_STACK)
         limits = dict.fromkeys(("max_nodes", "max_edges"), (1, MAX_ROWS)) | {"plain_actions": (0, MAX_ROWS)}
-        for name, bounds in (limits | dict.fromkeys(("node_types", "edge_types"), (1, MAX_TYPES))).items():
+        limits |= dict.fromkeys(("node_types", "edge_types"), (1, MAX_TYPES)) | {"bins": (2, MAX_BINS)}
+        for name, bounds in limits.items():
             if (value := getattr(self, name)) is not None:
                 check_count(name, value, *bounds)
+        if self.action_limit is not None and not 0 < self.action_limit <= 1e12:
+            raise EnvError(f"action_limit={self.action_limit!r} must be above 0, and at most 1e12.")
 
     @property
     def selects(self) -> bool:

@@ -14,7 +14,6 @@ POSITION, VELOCITY, LANDMARK = range(3)
 RADIUS = 0.15
 TICK = 0.1
 DRAG = 0.25
-THRUST_X, THRUST_Y = (0.0, -5.0, 5.0, 0.0, 0.0), (0.0, 0.0, 0.0, -5.0, 5.0)  # coast, left, right, down, up
 STIFFNESS = 100.0
 SOFTNESS = 0.001
 REACH = 2 * RADIUS + 40 * SOFTNESS
@@ -26,23 +25,21 @@ def step(
     worlds: np.ndarray,
     time: np.ndarray,
     copies: np.ndarray,
-    actions: np.ndarray,
+    forces: np.ndarray,
     local_ratio: float,
-    force: np.ndarray,
     reward: np.ndarray,
 ) -> None:
     """Advance the `copies` by one tick, and fill in the team's `reward` [len(copies), 1].
 
     x' = x + v dt and v' = (1 - DRAG) v + F dt. F is the thrust plus, from each agent at a distance d,
     a push of STIFFNESS * SOFTNESS * softplus((2 RADIUS - d) / SOFTNESS), taken before the move.
-    `force` [A, 2] is scratch.
+    `forces` [len(copies), A, 2] hold the thrusts, and are overwritten.
     """
-    n_agents = actions.shape[1]
+    n_agents = forces.shape[1]
     for row in range(len(copies)):
-        world = worlds[copies[row]]
+        world, force = worlds[copies[row]], forces[row]
         time[copies[row]] += 1
         for i in range(n_agents):
-            force[i, 0], force[i, 1] = THRUST_X[actions[row, i]], THRUST_Y[actions[row, i]]
             for j in range(i):
                 x = world[POSITION, i, 0] - world[POSITION, j, 0]
                 y = world[POSITION, i, 1] - world[POSITION, j, 1]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from marl_envs.action_parts import ActionParts
 from marl_envs.errors import EnvError, check_count
 from marl_envs.frames import Frame, flags
 from marl_envs.interface import EnvSpec, Outcome
@@ -12,7 +13,8 @@ from marl_envs.tasks.base import ArrayTask, agent_names, full_team_frame
 from marl_envs.tasks.spread import kernels
 from marl_envs.tasks.spread.picture import picture
 
-N_ACTIONS = len(kernels.THRUST_X)
+THRUSTS = 5.0 * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+"""Coast, left, right, down and up."""
 
 
 class Spread(ArrayTask):
@@ -38,11 +40,12 @@ class Spread(ArrayTask):
             raise EnvError(
                 f"local_ratio={local_ratio!r} is the weight of collisions: use a number from 0 to 1."
             )
-        self._local_ratio, self._force = float(local_ratio), np.empty((agents, 2))
+        self._local_ratio, parts = float(local_ratio), self._action_parts(agents)
         spec = EnvSpec(
             agents=agent_names("agent", agents),
             obs_shapes={"obs": (6 * agents,)},
-            n_actions=N_ACTIONS,
+            n_actions=parts.n_actions if parts else len(THRUSTS),
+            action_parts=parts,
             state_size=6 * agents * agents,
             max_steps=max_steps,
             can_terminate=False,
@@ -60,7 +63,7 @@ class Spread(ArrayTask):
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
         time, reward = self.arrays["time"], np.empty((len(copies), 1), np.float32)
-        kernels.step(self.arrays["world"], time, copies, actions, self._local_ratio, self._force, reward)
+        kernels.step(self.arrays["world"], time, copies, self._thrusts(actions), self._local_ratio, reward)
         frame = self._frame(copies, first=False)
         return Outcome(frame, reward, np.zeros(len(copies), bool), time[copies] >= self.spec.max_steps)
 
@@ -73,4 +76,23 @@ class Spread(ArrayTask):
         obs = np.zeros((rows, n_agents, 6 * n_agents), np.float32)
         kernels.observe(self.arrays["world"], copies, obs)
         state = obs.reshape(rows, -1).copy()
-        return full_team_frame(obs, state, flags((rows, n_agents, N_ACTIONS), True), first=first)
+        return full_team_frame(obs, state, flags((rows, n_agents, self.spec.n_actions), True), first=first)
+
+    def _action_parts(self, n_agents: int) -> ActionParts | None:
+        return None
+
+    def _thrusts(self, actions: np.ndarray) -> np.ndarray:
+        """Return [E, A, 2] as a new array."""
+        return THRUSTS.take(actions, 0)
+
+
+class ContinuousSpread(Spread):
+    """spread with mpe2's continuous actions: how hard to coast, and to go left, right, down and up."""
+
+    action_bounds = (0, 1)
+
+    def _action_parts(self, n_agents: int) -> ActionParts:
+        return ActionParts(reals=(len(THRUSTS),) * n_agents)
+
+    def _thrusts(self, actions: np.ndarray) -> np.ndarray:
+        return (actions + 1.0) @ (THRUSTS / 2)

@@ -1,0 +1,38 @@
+"""The algorithm for a task whose user has named none."""
+
+from marl_envs import EnvCrash, EnvError
+from marl_envs.lookup import is_built_in, is_continuous
+from marl_runner.errors import UsageError
+from marl_runner.registry import DEFAULT_ALGORITHM, find_algorithm
+from marl_runner.settings.identity import POMDP, Factory
+from marl_runner.settings.layers import Layer
+from marl_runner.settings.loading import load_env_settings
+from marl_runner.settings.schema import CollectSettings
+from marl_runner.settings.values import convert
+
+
+def fitting_algorithm(chosen: Layer, factory: Factory | None) -> str:
+    """Return the default algorithm, unless a look at the `chosen` environment shows actions that it lacks."""
+    try:
+        env = load_env_settings(chosen)
+        is_known = is_built_in(env.name) or env.name.startswith((POMDP, "smac:"))
+        if is_known and not is_continuous(env.name):
+            return DEFAULT_ALGORITHM
+        from marl_runner.collection.envs import open_env  # It imports numpy.
+
+        # An environment that is kept in workers may be one that cannot be trusted in this process.
+        workers = min(convert("collect.workers", chosen.get("collect.workers", 0), int), 1)
+        timeout = convert("collect.timeout", chosen.get("collect.timeout", CollectSettings.timeout), float)
+        collect = CollectSettings(envs=1, workers=workers, timeout=timeout)
+        needs = find_algorithm("ippo")(
+            encoder="graph" if chosen.get("algo.encoder") == "graph" else "mlp"
+        ).needs  # type: ignore[call-arg]
+        with open_env(env, collect, factory, needs) as copy:
+            spec = copy.spec
+    except (UsageError, EnvError, EnvCrash, ValueError):  # The run meets the same fault, and explains it.
+        return DEFAULT_ALGORITHM
+    if spec.action_kind == "discrete":
+        return DEFAULT_ALGORITHM
+    if spec.action_kind == "continuous" and spec.n_objectives > 1 and "algo.weights" not in chosen:
+        return "capql"
+    return "ippo" if spec.n_agents == 1 else "mappo"

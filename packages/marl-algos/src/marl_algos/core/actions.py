@@ -1,0 +1,104 @@
+"""Actions that are more than one choice each. They are float32 [..., A, P + R]: P choices as whole numbers,
+and R real numbers from -1 to 1, both padded to the agent that has the most.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+DISCRETE, CONTINUOUS = "discrete", "continuous"
+EVERY_KIND = (DISCRETE, CONTINUOUS, "factored", "mixed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionParts:
+    """A policy's own copy of a task's `action_parts`; see `marl_envs.ActionParts`."""
+
+    reals: tuple[int, ...]
+    choices: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, task: object) -> "ActionParts | None":
+        """Return None for a task in which each action is one choice."""
+        given: Any = getattr(task, "action_parts", None)
+        if given is None:
+            return None
+        reals, choices = (given[key] if isinstance(given, Mapping) else getattr(given, key) for key in _KEYS)
+        return cls(reals=tuple(map(int, reals)), choices=tuple(tuple(map(int, own)) for own in choices))
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The flags in the mask for each of the P choices."""
+        return tuple(map(max, itertools.zip_longest(*self.choices, fillvalue=1)))
+
+    @property
+    def n_reals(self) -> int:
+        return max(self.reals)
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all agents act alike."""
+        return len(set(zip(self.reals, self.choices, strict=True))) == 1
+
+    def real_mask(self) -> Tensor:
+        """Return 1 for each real number that is no padding: [A, R], or [1, R] for any team of like agents."""
+        counts = torch.tensor(self.reals[:1] if self.is_uniform else self.reals)
+        return (torch.arange(self.n_reals) < counts.unsqueeze(-1)).to(torch.get_default_dtype())
+
+    def for_team(self, n_agents: int) -> "ActionParts":
+        """Return those of a team of another size. Only agents that act alike tell what those would be."""
+        if not self.is_uniform:
+            return self
+        return ActionParts(reals=self.reals[:1] * n_agents, choices=self.choices[:1] * n_agents)
+
+
+_KEYS = ("reals", "choices")
+
+
+def action_kind(task: object) -> str:
+    """Return which of `EVERY_KIND` the actions of `task` are."""
+    if (parts := ActionParts.of(task)) is None:
+        return DISCRETE
+    return CONTINUOUS if not parts.widths else "mixed" if parts.n_reals else "factored"
+
+
+def action_shape(task: object) -> tuple[int, ...]:
+    """Return the shape of one agent's action."""
+    parts = ActionParts.of(task)
+    return () if parts is None else (len(parts.widths) + parts.n_reals,)
+
+
+def describe_actions(task: object, agent: int) -> str:
+    """Say in a few words what one agent of a task with `action_parts` does."""
+    parts = ActionParts.of(task)
+    assert parts is not None
+    choices, n_reals = parts.choices[agent], parts.reals[agent]
+    chosen = f"a choice of {choices[0]}" if len(choices) == 1 else f"{len(choices)} choices"
+    box = f"a Box of {n_reals} real number{'s' * (n_reals > 1)}"
+    return " and ".join([chosen] * bool(choices) + [box] * bool(n_reals))
+
+
+def refusal_of_actions(name: str, kinds: tuple[str, ...], task: Any) -> str:
+    """Say why the method `name`, which takes these `kinds` of action, cannot play `task`, and what can."""
+    kind, is_alone = action_kind(task), task.n_agents == 1
+    fitting = {
+        DISCRETE: "ippo, isac or iql" if is_alone else "mappo, masac or qmix",
+        CONTINUOUS: "ippo, isac or matd3" if is_alone else "mappo, masac or matd3",
+    }.get(kind, "ippo" if is_alone else "mappo or ippo")
+    if task.n_objectives > 1:
+        fronts = {DISCRETE: "envelope, or ", CONTINUOUS: "capql, or "}.get(kind, "")
+        fitting = f"{fronts}{fitting} with algo.weights"
+    if (parts := ActionParts.of(task)) is None:
+        return f"{name} takes {' or '.join(kinds)} actions, but these are discrete. Use {fitting}."
+    names = getattr(task, "agents", range(task.n_agents))
+    does = {describe_actions(task, slot): names[slot] for slot in reversed(range(task.n_agents))}
+    examples = ", and ".join(f"agent {agent!r} has {what}" for what, agent in list(does.items())[:-3:-1])
+    advice = f"Use {fitting}."
+    if DISCRETE in kinds:
+        how = "Or cut a small Box into choices, as with env.bins=5: " if parts.n_reals else ""
+        advice += f" {how}{name} can choose among up to 4,096 combinations for each agent."
+    return f"{name} takes {' or '.join(kinds)} actions, but these are {kind}: {examples}. {advice}"

@@ -1,0 +1,95 @@
+"""Critics that value the actions of an actor. They read features [N, A, H] and the `rows` of frames [N, ...].
+
+An absent agent's action and any padding are read as zeros.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from marl_algos.core.interfaces import Frames
+from marl_algos.encoders.actions import ActionVectors
+from marl_algos.values.team import chosen
+
+
+class ActionCritic(nn.Module):
+    """Its `head` maps what it reads to values. `forward(features, actions, rows)` returns [N, X].
+
+    Attributes:
+        per_agent: Whether X is the agents. If not, it is the objectives.
+        is_joint: Whether a value depends on every agent's action, and so counts the entropy of all.
+    """
+
+    per_agent = True
+    is_joint = False
+
+    def __init__(self, head: nn.Module, actions: ActionVectors | None = None) -> None:
+        super().__init__()
+        self.head, self.actions = head, actions
+
+    def vectors(self, actions: Tensor, rows: Frames) -> Tensor:
+        """Return the `actions` as [..., N, A, size]."""
+        assert self.actions is not None
+        return self.actions(actions) * rows["alive"].unsqueeze(-1)
+
+
+class OwnChoiceCritic(ActionCritic):
+    """Q_i(h_i, u) for each of an agent's discrete actions u."""
+
+    def each_action(self, features: Tensor, actions: Tensor | None, rows: Frames) -> Tensor:
+        """Return [N, A, U], given what the others do in `actions` [N, A]."""
+        return self.head(features)
+
+    def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
+        return chosen(self.each_action(features, actions, rows), actions)
+
+
+class JointChoiceCritic(OwnChoiceCritic):
+    """Q_i(s, h_i, a_-i, u): the team's value of each of an agent's discrete actions, given the others'."""
+
+    is_joint = True
+
+    def each_action(self, features: Tensor, actions: Tensor | None, rows: Frames) -> Tensor:
+        assert actions is not None
+        n_agents = actions.shape[-1]
+        is_other = 1 - torch.eye(n_agents, device=actions.device).unsqueeze(-1)
+        others = (self.vectors(actions, rows).unsqueeze(1) * is_other).flatten(-2)
+        return self.head(
+            torch.cat([rows["state"].unsqueeze(1).expand(-1, n_agents, -1), features, others], -1)
+        )
+
+
+class OwnRealCritic(ActionCritic):
+    """Q_i(h_i, a_i) of an agent's real numbers."""
+
+    def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
+        return self.head(torch.cat([features, self.vectors(actions, rows)], -1)).squeeze(-1)
+
+
+class MixedRealCritic(OwnRealCritic):
+    """FACMAC's: a `mixer` of each agent's Q_i(h_i, a_i), under the state."""
+
+    per_agent, is_joint = False, True
+
+    def __init__(self, head: nn.Module, actions: ActionVectors, mixer: nn.Module) -> None:
+        super().__init__(head, actions)
+        self.mixer = mixer
+
+    def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
+        return self.mixer(super().forward(features, actions, rows), rows["alive"], rows["state"]).unsqueeze(
+            -1
+        )
+
+
+class JointRealCritic(ActionCritic):
+    """Q(s, h, a) of any state in the rows, all the agents' features, and all their real numbers.
+
+    The actions may have further leading axes, which the values then have too.
+    """
+
+    per_agent, is_joint = False, True
+
+    def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
+        joint = self.vectors(actions, rows).flatten(-2)
+        seen = [rows["state"]] if "state" in rows else []
+        seen += [(features * rows["alive"].unsqueeze(-1)).flatten(1)] if features.shape[-1] else []
+        return self.head(torch.cat([*(part.expand(*joint.shape[:-1], -1) for part in seen), joint], -1))

@@ -1,0 +1,182 @@
+"""The settings of the actor-critics that learn from replay."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from torch import nn
+
+from marl_algos.core.actions import CONTINUOUS, DISCRETE, action_kind
+from marl_algos.core.glimpse import Glimpse
+from marl_algos.core.interfaces import Learner, Policy, Sizes, Task
+from marl_algos.core.optimiser import Descent
+from marl_algos.core.randomness import seeded
+from marl_algos.core.schedules import Schedule
+from marl_algos.critics.actions import ActionCritic, JointRealCritic
+from marl_algos.encoders.actions import ActionVectors
+from marl_algos.encoders.base import Encoder, Features, InputsEncoder, NoEncoder
+from marl_algos.encoders.inputs import AgentInputs
+from marl_algos.families.defaults import discount_defaults, inherited, off_policy_defaults
+from marl_algos.families.idle import Reasons, idle
+from marl_algos.families.making import make_encoder, make_network
+from marl_algos.families.networks import built_by, layers_setting, make_descent
+from marl_algos.families.q import ValueSettings
+from marl_algos.learners.off_policy import OffPolicyLearner, Temperature
+from marl_algos.learners.outlooks import Outlook
+from marl_algos.policies.value import ActorPolicy, ValueNetwork
+from marl_algos.settings import POSITIVE, setting
+from marl_nets import MLP
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(ValueSettings):
+    """An actor that climbs the values which its critics learn from replay."""
+
+    tau: float | None = 0.05
+    twin_critics: bool = True
+    """Train two critics, and trust the lower."""
+    actor_lr: float = setting(1e-3, POSITIVE)
+    """The actor's learning rate; `lr` is the critics'. With `lr_end` it falls in proportion."""
+    critic_warmup: int = setting(5, 0)
+    """Updates that train the critics alone."""
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons = super()._idle(task)
+        reasons.pop("lr", None)  # The actor's last rate is in proportion to it.
+        return reasons
+
+    @abstractmethod
+    def make_network(self, task: Sizes) -> ValueNetwork:
+        """Return a new critic: an encoder, and an `ActionCritic` of its features."""
+
+    @abstractmethod
+    def make_outlook(self, task: Sizes) -> Outlook:
+        """Return what says how much the actor's play is worth to the critics."""
+
+    def make_temperature(self) -> Temperature | None:
+        """Return the weight of the entropy, if that counts."""
+        return None
+
+    def make_learner(self, policy: Policy) -> Learner:
+        options: dict[str, Any] = self.learner_options(policy)
+        if self.twin_critics:
+            with seeded(built_by(self, policy).seed + 1):
+                options["twin"] = self.make_network(policy.task)
+        end = None if self.lr_end is None else self.actor_lr * self.lr_end / self.lr
+        return OffPolicyLearner(
+            policy,
+            actor=replace(
+                make_descent(self, self.lr_updates), lr=Schedule(self.actor_lr, end, self.lr_updates)
+            ),
+            outlook=self.make_outlook(policy.task),
+            temperature=self.make_temperature(),
+            warmup=self.critic_warmup,
+            **options,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftSettings(OffPolicySettings):
+    """One whose actor is random, and is paid for its entropy."""
+
+    alpha: float = setting(0.01, POSITIVE)
+    """The first weight of the entropy in values and in the actor's loss."""
+    alpha_lr: float = setting(3e-3, 0)
+    """The rate at which the weight's logarithm is tuned; 0 keeps it fixed."""
+    target_entropy: float = setting(0.3, 0, 1)
+    """The entropy that the weight is tuned for, as a share of the most that the legal actions allow."""
+
+    def _idle(self, task: Task | None) -> Reasons:
+        fixed = "with algo.alpha_lr=0 the entropy's weight is not tuned"
+        return super()._idle(task) | idle(fixed, "target_entropy", when=not self.alpha_lr)
+
+    def make_temperature(self) -> Temperature:
+        tuning = Descent(kind=self.optimiser, lr=Schedule(self.alpha_lr), weight_decay=0.0)
+        return Temperature(alpha=self.alpha, descent=tuning)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlSettings(OffPolicySettings):
+    """One that plays real numbers. A subclass defines `make_head`, `make_critic` and `make_outlook`.
+
+    A critic's dense layers come after the actions join its inputs. So with encoder=mlp it has no encoder.
+    """
+
+    action_kinds: ClassVar[tuple[str, ...]] = (CONTINUOUS,)
+
+    hidden: tuple[int, ...] = (128, 128)
+    last_action: bool = False
+    tau: float | None = 0.01
+    critic_hidden: tuple[int, ...] = layers_setting((128, 128), binds_weights=True)
+    """The critic's dense layers."""
+    random_steps: int = setting(1000, 0, share_of_run=0.02)
+    """Environment steps of uniformly random real numbers, before the actor plays."""
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        tuned = off_policy_defaults(task, self) | ({} if self.multi_objective else discount_defaults(task))
+        return super().defaults_for(task) | inherited(tuned, self, ControlSettings)
+
+    def _idle(self, task: Task | None) -> Reasons:
+        is_discrete = task is not None and action_kind(task) == DISCRETE
+        return super()._idle(task) | idle("the actions are discrete", "random_steps", when=is_discrete)
+
+    def _read_by_networks(self) -> frozenset[str]:
+        return super()._read_by_networks() | {"activation", "norm", "init"}
+
+    def n_conditions(self, task: Sizes) -> int:
+        """Return how many numbers its policy's `conditioned` adds to each agent's features."""
+        return 0
+
+    @abstractmethod
+    def make_head(self, task: Sizes, features: Features) -> nn.Module:
+        """Return the actor's head."""
+
+    def make_critic(self, task: Sizes, features: Features) -> ActionCritic:
+        """Return a critic of the `features`. By default it values the whole team's real numbers."""
+        actions = ActionVectors(task)
+        size = task.n_agents * (features.size + actions.size) + task.state_size * ("state" in self.reads)
+        head = make_critic_layers(self, size, task.n_objectives if self.multi_objective else 1)
+        return JointRealCritic(head, actions)
+
+    def critic_reads_agents(self, task: Sizes) -> bool:
+        """Say whether the critic needs the agents' features, beside any state."""
+        return self.encoder != "mlp" or len(task.obs_shapes) > 1
+
+    def make_network(self, task: Sizes) -> ValueNetwork:
+        encoder: Encoder
+        if not self.critic_reads_agents(task):
+            encoder = NoEncoder()
+        elif self.encoder == "mlp":
+            inputs = AgentInputs(task, last_action=self.last_action, normalise=self.normalise_obs)
+            as_it_is = {"hidden": (), "agent_id": self.agent_id and task.n_agents > 1}
+            encoder = InputsEncoder(
+                inputs, make_network(self, task, inputs.size, task.n_agents, "mlp", **as_it_is)
+            )
+        else:
+            encoder = make_encoder(self, task, execution="central")
+        return ValueNetwork(encoder, self.make_critic(task, self._conditioned(task, encoder)))
+
+    def policy_options(self, task: Sizes) -> dict[str, Any]:
+        encoder = make_encoder(self, task)
+        return super().policy_options(task) | {
+            "encoder": encoder,
+            "head": self.make_head(task, self._conditioned(task, encoder)),
+            "random_steps": self.random_steps if task.action_parts else 0,
+        }
+
+    def _build_policy(self, task: Sizes) -> Policy:
+        return ActorPolicy(self, task, self.make_network(task), **self.policy_options(task))
+
+    def _conditioned(self, task: Sizes, encoder: Encoder) -> Features:
+        return Features(encoder.output_size + self.n_conditions(task))
+
+
+def make_critic_layers(settings: ControlSettings, n_inputs: int, n_outputs: int, n_rows: int = 1) -> MLP:
+    """Return a critic's dense layers on [..., n_rows, n_inputs], with weights for each row if none are shared."""
+    return MLP(
+        [n_inputs, *settings.critic_hidden, n_outputs],
+        copies=n_rows if settings.sharing == "none" else 1,
+        activation=settings.activation,
+        norm=settings.norm,
+        init=settings.init,
+    )

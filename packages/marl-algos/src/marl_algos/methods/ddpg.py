@@ -1,0 +1,100 @@
+"""Deterministic actors: MADDPG (Lowe et al. 2017), MATD3 (Ackermann et al. 2019), FACMAC (Peng et al. 2021)."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from torch import nn
+
+from marl_algos.core.interfaces import Policy, Task
+from marl_algos.critics.actions import ActionCritic, MixedRealCritic
+from marl_algos.encoders.actions import ActionVectors
+from marl_algos.families.idle import Reasons, idle
+from marl_algos.families.making import make_mlp_head, with_gain
+from marl_algos.families.off_policy import ControlSettings, make_critic_layers
+from marl_algos.heads.gaussian import DeterministicHead
+from marl_algos.learners.outlooks import Greedy, Outlook
+from marl_algos.methods.sac import FIRST_GAIN
+from marl_algos.parts import MAX_WIDTH, POSITIVE, Features, Sizes, setting
+from marl_nets import QMixer
+
+
+@dataclass(frozen=True, kw_only=True)
+class MADDPG(ControlSettings):
+    """Each agent climbs a critic of the state and the joint action, through its own action. Alone, DDPG."""
+
+    name = "maddpg"
+    reads: ClassVar[tuple[str, ...]] = ("state",)
+    defining_settings = ("twin_critics", "target_noise", "actor_every", "action_penalty")
+    climbs_apart: ClassVar[bool] = True
+    """Whether an agent's gradient takes the others' actions from replay, and not from their actors."""
+
+    twin_critics: bool = False
+    action_noise: float = setting(0.2, 0, 10)
+    """The standard deviation of the noise that explores, where an action runs from -1 to 1."""
+    target_noise: float = setting(0.0, 0, 10)
+    """That of the noise on the next action in a target, which smooths the critic."""
+    target_noise_clip: float = setting(0.5, POSITIVE)
+    """The largest size of that noise."""
+    actor_every: int = setting(1, 1)
+    """Updates of the critics for each of the actor and the targets."""
+    action_penalty: float = setting(0.0, 0)
+    """The weight of the actions' mean square in the actor's loss."""
+
+    def _idle(self, task: Task | None) -> Reasons:
+        unused = idle("it goes with algo.target_noise", "target_noise_clip", when=not self.target_noise)
+        return super()._idle(task) | unused
+
+    def make_head(self, task: Sizes, features: Features) -> nn.Module:
+        assert task.action_parts is not None
+        layers = make_mlp_head(self, features.size, task.action_parts.n_reals, task.n_agents)
+        return DeterministicHead(
+            with_gain(layers, FIRST_GAIN), task.action_parts.real_mask(), self.action_noise
+        )
+
+    def make_outlook(self, task: Sizes) -> Outlook:
+        return Greedy(
+            noise=self.target_noise,
+            noise_clip=self.target_noise_clip,
+            apart=self.climbs_apart,
+            penalty=self.action_penalty,
+        )
+
+    def learner_options(self, policy: Policy) -> dict[str, Any]:
+        options = super().learner_options(policy)
+        return options | {"bootstrapping": replace(options["bootstrapping"], delay=self.actor_every)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MATD3(MADDPG):
+    """MADDPG with twin critics, noise on the target's action, and a slower actor. Alone, TD3."""
+
+    name = "matd3"
+
+    twin_critics: bool = True
+    target_noise: float = 0.2
+    actor_every: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class FACMAC(MADDPG):
+    """The critic is QMIX of each agent's own, and all actors climb it together."""
+
+    name = "facmac"
+    climbs_apart = False
+
+    action_penalty: float = 1e-3
+    mixer_width: int = setting(32, 1, MAX_WIDTH)
+    """Width of the mixing layer."""
+    hyper_width: int = setting(64, 1, MAX_WIDTH)
+    """Width of the networks that turn the state into mixing weights."""
+    mixer_max_gain: float | None = setting(2.0, POSITIVE)
+    """Limits the mixer's slope to so many times a sum's, or else its values can diverge; none is no limit."""
+
+    def critic_reads_agents(self, task: Sizes) -> bool:
+        return True
+
+    def make_critic(self, task: Sizes, features: Features) -> ActionCritic:
+        actions, widths = ActionVectors(task), {"width": self.mixer_width, "hyper_width": self.hyper_width}
+        head = make_critic_layers(self, features.size + actions.size, 1, task.n_agents)
+        mixer = QMixer(task.n_agents, task.state_size, max_gain=self.mixer_max_gain, **widths)
+        return MixedRealCritic(head, actions, mixer)

@@ -1,0 +1,87 @@
+"""Soft actor-critic (Haarnoja et al. 2018) for each agent alone, and with a critic of the whole team."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import nn
+
+from marl_algos.core.actions import CONTINUOUS, DISCRETE, action_kind
+from marl_algos.core.interfaces import Task
+from marl_algos.critics.actions import ActionCritic, JointChoiceCritic, OwnChoiceCritic, OwnRealCritic
+from marl_algos.encoders.actions import ActionVectors
+from marl_algos.families.idle import Reasons, idle
+from marl_algos.families.making import make_mlp_head, with_gain
+from marl_algos.families.off_policy import ControlSettings, SoftSettings, make_critic_layers
+from marl_algos.heads.gaussian import SquashedHead
+from marl_algos.learners.outlooks import Outlook, Sampled, Summed
+from marl_algos.parts import CategoricalHead, Features, Sizes, make_head, setting
+
+FIRST_GAIN = 0.1
+"""A head starts so small that every state gets about the same play."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(ControlSettings, SoftSettings):
+    """A squashed Gaussian actor, or on discrete actions a softmax."""
+
+    action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE, CONTINUOUS)
+
+    alpha: float = 0.1
+    real_entropy: float = setting(-1.0, -10, 0.68)
+    """The entropy that the weight is tuned for, for each real number. That of a uniform one is 0.69."""
+
+    def _idle(self, task: Task | None) -> Reasons:
+        reasons, kinds = super()._idle(task), self.action_kinds if task is None else [action_kind(task)]
+        reasons |= idle(reasons.get("target_entropy", ""), "real_entropy", when=not self.alpha_lr)
+        reasons |= idle(
+            "it is for discrete actions; use algo.real_entropy", "target_entropy", when=DISCRETE not in kinds
+        )
+        return reasons | idle(
+            "it is for real numbers; use algo.target_entropy", "real_entropy", when=CONTINUOUS not in kinds
+        )
+
+    def make_head(self, task: Sizes, features: Features) -> nn.Module:
+        if (parts := task.action_parts) is None:
+            return CategoricalHead(with_gain(make_head(self, task, features), FIRST_GAIN))
+        layers = make_mlp_head(self, features.size, 2 * parts.n_reals, task.n_agents)
+        return SquashedHead(with_gain(layers, FIRST_GAIN), parts.real_mask())
+
+    def make_outlook(self, task: Sizes) -> Outlook:
+        return Sampled(self.real_entropy) if task.action_parts else Summed(self.target_entropy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ISAC(SACSettings):
+    """Independent SAC: each agent values its own action on its own history, and counts its own entropy."""
+
+    name = "isac"
+
+    def critic_reads_agents(self, task: Sizes) -> bool:
+        return True
+
+    def make_critic(self, task: Sizes, features: Features) -> ActionCritic:
+        if task.action_parts is None:
+            return OwnChoiceCritic(make_critic_layers(self, features.size, task.n_actions, task.n_agents))
+        actions = ActionVectors(task)
+        return OwnRealCritic(
+            make_critic_layers(self, features.size + actions.size, 1, task.n_agents), actions
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MASAC(SACSettings):
+    """Multi-agent SAC: the critic values the state and every agent's action, and counts the team's entropy."""
+
+    name = "masac"
+    reads: ClassVar[tuple[str, ...]] = ("state",)
+
+    def critic_reads_agents(self, task: Sizes) -> bool:
+        return task.action_parts is None or super().critic_reads_agents(task)
+
+    def make_critic(self, task: Sizes, features: Features) -> ActionCritic:
+        if task.action_parts is not None:
+            return super().make_critic(task, features)
+        size = task.state_size + features.size + task.n_agents * task.n_actions
+        return JointChoiceCritic(
+            make_critic_layers(self, size, task.n_actions, task.n_agents), ActionVectors(task)
+        )

@@ -1,0 +1,190 @@
+"""What the simulators have in common that step all their copies as one batch."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marl_envs.action_parts import first_actions
+from marl_envs.adapters.guard import own_code
+from marl_envs.adapters.info_numbers import MOST_NAMES
+from marl_envs.errors import EnvError
+from marl_envs.frames import Frame
+from marl_envs.interface import EnvSpec, Outcome, TeamEnv
+from marl_envs.layout.images import thumbnail
+from marl_envs.layout.observations import check_finite
+from marl_envs.layout.team import TeamLayout
+from marl_envs.layout.view import View, stacked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `make_env` that a simulator heeds."""
+
+    max_steps: int | None
+    team_reward: str
+    view: View
+    allow_nan: bool
+
+
+class Moved(NamedTuple):
+    """What one step did to all E copies."""
+
+    seen: Frame
+    """As from `encode_batch`. Where an episode has ended, it is the true last one."""
+    rewards: np.ndarray
+    """[E, A, K]."""
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: Sequence[Mapping[str, Any]]
+    """Values [E] by name. Those of one name are averaged, and any that are no such numbers are ignored."""
+
+
+class LockstepEnv(TeamEnv):
+    """A simulator as a team, in which nobody is absent. The joined observations stand in for the state.
+
+    A subclass calls `_begin` once its simulator exists.
+
+    Attributes:
+        running: [E] whether a copy is in an episode that the caller still plays.
+        time: [E] the steps of that episode so far.
+    """
+
+    def _begin(
+        self, layout: TeamLayout, num_envs: int, max_steps: int, team_reward: str, **more: Any
+    ) -> None:
+        """Find the sizes, and any fault of the interface, by a trial step."""
+        self._layout, self._max_steps, self._is_mean = layout, max_steps, team_reward == "mean"
+        self.num_envs, self._all = num_envs, np.arange(num_envs)
+        self.running, self.time = np.zeros(num_envs, bool), np.zeros(num_envs, np.int64)
+        self._frame: Frame = {}
+        frame = self._reset(self._all.astype(np.uint64), self._all)
+        outcome = self._step(first_actions(frame["action_mask"], layout.joint.parts), self._all)
+        spec = EnvSpec(
+            agents=tuple(map(str, layout.agents)),
+            obs_shapes=layout.obs_shapes,
+            n_actions=layout.n_actions,
+            action_parts=layout.joint.parts,
+            state_size=frame["state"].shape[1],
+            max_steps=max_steps,
+            n_objectives=outcome.reward.shape[1],
+            has_state=False,
+            extras=("agent_reward",),
+            lockstep=True,
+            **more,
+        )
+        super().__init__(spec, num_envs)
+        self.running[:] = False
+
+    @property
+    def layout(self) -> TeamLayout:
+        return self._layout
+
+    @abstractmethod
+    def _start_all(self, seeds: np.ndarray) -> Frame:
+        """Start an episode in every copy from the `seeds` [E], and return what is seen."""
+
+    @abstractmethod
+    def _start_some(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        """Start an episode in the `copies` alone, and return their rows of what is seen."""
+
+    @abstractmethod
+    def _advance(self, actions: np.ndarray) -> Moved:
+        """Step every copy."""
+
+    def _at_limit(self, is_over: np.ndarray) -> np.ndarray:
+        """Return [E], which episodes our own limit ends, given those that the simulator has ended."""
+        return self.time >= self._max_steps
+
+    def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        self.running[copies] = False
+        with own_code("reset() of the simulator"):
+            if self.running.any():
+                seen = self._start_some(seeds, copies)
+            else:
+                spread = np.full(self.num_envs, seeds[0])
+                spread[copies] = seeds
+                self._frame = self._complete(self._start_all(spread), self._all, True)
+                seen = {}
+        self.running[copies], self.time[copies] = True, 0
+        for name, rows in (self._complete(seen, copies, True) if seen else {}).items():
+            self._frame[name][copies] = rows
+        return self._checked_rows(copies, self.running)
+
+    def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
+        if not self.running[copies].all():
+            raise RuntimeError(
+                f"Copy {copies[self.running[copies].argmin()]} has no episode running. Reset it first. All "
+                "copies of this simulator move together, so that holds too for one that was left out of a step."
+            )
+        if len(copies) < self.num_envs:
+            self.running[:] = np.isin(self._all, copies)
+            given, actions = actions, first_actions(self._frame["action_mask"], self._layout.joint.parts)
+            actions[copies] = given
+        was_waiting = ~self._frame["alive"]
+        with own_code("step() of the simulator"):
+            moved = self._advance(actions)
+        self.time += ~was_waiting[:, 0]
+        self._frame = self._complete(moved.seen, self._all, was_waiting)
+        terminated, rewards = moved.terminated[copies], moved.rewards[copies]
+        truncated = (moved.truncated | self._at_limit(moved.terminated | moved.truncated))[
+            copies
+        ] & ~terminated
+        self.running[copies] = ~(terminated | truncated)
+        try:
+            check_finite(rewards)
+        except EnvError as error:
+            raise EnvError(f"The simulator's reward {error}") from None
+        reward = rewards.mean(1) if self._is_mean else rewards.sum(1)
+        return Outcome(
+            self._checked_rows(copies, self.running),
+            reward.astype(np.float32, copy=False),
+            terminated,
+            truncated,
+            {"agent_reward": rewards.astype(np.float32, copy=False)},
+            self._last_numbers(moved.infos, copies),
+        )
+
+    def _complete(self, seen: Frame, copies: np.ndarray, first: Any) -> Frame:
+        """Add "first" and "state" to what the `copies` have `seen`, and any earlier observations."""
+        starts, depth = np.broadcast_to(first, seen["alive"].shape).copy(), self._layout.view.stack
+        frame = stacked(seen, self._frame, starts, depth)
+        if len(self._layout.obs_shapes) == 1:
+            state = frame["obs"].reshape(len(copies), -1).copy()
+        else:
+            images = [[thumbnail(own) for own in frame[name]] for name in list(self._layout.obs_shapes)[1:]]
+            state = np.concatenate([frame["obs"].reshape(len(copies), -1), *images], 1)
+        return frame | {"state": state, "first": starts}
+
+    def _checked_rows(self, copies: np.ndarray, must_act: np.ndarray) -> Frame:
+        """Return a copy of the frame of the `copies`. Those that need not act get a no-op if they lack one."""
+        joint, mask = self._layout.joint, self._frame["action_mask"]
+        for slot, agent in enumerate(self._layout.agents if self._layout.mask_place else ()):
+            if not self._layout.actions[slot].counts:
+                continue
+            stuck = ~joint.can_act(slot, mask[:, slot, joint.places[slot]])
+            if (stuck & must_act).any():
+                raise EnvError(
+                    f"Agent {agent!r} of copy {(stuck & must_act).argmax()} must act, but its mask allows no "
+                    "action. Keep a no-op legal."
+                )
+            mask[stuck, slot] = joint.absent_mask
+        return {name: array.take(copies, 0) for name, array in self._frame.items()}
+
+    def _last_numbers(self, infos: Sequence[Mapping[str, Any]], copies: np.ndarray) -> tuple[dict, ...]:
+        ended = np.flatnonzero(~self.running[copies])
+        columns: dict[str, list[np.ndarray]] = {}
+        for name, values in (pair for info in infos for pair in info.items()) if len(ended) else ():
+            if getattr(values, "shape", ())[:1] == (self.num_envs,):
+                values = np.asarray(values).reshape(self.num_envs, -1)
+                if values.shape[1] == 1 and values.dtype.kind in "biuf":
+                    columns.setdefault(str(name), []).append(values[copies[ended], 0])
+        if not columns:
+            return ()
+        means = {name: np.mean(own, 0).tolist() for name, own in list(columns.items())[:MOST_NAMES]}
+        numbers: list[dict[str, float]] = [{}] * len(copies)
+        for place, row in enumerate(ended.tolist()):
+            numbers[row] = {name: own[place] for name, own in means.items() if abs(own[place]) < 1e300}
+        return tuple(numbers)

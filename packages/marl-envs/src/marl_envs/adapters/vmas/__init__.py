@@ -1,0 +1,1 @@
+"""Scenarios of the VMAS simulator. They hold tensors, but nothing here imports torch."""

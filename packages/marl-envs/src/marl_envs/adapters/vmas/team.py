@@ -1,0 +1,179 @@
+"""A VMAS environment as a team."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marl_envs.action_parts import random_actions
+from marl_envs.adapters.lockstep import LockstepEnv, Moved, Options
+from marl_envs.adapters.vmas.picture import picture
+from marl_envs.adapters.vmas.tensors import RowCopier, tensor_places, view_at
+from marl_envs.errors import EnvError, InexactRestore
+from marl_envs.frames import Frame
+from marl_envs.layout.batches import encode_batch
+from marl_envs.layout.team import TeamLayout
+
+MAX_STEPS = 100
+"""VMAS has no limit of its own, and this is the customary one."""
+FEWEST_SPARE = 256
+TRIAL_STEPS = 3
+
+
+class VmasTeam(LockstepEnv):
+    """VMAS restarts one copy about as slowly as it steps a hundred. So new episodes are started in a spare
+    world, many at once, and their tensors are copied over as they are needed.
+
+    The same tensors are what a checkpoint saves. If a trial shows that the scenario has state elsewhere, it
+    restarts its copies one by one instead, and cannot be restored.
+
+    Args:
+        env: The simulator.
+        build: Builds it again with another number of copies.
+    """
+
+    renders = True
+    render_fps = 10
+
+    def __init__(self, env: Any, build: Callable[[int], Any], options: Options) -> None:
+        self._env, self._stream = env, list(env.vmas_random_state)
+        names = [agent.name for agent in env.agents]
+        seen, done = (
+            dict(zip(names, map(_space, _by_agent(own.spaces)), strict=True))
+            for own in (env.observation_space, env.action_space)
+        )
+        layout = TeamLayout.from_spaces(seen, done, form="pettingzoo", view=options.view)
+        self._layout = dataclasses.replace(layout, allow_nan=options.allow_nan)
+        self._spare = build(max(env.num_envs + 1, FEWEST_SPARE))
+        limit = options.max_steps or env.max_steps or MAX_STEPS
+        for world in (env, self._spare):
+            world.max_steps, world.terminated_truncated = None, False
+        with self._own_stream():
+            self._copier = self._tried_copier()
+        self._starts: Frame = {}
+        """What is seen in the spare world's unused starts, which are its last rows."""
+        self._begin(
+            self._layout, env.num_envs, limit, options.team_reward, resumes_exactly=bool(self._copier)
+        )
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        return [getattr(scenario, name)(*args, **kwargs) for scenario in self._scenarios_with(name)][:1]
+
+    def set_attr(self, name: str, value: Any) -> None:
+        for scenario in self._scenarios_with(name):
+            setattr(scenario, name, value)
+
+    def state_dict(self) -> dict[str, Any]:
+        tensors = [{path: view_at(at).copy() for path, at in own.items()} for own in self._tensor_places()]
+        of_torch, of_numpy, of_python = self._stream
+        own = {"frame": self._frame, "starts": self._starts, "time": self.time, "running": self.running}
+        return own | {"tensors": tensors, "stream": [of_torch.numpy(), of_numpy, of_python]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        places = self._tensor_places()
+        shapes = [{path: view_at(at).shape for path, at in own.items()} for own in places]
+        if not self._copier or shapes != [{p: a.shape for p, a in own.items()} for own in state["tensors"]]:
+            self.running[:] = False
+            raise InexactRestore("this VMAS scenario keeps state outside its tensors")
+        for own, saved in zip(places, state["tensors"], strict=True):
+            for (holder, key), values in zip(own.values(), map(saved.get, own), strict=True):
+                holder[key] = holder[key].new_tensor(values)
+        of_torch, of_numpy, (version, words, spare) = state["stream"]
+        self._stream = [self._stream[0].new_tensor(of_torch), tuple(of_numpy), (version, tuple(words), spare)]
+        self._frame, self._starts = (
+            {n: a.copy() for n, a in state[key].items()} for key in ("frame", "starts")
+        )
+        self.time[:], self.running[:] = state["time"], state["running"]
+
+    def _start_all(self, seeds: np.ndarray) -> Frame:
+        self._starts = {}
+        with self._own_stream():
+            return self._see(self._env, self._env.reset(seed=int(seeds[0]) % 2**32))
+
+    def _start_some(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
+        if self._copier is None:
+            with self._own_stream():
+                for copy in copies.tolist():
+                    observations = self._env.reset_at(copy, return_observations=copy == copies[-1])
+            return {name: array[copies] for name, array in self._see(self._env, observations).items()}
+        if len(self._starts.get("alive", ())) < len(copies):
+            with self._own_stream():
+                self._starts = self._see(self._spare, self._spare.reset(seed=int(seeds[0]) % 2**32))
+        self._copier.copy(self._spare.num_envs - len(self._starts["alive"]) + np.arange(len(copies)), copies)
+        seen = {name: array[: len(copies)] for name, array in self._starts.items()}
+        self._starts = {name: array[len(copies) :] for name, array in self._starts.items()}
+        return seen
+
+    def _advance(self, actions: np.ndarray) -> Moved:
+        with self._own_stream():
+            return self._move(self._env, actions)
+
+    def _render(self, copy: int) -> np.ndarray:
+        return picture(self._env.world, copy)
+
+    def _move(self, env: Any, actions: np.ndarray) -> Moved:
+        own = [self._layout.joint.decode(slot, actions[:, slot]) for slot in range(env.n_agents)]
+        observations, rewards, done, infos = env.step(own)
+        by_agent = np.stack(
+            [np.asarray(reward).reshape(env.num_envs, -1) for reward in _by_agent(rewards)], 1
+        )
+        terminated = np.asarray(done).astype(bool)
+        return Moved(
+            self._see(env, observations), by_agent, terminated, np.zeros_like(terminated), _by_agent(infos)
+        )
+
+    def _see(self, env: Any, observations: Any) -> Frame:
+        return encode_batch(self._layout, _by_agent(observations), [None] * env.n_agents, env.num_envs)
+
+    def _tried_copier(self) -> RowCopier | None:
+        """Return what copies the spare world's episodes, if the copies then go on just as those do."""
+        env, spare, joint = self._env, self._spare, self._layout.joint
+        masks, rng = np.tile(joint.open_masks, (spare.num_envs, 1, 1)), np.random.default_rng(0)
+
+        def step_both() -> list[np.ndarray]:
+            actions = random_actions(masks, joint.parts, rng)
+            moves = [self._move(world, actions[: world.num_envs]) for world in (env, spare)]
+            return [np.append(m.seen["obs"][: env.num_envs], m.rewards[: env.num_envs]) for m in moves]
+
+        env.reset(seed=0)
+        step_both()  # Some tensors come to be only in a step.
+        spare.reset(seed=1)
+        copier, rows = RowCopier(spare.scenario, env.scenario), np.arange(env.num_envs)
+        try:
+            copier.copy(rows, rows)
+        except (IndexError, ValueError):  # An axis grows with the copies, but is not theirs.
+            return None
+        return copier if all(np.allclose(*step_both(), atol=1e-4) for _ in range(TRIAL_STEPS)) else None
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        """VMAS has one random stream for all its environments, so evaluation would disturb training."""
+        shared = self._env.vmas_random_state
+        shared[:] = self._stream
+        yield
+        self._stream = list(shared)
+
+    def _tensor_places(self) -> list[dict[str, Any]]:
+        return [tensor_places(world.scenario) for world in (self._env, self._spare)]
+
+    def _scenarios_with(self, name: str) -> list[Any]:
+        if not hasattr(self._env.scenario, name):
+            raise EnvError(f"The scenario has no attribute {name!r}. Define it there first.")
+        self._starts = {}  # They were made for the task as it was.
+        return [self._env.scenario, self._spare.scenario]
+
+
+def _by_agent(values: Any) -> list[Any]:
+    return list(values.values() if isinstance(values, Mapping) else values)
+
+
+def _space(old: Any) -> spaces.Space:
+    """VMAS describes itself in the old `gym` package's spaces."""
+    if hasattr(old, "spaces"):
+        return spaces.Dict({key: _space(member) for key, member in old.spaces.items()})
+    if hasattr(old, "low"):
+        return spaces.Box(old.low, old.high, dtype=old.dtype)
+    return spaces.MultiDiscrete(old.nvec) if hasattr(old, "nvec") else spaces.Discrete(old.n)

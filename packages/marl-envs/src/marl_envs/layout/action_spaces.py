@@ -1,0 +1,160 @@
+"""Read any action space: discrete ones, boxes, and the dictionaries and tuples that mix them."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from marl_envs.errors import EnvError, refuse_old_gym
+from marl_envs.layout.actions import MAX_ACTIONS, Actions, ActionSet
+from marl_envs.layout.observations import flat_ints
+from marl_envs.layout.view import View
+
+MAX_ENTRIES, MAX_OPTIONS = 4096, 65_536
+"""The choices and real numbers of one agent's action, and the options of all its choices together."""
+AS_GOOD_AS_INFINITE = 1e15
+"""Many write the largest number of a type where they mean no bound."""
+
+
+@dataclass(frozen=True)
+class BoxActions(Actions):
+    """A Box. Each entry is a real number from -1 to 1, or with `bins` a choice among evenly spaced values."""
+
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    dtype: str
+    bins: int | None = None
+
+    @classmethod
+    def from_space(cls, box: spaces.Box, view: View) -> Self:
+        low, high = (bound.astype(np.float64).reshape(-1) for bound in (box.low, box.high))
+        has_low = box.bounded_below.reshape(-1) & (low > -AS_GOOD_AS_INFINITE)
+        has_high = box.bounded_above.reshape(-1) & (high < AS_GOOD_AS_INFINITE)
+        if not (has_low & has_high).all():
+            if (limit := view.action_limit) is None:
+                raise EnvError(
+                    f"holds {box}, which is unbounded, so it gives no scale to explore in. Declare its "
+                    "bounds, or set env.action_limit to the largest size that an action should have."
+                )
+            limit = limit if box.low.dtype.kind == "f" else math.floor(limit)
+            low, high = np.where(has_low, low, -limit), np.where(has_high, high, limit)
+            if (low > high).any():
+                raise EnvError(f"holds {box}, which lies beyond env.action_limit={limit:g}. Raise that.")
+        return cls(flat_ints(box.shape), tuple(low.tolist()), tuple(high.tolist()), str(box.dtype), view.bins)
+
+    @functools.cached_property
+    def counts(self) -> tuple[int, ...]:  # type: ignore[override]
+        if self.bins is None:
+            return ()
+        low, high, is_whole = self._range
+        distinct = high - low + 1 if is_whole else np.where(high > low, self.bins, 1)
+        return flat_ints(np.minimum(distinct, self.bins))
+
+    @property
+    def n_reals(self) -> int:
+        return 0 if self.bins else len(self.low)
+
+    @property
+    def has_box(self) -> bool:
+        return True
+
+    def values(self, choices: np.ndarray, reals: np.ndarray) -> np.ndarray:
+        low, high, is_whole = self._range
+        if self.bins:
+            values = low + choices / np.maximum(np.subtract(self.counts, 1), 1) * (high - low)
+            values = values.round() if is_whole else values
+        else:
+            # Each whole number gets an equal share of the range, the two bounds too.
+            values = low + (reals.astype(np.float64) + 1) * ((high - low + is_whole) / 2)
+            values = np.floor(values) if is_whole else values
+        return np.asarray(values.clip(low, high).astype(self.dtype).reshape(values.shape[:-1] + self.shape))
+
+    @functools.cached_property
+    def _range(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        return np.array(self.low), np.array(self.high), np.dtype(self.dtype).kind != "f"
+
+
+@dataclass(frozen=True)
+class NestedActions(Actions):
+    """A Dict, or without `keys` a Tuple. Its choices and its real numbers follow the order of `members`."""
+
+    members: tuple[Actions, ...]
+    keys: tuple[Any, ...] | None = None
+
+    @functools.cached_property
+    def counts(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple(count for member in self.members for count in member.counts)
+
+    @functools.cached_property
+    def n_reals(self) -> int:
+        return sum(member.n_reals for member in self.members)
+
+    @property
+    def has_box(self) -> bool:
+        return any(member.has_box for member in self.members)
+
+    def values(self, choices: np.ndarray, reals: np.ndarray) -> Any:
+        values = []
+        for member in self.members:
+            n_choices, n_reals = len(member.counts), member.n_reals
+            values.append(member.values(choices[..., :n_choices], reals[..., :n_reals]))
+            choices, reals = choices[..., n_choices:], reals[..., n_reals:]
+        return tuple(values) if self.keys is None else dict(zip(self.keys, values, strict=True))
+
+    def entry_masks(self, mask: Any) -> list[np.ndarray]:
+        """A mask may also be nested as the space is, with None or nothing for a member that has none."""
+        if not self.is_nested_mask(mask):
+            return super().entry_masks(mask)
+        masks = mask if self.keys is None else [mask.get(key) for key in self.keys]
+        pairs = zip(self.members, masks, strict=True)
+        return [flags for member, own in pairs for flags in member.entry_masks(own)]
+
+    def is_nested_mask(self, mask: Any) -> bool:
+        if self.keys is not None:
+            return isinstance(mask, Mapping)
+        is_sequence = isinstance(mask, list | tuple) and len(mask) == len(self.members)
+        return is_sequence and not any(map(np.isscalar, mask))
+
+
+def actions_of(space: spaces.Space, view: View) -> Actions:
+    """Return how one agent acts in `space`, or refuse that."""
+    actions = _read(space, view)
+    counts, entries = actions.counts, len(actions.counts) + actions.n_reals
+    if not entries:
+        raise EnvError(f"is {space}, which holds nothing to choose. Use Discrete(1) for such an agent.")
+    if max(counts, default=0) > MAX_ACTIONS:
+        raise EnvError(
+            f"is {space}, which has {max(counts):,} actions in one choice, above the limit of "
+            f"{MAX_ACTIONS:,}. Offer fewer, or split them into the entries of a MultiDiscrete."
+        )
+    if entries > MAX_ENTRIES or sum(counts) > MAX_OPTIONS:
+        raise EnvError(
+            f"has {entries:,} entries with {sum(counts):,} options, and the limits are {MAX_ENTRIES:,} and "
+            f"{MAX_OPTIONS:,}. Offer fewer, or share them among several agents."
+        )
+    return actions
+
+
+def saved_actions(saved: Mapping[str, Any]) -> Actions:
+    """Rebuild what `dataclasses.asdict` has saved."""
+    fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
+    if "members" in fields:
+        return NestedActions(tuple(map(saved_actions, fields["members"])), fields["keys"])
+    return BoxActions(**fields) if "low" in fields else ActionSet(**fields)
+
+
+def _read(space: spaces.Space, view: View) -> Actions:
+    refuse_old_gym(space)
+    if isinstance(space, spaces.Box):
+        return BoxActions.from_space(space, view)
+    if isinstance(space, spaces.Tuple):
+        return NestedActions(tuple(_read(member, view) for member in space.spaces))
+    if isinstance(space, spaces.Dict):
+        keys = tuple(sorted(space.spaces, key=str))
+        return NestedActions(tuple(_read(space[key], view) for key in keys), keys)
+    return ActionSet.from_space(space)
