@@ -32,7 +32,7 @@ class Case(NamedTuple):
     more_tests: tuple[str, ...] = ()
 
 
-TASKS = ("box2d", "lbforaging", "minigrid", "mpe2", "popgym", "pymunk", "rware")
+TASKS = ("box2d", "lbforaging", "minigrid", "mpe2", "popgym", "pymunk", "rware", "vmas")
 CASES = {
     "marl-ops": Case("packages/marl-ops", ("numba",)),
     "marl-nets": Case("packages/marl-nets", ("dgl",)),

@@ -12,7 +12,7 @@ from marl_morl import RoundLearner
 from marl_runner.registry import ALGORITHMS, find_algorithm
 from marl_runner.settings.layers import flatten
 from marl_runner.sweeps.plan import make_plan
-from test_every_algorithm import Everything, encoders_of, takes_team
+from test_every_algorithm import Everything, encoders_of, takes_team, usual_task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/README.md")]
@@ -92,13 +92,14 @@ def trains_in_several_processes(learner):
 def supported_by(name):
     algorithm, encoders, word = find_algorithm(name)(), encoders_of(name), {True: "yes", False: "no"}
     needs, alone, team = algorithm.needs, takes_team(name, 1), takes_team(name, 3)
-    args = {"agents": 3 if team else 1, "objectives": 2 if algorithm.multi_objective else 1, "legal": 4}
+    args = {"agents": 3 if team else 1, "legal": 4} | usual_task(name)
     with make_env(Everything, 32, args=args, extras=needs.fields) as env:
         policy, frame = algorithm.make_policy(env.spec, seed=0), env.reset(range(32))
     assert encoders[0] == algorithm.encoder
     transfers = "graph" in encoders and type(algorithm)(encoder="graph").needs.any_team
     return [
         ("1" if alone else "2") + " or more" * team,
+        "any" if len(algorithm.action_kinds) > 2 else ", ".join(algorithm.action_kinds),
         ", ".join(encoders),
         in_words(needs.fields, needs),
         in_words(needs.to_act, needs),

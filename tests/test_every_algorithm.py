@@ -20,6 +20,7 @@ from pettingzoo import ParallelEnv
 from torch.testing import assert_close
 
 import marl_algos
+from marl_algos.heads.gaussian import SquashedHead
 from marl_envs import make_env
 from marl_runner import Callback, UsageError, load_config
 from marl_runner.evaluation.playing import play
@@ -31,22 +32,27 @@ from own_parts import Plain, Remembering, Whole
 HERE = Path(__file__).resolve()
 STEPS, GAMMA, REWARD = 48, 0.5, 3.0
 OWN_ENCODERS = (Plain, Remembering, Whole)
+EVERY_ENCODER = ("ippo", "mappo", "isac", "masac")
+"""These meet every encoder with every kind of action. Their relatives differ from them in other parts."""
 
 
 class Everything(ParallelEnv):
     """Offers whatever any algorithm reads, as noise, and fails on an illegal action.
 
     Each agent has `legal` of its actions at each step. Unless they are `steady`, one agent leaves, another
-    joins, and an episode of 1 to 4 steps ends in either way.
+    joins, and an episode of 1 to 4 steps ends in either way. With other `actions` than discrete ones, each
+    has a Box of its own, or that and its choice.
     """
 
     metadata = {"name": "everything"}  # noqa: RUF012
     max_cycles = 4
 
-    def __init__(self, agents=3, objectives=1, legal=2, steady=False, images=False):
+    def __init__(self, agents=3, objectives=1, legal=2, steady=False, images=False, actions="discrete"):
         self.possible_agents = ["first", "leaver", "joiner"][:agents]
         self.objectives, self.legal, self.steady = objectives, legal, steady
-        self.counts = {"first": 5, "leaver": 4, "joiner": 5}
+        self.counts, self.kind = {"first": 5, "leaver": 4, "joiner": 5}, actions
+        self.boxes = {"first": spaces.Box(0, 9, (2, 1)), "leaver": spaces.Box(-2, -1, (), np.float64)}
+        self.boxes["joiner"] = spaces.Box(-3, 3, (3,), np.int32)
         self.views = {
             agent: spaces.Box(0, 255, (7, 7, 3), np.uint8) if images else spaces.Box(-99, 99, (size,))
             for agent, size in zip(self.counts, (3, 11, 6), strict=True)
@@ -56,7 +62,8 @@ class Everything(ParallelEnv):
         return self.views[agent]
 
     def action_space(self, agent):
-        return spaces.Discrete(self.counts[agent], start=-1)
+        choice, box = spaces.Discrete(self.counts[agent], start=-1), self.boxes[agent]
+        return {"discrete": choice, "continuous": box, "mixed": spaces.Tuple([box, choice])}[self.kind]
 
     def state(self):
         return self.hidden
@@ -68,7 +75,11 @@ class Everything(ParallelEnv):
         return self.observe(self.agents)
 
     def step(self, actions):
-        assert all(self.masks[agent][action + 1] for agent, action in actions.items()), "An illegal action."
+        for agent, action in actions.items():
+            assert self.kind == "discrete" or self.action_space(agent).contains(action)
+            if self.kind != "continuous":
+                choice = action[1] if self.kind == "mixed" else action
+                assert self.masks[agent][choice + 1], "An illegal action."
         self.time += 1
         over, cut = self.time == self.length, self.rng.random() < 0.5
         shown = self.agents + self.possible_agents[2:] * (self.time == 1 and not (self.steady or over))
@@ -98,6 +109,8 @@ class Everything(ParallelEnv):
             "common.known": rng.random(len(pairs)) < 0.7,
             "common.pair_mask": masks[pairs],
         }
+        if self.kind == "continuous":
+            extras = {name: values for name, values in extras.items() if not name.startswith("common.")}
         views = {agent: self.views[agent] for agent in shown}
         observations = {agent: rng.uniform(0, 9, v.shape).astype(v.dtype) for agent, v in views.items()}
         return observations, {agent: {"action_mask": self.masks[agent], **extras} for agent in shown}
@@ -109,10 +122,15 @@ def encoders_of(name):
     return [encoder for encoder in named if is_accepted(kind, encoder=encoder)]
 
 
+def usual_task(name):
+    """Return the arguments of `Everything` that an algorithm cannot do without."""
+    kind = find_algorithm(name)
+    return {"objectives": 2 if kind.multi_objective else 1, "actions": kind.action_kinds[0]}
+
+
 @functools.cache
 def takes_team(name, agents):
-    algorithm = find_algorithm(name)()
-    args = {"agents": agents, "objectives": 2 if algorithm.multi_objective else 1}
+    algorithm, args = find_algorithm(name)(), {"agents": agents} | usual_task(name)
     with make_env(Everything, args=args, extras=algorithm.needs.fields) as env:
         return is_accepted(algorithm.make_policy, task=env.spec)
 
@@ -126,13 +144,17 @@ def is_accepted(function, **arguments):
 
 
 def cases():
+    """Yield a name, an encoder and the task's arguments."""
     for name in ALGORITHMS:
-        for encoder in encoders_of(name):
-            marks = () if encoder == find_algorithm(name)().encoder else pytest.mark.slow
-            yield pytest.param((name, encoder), id=f"{name}, {encoder}", marks=marks)
-        for own in OWN_ENCODERS:
-            if is_accepted(find_algorithm(name), encoder=own):
-                yield pytest.param((name, own), id=f"{name}, {own.__name__}", marks=pytest.mark.slow)
+        kind = find_algorithm(name)
+        encoders = [*encoders_of(name), *(own for own in OWN_ENCODERS if is_accepted(kind, encoder=own))]
+        for actions in (each for each in kind.action_kinds if each != "factored"):  # It is a part of mixed.
+            is_usual = actions == kind.action_kinds[0]
+            for encoder in encoders if is_usual or name in EVERY_ENCODER else encoders[:1]:
+                is_quick = encoder == kind().encoder and (is_usual or name in ("mappo", "masac"))
+                title = ", ".join([name, getattr(encoder, "__name__", encoder), *[actions] * (not is_usual)])
+                marks = () if is_quick else pytest.mark.slow
+                yield pytest.param((name, encoder, {"actions": actions}), id=title, marks=marks)
 
 
 def test_an_encoder_is_refused_only_where_the_actor_reads_no_agents_own_view():
@@ -155,8 +177,10 @@ def config_for(name, encoder=None, task=None, **changes):
     small = {"hidden": [8], "memory_width": 8, "normalise_obs": True, "normalise_reward": True, "lr": 0.01}
     small |= {"encoder": encoder or kind().encoder, "epochs": 1, "minibatches": 2, "critic_warmup": 0}
     small |= {"round_steps": 20, "max_corners": 3} | ({"head_hidden": [8]} if kind.multi_objective else {})
+    if hasattr(kind, "random_steps"):
+        small |= {"critic_hidden": [8], "random_steps": 4}
     own = {setting.name for setting in dataclasses.fields(kind)}
-    sizes = {"agents": 3 if takes_team(name, 3) else 1, "objectives": 2 if kind.multi_objective else 1}
+    sizes = {"agents": 3 if takes_team(name, 3) else 1} | usual_task(name)
     return load_config(
         {
             "steps": STEPS,
@@ -211,12 +235,21 @@ def decisions(policy, frames, explore_at):
     return made
 
 
+def assert_legal(policy, masks, actions):
+    if policy.task.action_parts is None:
+        assert np.take_along_axis(masks, actions[..., None], -1).all()
+        return
+    n_choices = len(policy.task.action_parts.widths)
+    assert np.take_along_axis(masks, actions[..., :n_choices].astype(int), -1).all()
+    assert (abs(actions[..., n_choices:]) <= 1).all()
+
+
 def test_no_illegal_action_is_chosen_exploring_or_greedy(trained):
     # Three of five actions are illegal, and others at each step, so no policy avoids them by luck.
     for steps in (trained[1].exploring, trained[1].greedy):
         masks = np.concatenate([step.frame["action_mask"] for step in steps])
         actions = np.concatenate([step.actions for step in steps])
-        assert np.take_along_axis(masks, actions[..., None], -1).all()
+        assert_legal(trained[0].policy, masks, actions)
         assert len(np.unique(actions)) > 1
 
 
@@ -224,7 +257,7 @@ def test_it_plays_legally_under_noise(trained):
     with env_for(trained[0].config, 3) as env:
         play(trained[0].policy, env, range(3), (steps := []).append, noise=30.0)
     for step in steps:
-        assert np.take_along_axis(step.frame["action_mask"], step.actions[..., None], -1).all()
+        assert_legal(trained[0].policy, step.frame["action_mask"], step.actions)
 
 
 def test_a_saved_policy_acts_alike_on_what_it_needs_to_act(trained, tmp_path):
@@ -246,16 +279,20 @@ def test_a_saved_policy_acts_alike_on_what_it_needs_to_act(trained, tmp_path):
 def endings(case):
     """Return an untrained policy, and a batch of four copies of an episode with one legal action a step.
 
-    Copy 0 plays two steps. The others end after one: terminated, truncated, and both. gpi-ls
-    learns the even copies at one preference, so copies 0 and 2 can be compared.
+    A real number has no spread either. Copy 0 plays two steps. The others end after one: terminated,
+    truncated, and both. gpi-ls learns the even copies at one preference, so 0 and 2 can be compared.
     """
     plain = {f"normalise_{name}": False for name in ("obs", "state", "reward", "value")}
     # With these, the network that values the next step is the one that predicts, at the same preference.
     alike = {"lr": 1e-12, "lr_end": "none", "twin_critics": False, "preferences": 1}
     traces = {} if case[0] == "graph-pg" else {"lam": 0.5}
-    config = config_for(*case, {"legal": 1, "steady": True}, gamma=GAMMA, **plain, **alike, **traces)
+    alike |= {"alpha": 1e-12, "target_noise": 0.0, "action_noise": 0.0, "random_steps": 0}
+    task = case[2] | {"legal": 1, "steady": True}
+    config = config_for(*case[:2], task, gamma=GAMMA, **plain, **alike, **traces)
     with env_for(config, 4) as env:
         policy = config.algo.make_policy(env.spec, seed=0)
+        for head in (module for module in policy.modules() if isinstance(module, SquashedHead)):
+            head.register_forward_hook(lambda _, __, play: play._replace(log_std=play.log_std - 30))
         frames, steps, memory = [env.reset([7] * 4)], [], None
         for _ in range(2):
             actions, memory, stored = policy.act(frames[-1], memory, explore_at=0)
@@ -270,6 +307,8 @@ def endings(case):
 
 
 def learn(policy, batch):
+    if policy.algorithm.name == "capql":  # It draws a preference for each copy.
+        policy.draw_preferences = lambda count, rng: torch.full((count, 2), 0.5)
     return policy.algorithm.make_learner(policy).update(batch)
 
 

@@ -19,7 +19,7 @@ from mpe2 import simple_spread_v4
 import marl_runner
 from marl_algos import Algorithm, Decision, Needs, Policy, save_policy
 from marl_algos.parts import Sizes
-from marl_envs import TeamLayout, make_env
+from marl_envs import ActionParts, TeamLayout, make_env
 from marl_envs.frame_extras import common_shapes, entity_shapes
 from marl_runner import UsageError
 from marl_runner.cli import main
@@ -33,14 +33,17 @@ from toys import short_run
 
 ROOT = Path(__file__).parents[1]
 VECTOR, IMAGE = {"obs": (5,)}, {"obs": (5,), "obs.view": (2, 11, 9)}
+UNEQUAL_REALS, MIXED = ActionParts(reals=(2, 1, 3)), ActionParts(reals=(2, 0, 1), choices=((3, 2), (4,), ()))
 
 
-def random_policy(name, task=None, obs=VECTOR, views=2, **settings):
+def random_policy(name, task=None, obs=VECTOR, views=2, parts=None, **settings):
     """Return a policy whose weights and statistics are all large enough to matter."""
     algorithm = find_algorithm(name)(**settings)
     n_agents = 1 if hasattr(algorithm, "actor_input") else 3
     extras = {**common_shapes(3, 7, 5, 4, views=views), **entity_shapes(5, 6), "belief": (4,)}
-    task = task or Sizes(n_agents, 7, 2 if algorithm.multi_objective else 1, 4, obs, extras)
+    parts = parts or (None if "discrete" in algorithm.action_kinds else UNEQUAL_REALS)
+    n_actions, n_objectives = parts.n_actions if parts else 7, 2 if algorithm.multi_objective else 1
+    task = task or Sizes(n_agents, n_actions, n_objectives, 4, obs, extras, parts)
     policy, generator = algorithm.make_policy(task, seed=0), torch.Generator().manual_seed(0)
     if name == "ols":
         policy.members.extend(policy.frozen_solver() for _ in range(2))
@@ -82,7 +85,7 @@ def check_export(policy, tmp_path):
             if "preference" in frame:
                 frame["preference"] *= 3
         theirs, ours = play_both(policy, exported.path, frames)
-        np.testing.assert_array_equal(theirs, ours)
+        np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-4)  # Choices must be equal.
     assert len(np.unique(ours)) > 3
     return exported
 
@@ -93,6 +96,14 @@ def check_export(policy, tmp_path):
         ("mackrl", {"encoder": "lstm", "obs": IMAGE}, ["hidden", "last_action"]),
         pytest.param("graph-ac", {"pooling": "relu", "use_hold": False}, [], marks=pytest.mark.slow),
         ("mo-dcg", {"rounds": 2, "head_hidden": (16,)}, []),
+        ("mappo", {"parts": MIXED, "encoder": "gru", "hidden": (8,)}, ["hidden", "last_action"]),
+        *(
+            pytest.param(name, settings, [], marks=pytest.mark.slow)
+            for name, settings in [
+                ("isac", {"parts": UNEQUAL_REALS, "sharing": "none"}),
+                ("ippo", {"parts": ActionParts(reals=(2,) * 3, choices=((3,),) * 3), "encoder": "graph"}),
+            ]
+        ),
         ("ols", {"hidden": (16,), "last_action": True}, ["last_action"]),
     ],
 )

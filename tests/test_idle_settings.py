@@ -215,12 +215,16 @@ SWITCHES = [
     ("envelope", {"algo.homotopy_steps": 0}),
     ("envelope", {"algo.target": "energy", "algo.temperature": 0.5}),
     ("ols", {"algo.noisy": True}),
+    ("matd3", {"algo.tau": None, "algo.lam": 0.5, "algo.lr_end": 0.0, "replay.priority": "error"}),
+    ("capql", {"algo.alpha_lr": 0.0}),
     (Normed, {}),
 ]
 TASKS = [
     *((name, {"agents": 1}) for name in ("dcg", "qmix", "mappo", "coma", "mo-dcg")),
     *((name, {"images": True}) for name in ("vdn", "ck-jal", "ab-cb")),
     ("mackrl", {"agents": 2}),
+    *((name, {"actions": "continuous"}) for name in ("mappo", "isac", "masac")),
+    ("ippo", {"actions": "mixed"}),
 ]
 SAMPLE = ["iac, mlp", "vdn, gru"]
 

@@ -25,6 +25,7 @@ from test_every_algorithm import config_for, env_for
 
 TEAM = parts.Sizes(n_agents=100, n_actions=6, n_objectives=1, state_size=2700, obs_shapes={"obs": (75,)})
 ONLY_COMPARED = {"target_every", "critic_warmup", "lr_updates", "round_steps", "every", "warmup", "episodes"}
+ONLY_COMPARED |= {"actor_every"}
 CHECKED_LATER = {"graph", "partitions", "capacity", "chunk_length", "td_steps"}
 """The task, the memory or the rollout sets a limit to these."""
 

@@ -52,6 +52,11 @@ GRAPH_CASES = {
         {**SHORT_BATTLES, "algo.history": 2, "algo.lam": 0.5, "replay.capacity": 160, "update.every": 32},
     ),
 }
+CONTROL = {"algo.critic_hidden": [8], "algo.random_steps": 20, "replay.capacity": 160}
+CONTROL_CASES = {
+    "built-in": ("shared-plant", CONTROL),
+    "third-party, traces": ("gym:Pendulum-v1", CONTROL | {"algo.lam": 0.5, "replay.priority": "error"}),
+}
 CLIPPED = {"algo.q_target": "clipped", "algo.noisy": True, "algo.tau": 0.1, "replay.priority": "error"}
 
 
@@ -65,7 +70,11 @@ def cases(algo):
         return
     if algo == "graph-pg":  # Its updates fall where episodes end: see the test of on-policy runs.
         return
-    if algo.startswith("graph-"):
+    if algo == "capql":
+        kinds = {"built-in": ("two-targets", CONTROL | SMALL_FRONT)}
+    elif hasattr(find_algorithm(algo), "random_steps"):
+        kinds = CONTROL_CASES
+    elif algo.startswith("graph-"):
         kinds = GRAPH_CASES
     elif hasattr(find_algorithm(algo), "update"):
         kinds = ROLLOUT_CASES

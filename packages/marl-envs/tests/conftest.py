@@ -10,6 +10,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_envs import make_env
+from marl_envs.action_parts import random_actions
 
 VECTOR = spaces.Box(-np.inf, np.inf, (2,))
 THREE_ACTIONS = spaces.Discrete(3)
@@ -106,6 +107,8 @@ def _play(env, steps, actions=None):
     """Reset, then repeat one joint action. Return all the frames and the outcomes."""
     first = env.reset(np.arange(env.num_envs))
     joint = np.tile(actions or [0] * env.spec.n_agents, (env.num_envs, 1))
+    if (parts := env.spec.action_parts) is not None:
+        joint = joint[..., None].repeat(parts.size, -1)
     outcomes = [env.step(joint) for _ in range(steps)]
     return [first, *(outcome.frame for outcome in outcomes)], outcomes
 
@@ -114,8 +117,8 @@ def _wander(env, frame, steps, copy=0):
     """Play seeded random legal actions on one copy, to the episode's end at most. Return all it showed."""
     rng, record = np.random.default_rng(0), [frame]
     for _ in range(steps):
-        mask = record[-1]["action_mask"]
-        outcome = env.step((mask * (1 + rng.random(mask.shape))).argmax(-1), np.array([copy]))
+        actions = random_actions(record[-1]["action_mask"], env.spec.action_parts, rng)
+        outcome = env.step(actions, np.array([copy]))
         record.append({**outcome.frame, "reward": outcome.reward, "done": outcome.done})
         if outcome.done.item():
             break

@@ -124,11 +124,13 @@ def test_a_compound_mask_is_given_per_entry_or_per_combination(gym, mask):
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        (spaces.Box(-1, 1, (2,)), "is Box.*continuous. Actions must be discrete"),
-        (spaces.Dict(move=spaces.Discrete(2), aim=spaces.Box(0, 1)), "is Dict.*Actions must be discrete"),
-        (spaces.Tuple([spaces.Discrete(2)] * 2), "is Tuple.*Actions must be discrete"),
-        (spaces.MultiDiscrete([10] * 4), "10,000 actions, above the limit of 4,096"),
-        (spaces.MultiBinary(70), "above the limit"),
+        (spaces.Box(-np.inf, 1, (2,)), "holds Box.*unbounded.*env.action_limit"),
+        (spaces.Dict(aim=spaces.Box(-3e38, 3e38)), "holds Box.*unbounded"),
+        (spaces.Tuple([spaces.Text(3)]), "holds Text.*not supported"),
+        (spaces.Dict(), "nothing to choose"),
+        (spaces.Discrete(5000), "5,000 actions in one choice, above the limit of 4,096"),
+        (spaces.Box(0, 1, (100, 100)), "10,000 entries.*limits are 4,096"),
+        (spaces.MultiDiscrete([4000] * 20), "80,000 options"),
     ],
 )
 def test_an_unusable_action_space_is_refused_at_the_start_by_agent(zoo, space, message):

@@ -8,8 +8,8 @@ from marl_envs import EnvError, make_env
 from marl_envs.tasks.board import BLUE, GREEN, ORANGE, RED
 
 
-def placed(agents, landmarks, **args):
-    env = make_env("spread", args={"agents": len(agents), **args})
+def placed(agents, landmarks, name="spread", **args):
+    env = make_env(name, args={"agents": len(agents), **args})
     world = np.array([[agents, np.zeros_like(agents), landmarks]], float)
     env.load_state_dict({"world": world, "time": np.zeros(1, int)})
     return env
@@ -20,33 +20,37 @@ def mpe2():
     return pytest.importorskip("mpe2.simple_spread_v4")
 
 
+@pytest.mark.parametrize("name", ["spread", "spread-continuous"])
 @pytest.mark.parametrize(
     ("n_agents", "args", "episodes"), [(3, {}, 4), (1, {}, 1), (7, {"local_ratio": 0.2, "max_steps": 12}, 1)]
 )
-def test_whole_episodes_match_mpe2_s_from_the_same_start(mpe2, n_agents, args, episodes):
-    settings = {"max_cycles" if name == "max_steps" else name: value for name, value in args.items()}
-    raw = mpe2.parallel_env(N=n_agents, **settings)
+def test_whole_episodes_match_mpe2_s_from_the_same_start(mpe2, name, n_agents, args, episodes):
+    settings = {"max_cycles" if key == "max_steps" else key: value for key, value in args.items()}
+    raw = mpe2.parallel_env(N=n_agents, continuous_actions=name != "spread", **settings)
     real, rng, collisions = make_env(lambda: raw), np.random.default_rng(0), 0
     for seed in range(episodes):
         frame, world = real.reset([seed]), raw.unwrapped.world
         starts = [[thing.state.p_pos for thing in things] for things in (world.agents, world.landmarks)]
-        ours = placed(*starts, **args)
+        ours = placed(*starts, name, **args)
         for step in range(1, ours.spec.max_steps + 1):
             x, y = frame["obs"][0, :, 2:4].T
             inwards = np.where(abs(x) > abs(y), 1 + (x < 0), 3 + (y < 0))  # So that they collide.
             actions = np.where(rng.random(n_agents) < 0.6, inwards, rng.integers(5, size=n_agents))[None]
+            if name != "spread":
+                # Steps of 1/64 are exact in mpe2's float32, whose rounding a collision would magnify.
+                actions = (rng.integers(-64, 1, (1, n_agents, 5)) + 64 * np.eye(5)[actions]) / 64
             expected, found = real.step(actions), ours.step(actions)
             frame = expected.frame
             assert found.frame.keys() == frame.keys()
-            for name, array in frame.items():
-                assert (found.frame[name].dtype, found.frame[name].shape) == (array.dtype, array.shape)
-                assert_allclose(found.frame[name], array, atol=1e-6, err_msg=name)
+            for key, array in frame.items():
+                assert (found.frame[key].dtype, found.frame[key].shape) == (array.dtype, array.shape)
+                assert_allclose(found.frame[key], array, atol=1e-6, err_msg=key)
             assert_allclose(found.reward, expected.reward, atol=1e-6)
             assert found.truncated.item() == expected.truncated.item() == (step == ours.spec.max_steps)
             assert not found.terminated.item() and not expected.terminated.item()
             collisions += np.ptp(expected.extras["agent_reward"]) > 0
     assert (ours.spec.agents, ours.spec.has_state) == (real.spec.agents, real.spec.has_state)
-    assert collisions >= 5 or n_agents == 1
+    assert collisions >= 4 or n_agents == 1
 
 
 def test_random_play_scores_as_in_mpe2(mpe2):

@@ -1,14 +1,16 @@
 """What every built-in task promises, batched and as a PettingZoo environment."""
 
 import copy
+import functools
 import itertools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_equal
+from numpy.testing import assert_allclose, assert_equal
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from marl_envs import EnvError, Outcome, episode_seed, list_tasks, make_env, parallel_env
+from marl_envs.action_parts import first_actions, random_actions
 
 BATTLES = ["combat:3m", "combat:5m_vs_6m", "combat:smacv2_5_units"]  # The other maps share their code.
 # item-gathering needs MOMAland.
@@ -113,7 +115,7 @@ def test_a_batch_steps_as_its_copies_would_one_by_one(name):
     together, apart = make_env(name, 3), make_env(name, 3)
     mask = together.reset([5, 6, 7])["action_mask"]
     apart.reset([5, 6, 7])
-    actions = ((mask | (name not in STRICT)) * np.random.default_rng(0).random(mask.shape)).argmax(-1)
+    actions = random_actions(mask | (name not in STRICT), apart.spec.action_parts, np.random.default_rng(0))
     joined = Outcome.join([apart.step(actions[[c]], np.array([c])) for c in range(3)])
     assert_equal(vars(together.step(actions)), vars(joined))
 
@@ -123,7 +125,7 @@ def test_a_saved_state_is_a_snapshot_from_which_another_instance_carries_on(name
     env, other = make_env(name), make_env(name)
     frame = env.reset([3])
     if env.spec.max_steps > 1:
-        frame = env.step(np.zeros((1, env.spec.n_agents), int)).frame
+        frame = env.step(first_actions(np.ones_like(frame["action_mask"]), env.spec.action_parts)).frame
     saved = env.state_dict()
     expected = wander(env, frame, 250)
     other.load_state_dict(saved)
@@ -166,9 +168,11 @@ def test_adapting_the_parallel_form_gives_the_batched_task_back(name, wander):
     adapted = make_env(lambda: parallel_env(name), extras=native.spec.extra_shapes)
     expected, found = (wander(env, env.reset([4]), 250) for env in (native, adapted))
     assert adapted.layout == native.layout
-    assert_equal([step["reward"] for step in found[1:]], [step["reward"] for step in expected[1:]])
+    # A real number is rounded on its way through other bounds.
+    compare = functools.partial(assert_allclose, atol=1e-4) if native.spec.action_parts else assert_equal
+    compare([step["reward"] for step in found[1:]], [step["reward"] for step in expected[1:]])
     for key in ("obs", "state", "alive", *native.spec.extra_shapes):
-        assert_equal([step[key] for step in found[:-1]], [step[key] for step in expected[:-1]])
+        compare([step[key] for step in found[:-1]], [step[key] for step in expected[:-1]])
 
 
 def test_unseeded_parallel_resets_follow_from_the_last_seed():

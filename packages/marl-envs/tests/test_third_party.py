@@ -102,10 +102,15 @@ def test_check_env_tells_a_cooperative_particle_task_from_a_competitive_one(name
     assert ["competitive" in warning for warning in warnings] == [True] * competitive
 
 
-@pytest.mark.parametrize(("name", "args"), [(SPREAD, {"continuous_actions": True}), ("gym:Pendulum-v1", {})])
-def test_continuous_tasks_are_refused(name, args):
-    with pytest.raises(EnvError, match=r"agent 'agent_0' is Box.*Actions must be discrete"):
-        make(name, args=args)
+@pytest.mark.parametrize(
+    ("name", "args", "reals"),
+    [(SPREAD, {"continuous_actions": True}, (5, 5, 5)), ("gym:Pendulum-v1", {}, (1,))],
+)
+def test_continuous_tasks_pass_the_check(name, args, reals):
+    with make(name, args=args) as env:
+        report = check_env(env, episodes=1)
+    assert (report.spec.action_kind, report.spec.action_parts.reals) == ("continuous", reals)
+    assert report.repeats_from_seed and report.legal_share == 1
 
 
 def test_a_game_that_keeps_data_under_the_name_state_has_no_state():

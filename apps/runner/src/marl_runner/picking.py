@@ -24,9 +24,8 @@ def fitting_algorithm(chosen: Layer, factory: Factory | None) -> str:
         workers = min(convert("collect.workers", chosen.get("collect.workers", 0), int), 1)
         timeout = convert("collect.timeout", chosen.get("collect.timeout", CollectSettings.timeout), float)
         collect = CollectSettings(envs=1, workers=workers, timeout=timeout)
-        needs = find_algorithm("ippo")(
-            encoder="graph" if chosen.get("algo.encoder") == "graph" else "mlp"
-        ).needs  # type: ignore[call-arg]
+        encoder = "graph" if chosen.get("algo.encoder") == "graph" else "mlp"
+        needs = find_algorithm("ippo")(encoder=encoder).needs  # type: ignore[call-arg]
         with open_env(env, collect, factory, needs) as copy:
             spec = copy.spec
     except (UsageError, EnvError, EnvCrash, ValueError):  # The run meets the same fault, and explains it.

@@ -116,7 +116,14 @@ def make_batch(
     limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
     build = functools.partial(factory, **{**args, **(limit if takes_any or "max_steps" in known else {})})
     with own_code("Building the environment"):
-        built = build(num_envs=num_envs)
+        try:
+            built = build(num_envs=num_envs)
+        except TypeError as error:
+            if not limit or "max_steps" not in str(error):
+                raise
+            # The function handed its keywords on to a simulator. That is given our own time limit instead.
+            build = functools.partial(factory, **args)
+            built = build(num_envs=num_envs)
     if isinstance(env := built, TeamEnv):
         _guard_methods(env)
     elif (env := adapt_simulator(built, build, options)) is None:

@@ -12,8 +12,10 @@ RATIOS = {
         10_000,
         "Training on simple_spread against the bare environment",
     ),
+    "vmas-navigation": ("navigation", 1_000_000, "Collecting in navigation against bare VMAS"),
+    "vmas-balance": ("balance", 1_000_000, "Collecting in balance against bare VMAS"),
 }
-"""Each case's function in the side, the steps that it times in a round, and its title."""
+"""Each case's function in the side, the steps of a round or of its whole run, and its title."""
 
 
 def _cases(quick: bool) -> dict[str, Json]:

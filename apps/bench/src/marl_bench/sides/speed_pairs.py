@@ -1,5 +1,7 @@
 """Pairs of steps a second. The two sides of each are timed in turn in this process."""
 
+import functools
+import importlib
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,6 +23,7 @@ from .protocol import Json, serve
 Pairs = list[tuple[float, float]]
 
 STAY = 4
+ROLLOUTS = 3
 
 
 class StandStill(Policy):
@@ -108,7 +111,33 @@ def team_sizes(rounds: int, steps: int) -> Pairs:
     return pairs[1:]  # The first round warms up.
 
 
-RATIOS = {each.__name__: each for each in (collectors, training_against_bare, team_sizes)}
+def collecting_against_vmas(scenario: str, rounds: int, steps: int) -> Pairs:
+    """Throughout a default run, MAPPO acts, restarts episodes and stores them. Bare VMAS only steps."""
+    pairs: Pairs = []
+
+    class Alternate(marl_runner.Callback):
+        def on_iteration_end(self, trainer: Trainer) -> None:
+            if trainer.step < steps * (len(pairs) + 0.5) / rounds:
+                return
+            copies, length = trainer.config.collect.envs, trainer.config.rollout.length or 1
+            bare = importlib.import_module("vmas").make_env(scenario, copies)
+            actions = [[2 * torch.rand(copies, 2) - 1 for _ in bare.agents] for _ in range(length)]
+            ours = theirs = 0.0
+            for _ in range(ROLLOUTS):
+                ours += seconds(lambda: trainer.collect(copies * length))
+                theirs += seconds(lambda: [bare.step(own) for own in actions])
+                trainer.update(1)
+            pairs.append((ROLLOUTS * copies * length / ours, ROLLOUTS * copies * length / theirs))
+
+    task = f"vmas:{scenario}"
+    marl_runner.train(algo="mappo", env=task, steps=steps, callbacks=[Alternate()], progress=False)
+    return pairs
+
+
+RATIOS: dict[str, Callable[[int, int], Pairs]] = {
+    **{each.__name__: each for each in (collectors, training_against_bare, team_sizes)},
+    **{name: functools.partial(collecting_against_vmas, name) for name in ("navigation", "balance")},
+}
 
 
 def measure(job: Json) -> Json:

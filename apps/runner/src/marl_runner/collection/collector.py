@@ -182,7 +182,7 @@ class TeamCollector(BaseCollector):
             return [], moved.done
         self.buffer.add(frame, step_fields(decision, outcome), outcome.frame, outcome.done, **some)
         if episodes := self._tally.add(outcome, kept):
-            ended = kept[outcome.done]
+            ended = playing[moved.done]
             self._frame = with_rows(self._frame, ended, self._start(ended))
         if self._on_step is not None:
             shown = None if preference is None else preference[kept]

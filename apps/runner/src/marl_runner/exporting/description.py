@@ -48,11 +48,11 @@ ENCODING = {
 }
 ACTIONS_IN_PARTS = (
     "An agent with a size makes one choice, which unravel_index(choice, counts) turns into a choice for each "
-    "entry. Otherwise it makes those itself. A space with members is a Dict with those keys, or else a Tuple; "
-    "they use up the choices and the real numbers in order. A space with starts adds those to its choices. A "
-    "space with low and high is a Box. It takes low + (real + 1) (high - low) / 2, or for a whole dtype the floor "
-    "of low + (real + 1) (high - low + 1) / 2, clipped to its bounds. With bins, an entry takes low + choice "
-    "(high - low) / (count - 1), rounded for a whole dtype."
+    "entry. Otherwise it makes those itself. A space with members is a Dict with those keys, or else a "
+    "Tuple; they use up the choices and the real numbers in order. A space with starts adds those to its "
+    "choices. A space with low and high is a Box. It takes low + (real + 1) (high - low) / 2, or for a whole "
+    "dtype the floor of low + (real + 1) (high - low + 1) / 2, clipped to its bounds. With bins, an entry "
+    "takes low + choice (high - low) / (count - 1), rounded for a whole dtype."
 )
 
 
@@ -75,12 +75,12 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
     if (parts := policy.task.action_parts) is not None:
         description["choice_widths"] = parts.widths
         description["outputs"]["actions"]["meaning"] = (
-            "Each agent's greedy action: a whole number for each of choice_widths, then real numbers from -1 to "
-            "1. An agent uses the first of each, as many as it has. Those of absent agents mean nothing."
+            "Each agent's greedy action: a whole number for each of choice_widths, then real numbers from -1 "
+            "to 1. An agent uses the first of each, as many as it has. Those of absent agents mean nothing."
         )
         description["inputs"]["action_mask"]["meaning"] = (
-            "The legal options of each choice, joined end to end at the choice_widths. Padding is illegal, but "
-            "an absent agent or a missing choice has option 0 alone. Without choices it is one true flag."
+            "The legal options of each choice, joined end to end at the choice_widths. Padding is illegal, "
+            "but an absent agent or a missing choice has option 0 alone. Without choices it is true."
         )
     if isinstance(policy, PreferencePolicy):
         description["default_preference"] = policy.default_preference.tolist()

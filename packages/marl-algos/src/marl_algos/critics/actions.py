@@ -75,9 +75,8 @@ class MixedRealCritic(OwnRealCritic):
         self.mixer = mixer
 
     def forward(self, features: Tensor, actions: Tensor, rows: Frames) -> Tensor:
-        return self.mixer(super().forward(features, actions, rows), rows["alive"], rows["state"]).unsqueeze(
-            -1
-        )
+        own = super().forward(features, actions, rows)
+        return self.mixer(own, rows["alive"], rows["state"]).unsqueeze(-1)
 
 
 class JointRealCritic(ActionCritic):

@@ -145,4 +145,5 @@ class UnitActions:
 def for_team(task: Sizes, n_agents: int, n_actions: int, extra_shapes: Shapes) -> Sizes:
     """Return the sizes of `task` for another team, which reads only these extras."""
     parts = task.action_parts and task.action_parts.for_team(n_agents)
-    return Sizes(n_agents, n_actions, task.n_objectives, task.state_size, {}, extra_shapes, parts)
+    shapes = {name: tuple(shape) for name, shape in extra_shapes.items()}
+    return Sizes(n_agents, n_actions, task.n_objectives, task.state_size, {}, shapes, parts)

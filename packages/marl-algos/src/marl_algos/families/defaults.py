@@ -26,6 +26,8 @@ IMAGE_LR = 1e-3
 """Convolutions have no normalisation, so a high rate can silence their units for good."""
 FEWEST_UPDATES = 5000
 """Updates become rarer only in a run that still gets so many."""
+SHORT = 50
+"""Episodes of at most so many steps need no traces."""
 RARE = 1 / 500
 """With rewards in a smaller share of the steps, many a rollout of the usual length has none."""
 
@@ -152,15 +154,39 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
 
 def control_ppo_defaults(task: Glimpse) -> Defaults:
     """For real numbers and factored choices, on top of `ppo_defaults`."""
-    return {"algo.entropy": 0.0}
+    defaults: Defaults = {"algo.entropy": 0.0}
+    if task.is_batched and task.steps >= 1_000_000 and task.is_free("collect.envs", "rollout.length"):
+        # A simulator such as VMAS steps hundreds of copies in little more time than one.
+        # The networks are then the larger cost, and steps are plenty, so they are narrower.
+        defaults |= {
+            "collect.envs": 256,
+            "rollout.length": 32,
+            "algo.minibatches": 8,
+            "algo.hidden": (64, 64),
+        }
+    return defaults
 
 
-def off_policy_defaults(task: Glimpse, algorithm: Algorithm) -> Defaults:
-    """For an actor-critic that learns from replay."""
-    return {}
+def off_policy_defaults(task: Glimpse, *, with_traces: bool) -> Defaults:
+    """For an actor-critic that learns from replay: a pace that fits the run's length, and falling rates."""
+    if not task.leaves_replay_open:
+        return {}
+    paces, fewest = ((128, 64, 32, 16, 8, 4), 6000) if task.is_batched else ((16, 8, 4), 15_000)
+    every = next((steps for steps in paces if task.steps >= steps * fewest), 2)
+    defaults: Defaults = {"update.every": every, "collect.envs": every}
+    if max(task.lengths) <= SHORT and (not task.terminated or max(task.lengths) == 1):
+        # Each agent's critic must forget how the others used to play.
+        recent = max(task.steps // 8, 20_000)
+        defaults |= {"replay.batch_size": 256 if every >= 16 else 128, "replay.capacity": recent}
+    elif with_traces and every >= 8:
+        # With so few updates, one-step targets carry a late reward back too slowly.
+        defaults |= {"algo.lam": 0.7, "replay.batch_size": 32}
+    else:
+        defaults["replay.batch_size"] = 128
+    return defaults | task.falling_rate(IMAGE_LR if task.has_images else 2e-3, updates=task.steps // every)
 
 
-def inherited(defaults: Defaults, algorithm: Algorithm, family: type[Algorithm]) -> Defaults:
+def inherited(defaults: Defaults, algorithm: Algorithm, family: type) -> Defaults:
     """Return a family's `defaults`, less those for which the method's class has a value of its own."""
     usual = {field.name: field.default for field in dataclasses.fields(family)}
     own = {

@@ -19,7 +19,7 @@ from marl_algos.encoders.inputs import AgentInputs
 from marl_algos.families.defaults import discount_defaults, inherited, off_policy_defaults
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import make_encoder, make_network
-from marl_algos.families.networks import built_by, layers_setting, make_descent
+from marl_algos.families.networks import built_by, is_recurrent, layers_setting, make_descent
 from marl_algos.families.q import ValueSettings
 from marl_algos.learners.off_policy import OffPolicyLearner, Temperature
 from marl_algos.learners.outlooks import Outlook
@@ -106,14 +106,20 @@ class ControlSettings(OffPolicySettings):
 
     hidden: tuple[int, ...] = (128, 128)
     last_action: bool = False
-    tau: float | None = 0.01
+    actor_lr: float = 2e-3
+    tau: float | None = 0.05
+    max_grad_norm: float | None = 0.01
+    """So small that nearly every gradient has this norm. Adam then soon forgets the huge early errors."""
     critic_hidden: tuple[int, ...] = layers_setting((128, 128), binds_weights=True)
     """The critic's dense layers."""
     random_steps: int = setting(1000, 0, share_of_run=0.02)
     """Environment steps of uniformly random real numbers, before the actor plays."""
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
-        tuned = off_policy_defaults(task, self) | ({} if self.multi_objective else discount_defaults(task))
+        tuned = {} if self.multi_objective else discount_defaults(task)
+        if not is_recurrent(self.encoder):
+            # A trace would follow play that was meant for another preference.
+            tuned |= off_policy_defaults(task, with_traces=not self.multi_objective)
         return super().defaults_for(task) | inherited(tuned, self, ControlSettings)
 
     def _idle(self, task: Task | None) -> Reasons:
@@ -172,7 +178,7 @@ class ControlSettings(OffPolicySettings):
 
 
 def make_critic_layers(settings: ControlSettings, n_inputs: int, n_outputs: int, n_rows: int = 1) -> MLP:
-    """Return a critic's dense layers on [..., n_rows, n_inputs], with weights for each row if none are shared."""
+    """Return a critic's dense layers on [..., n_rows, n_inputs]. Unshared, each row has its own."""
     return MLP(
         [n_inputs, *settings.critic_hidden, n_outputs],
         copies=n_rows if settings.sharing == "none" else 1,

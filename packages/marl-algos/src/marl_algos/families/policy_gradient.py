@@ -125,7 +125,7 @@ class PolicyGradientSettings(NetworkSettings):
     action_gain: float = setting(0.01, POSITIVE)
     """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
     action_std: float = setting(1.0, POSITIVE)
-    """The first standard deviation of a real number, where an action runs from -1 to 1. It is then learned."""
+    """The first standard deviation of a real number, where actions run from -1 to 1. It is then learned."""
     normalise_advantage: bool = True
     """Standardise the advantages of each rollout."""
     normalise_value: bool = True

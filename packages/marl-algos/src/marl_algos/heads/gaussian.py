@@ -48,17 +48,17 @@ class Squashed(NamedTuple):
 
 
 class Deterministic(NamedTuple):
-    """The `actions` [N, A, R], explored with Gaussian noise of this `spread`."""
+    """The `actions` [N, A, R] are the tanh of `unsquashed`. It explores with noise of this `spread`."""
 
     actions: Tensor
+    unsquashed: Tensor
     spread: float
     real_mask: Tensor
 
     def choose(self, draws: Tensor | None) -> Tensor:
-        noisy = (
-            self.actions if draws is None else (self.actions + self.spread * normal_of(draws)).clamp(-1, 1)
-        )
-        return noisy * self.real_mask
+        if draws is None:
+            return self.actions * self.real_mask
+        return (self.actions + self.spread * normal_of(draws)).clamp(-1, 1) * self.real_mask
 
 
 class RealHead(nn.Module):
@@ -88,4 +88,5 @@ class DeterministicHead(RealHead):
         self._spread = spread
 
     def forward(self, features: Tensor, mask: Tensor) -> Deterministic:
-        return Deterministic(self.layers(features).tanh(), self._spread, self.real_mask)
+        outputs = self.layers(features)
+        return Deterministic(outputs.tanh(), outputs, self._spread, self.real_mask)

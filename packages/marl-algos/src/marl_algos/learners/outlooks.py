@@ -28,6 +28,10 @@ class Prospect(NamedTuple):
     generator: torch.Generator
 
 
+SATURATED = 3.0
+"""Beyond this, tanh passes hardly any gradient, so a deterministic actor is pulled back."""
+
+
 class Worth(NamedTuple):
     value: Tensor
     """[N, X], with alpha times the `bonus` in it."""
@@ -130,7 +134,8 @@ class Greedy(Outlook):
             value = critic(features, play.actions.where(is_own, taken), rows).squeeze(-1).T
         else:
             value = critic(features, play.actions, rows)
+        costs = (play.unsquashed.abs() - SATURATED).relu().square()
         if self.penalty:
-            real = play.real_mask * rows["alive"].unsqueeze(-1)
-            value = value - self.penalty * (play.actions.square() * real).sum() / real.sum()
-        return Worth(value)
+            costs = costs + self.penalty * play.actions.square()
+        real = play.real_mask * rows["alive"].unsqueeze(-1)
+        return Worth(value - (costs * real).sum() / real.sum())

@@ -1,4 +1,4 @@
-"""Deterministic actors: MADDPG (Lowe et al. 2017), MATD3 (Ackermann et al. 2019), FACMAC (Peng et al. 2021)."""
+"""MADDPG (Lowe et al. 2017), MATD3 (Ackermann et al. 2019) and FACMAC (Peng et al. 2021)."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -29,7 +29,7 @@ class MADDPG(ControlSettings):
     """Whether an agent's gradient takes the others' actions from replay, and not from their actors."""
 
     twin_critics: bool = False
-    action_noise: float = setting(0.2, 0, 10)
+    action_noise: float = setting(0.12, 0, 10)
     """The standard deviation of the noise that explores, where an action runs from -1 to 1."""
     target_noise: float = setting(0.0, 0, 10)
     """That of the noise on the next action in a target, which smooths the critic."""

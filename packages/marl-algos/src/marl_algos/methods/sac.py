@@ -27,7 +27,7 @@ class SACSettings(ControlSettings, SoftSettings):
     action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE, CONTINUOUS)
 
     alpha: float = 0.1
-    real_entropy: float = setting(-1.0, -10, 0.68)
+    real_entropy: float = setting(0.0, -10, 0.68)
     """The entropy that the weight is tuned for, for each real number. That of a uniform one is 0.69."""
 
     def _idle(self, task: Task | None) -> Reasons:
@@ -70,7 +70,7 @@ class ISAC(SACSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MASAC(SACSettings):
-    """Multi-agent SAC: the critic values the state and every agent's action, and counts the team's entropy."""
+    """Multi-agent SAC: the critic values the state and the joint action, and counts the team's entropy."""
 
     name = "masac"
     reads: ClassVar[tuple[str, ...]] = ("state",)

@@ -76,7 +76,7 @@ def vmas_factory(scenario: str) -> Callable[..., Any]:
     # The old `gym` package, which VMAS imports, prints a notice that is meant for VMAS's makers.
     with contextlib.redirect_stderr(io.StringIO()):
         vmas = _import("vmas")
-    known = sorted(path.stem for path in Path(vmas.__file__).with_name("scenarios").rglob("[a-z]*.py"))
+    known = sorted(path.stem for path in Path(vmas.scenarios.__path__[0]).rglob("[a-z]*.py"))
     if scenario not in known:
         raise EnvError(
             f"VMAS has no scenario {scenario!r}. {suggest(scenario, known)} For one of your own, name a "

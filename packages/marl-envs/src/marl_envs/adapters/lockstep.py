@@ -117,7 +117,7 @@ class LockstepEnv(TeamEnv):
         if not self.running[copies].all():
             raise RuntimeError(
                 f"Copy {copies[self.running[copies].argmin()]} has no episode running. Reset it first. All "
-                "copies of this simulator move together, so that holds too for one that was left out of a step."
+                "copies of this simulator move together, so one that was left out of a step needs that too."
             )
         if len(copies) < self.num_envs:
             self.running[:] = np.isin(self._all, copies)
@@ -129,9 +129,8 @@ class LockstepEnv(TeamEnv):
         self.time += ~was_waiting[:, 0]
         self._frame = self._complete(moved.seen, self._all, was_waiting)
         terminated, rewards = moved.terminated[copies], moved.rewards[copies]
-        truncated = (moved.truncated | self._at_limit(moved.terminated | moved.truncated))[
-            copies
-        ] & ~terminated
+        is_cut = self._at_limit(moved.terminated | moved.truncated)
+        truncated = (moved.truncated | is_cut)[copies] & ~terminated
         self.running[copies] = ~(terminated | truncated)
         try:
             check_finite(rewards)
@@ -159,7 +158,7 @@ class LockstepEnv(TeamEnv):
         return frame | {"state": state, "first": starts}
 
     def _checked_rows(self, copies: np.ndarray, must_act: np.ndarray) -> Frame:
-        """Return a copy of the frame of the `copies`. Those that need not act get a no-op if they lack one."""
+        """Return a copy of the `copies`' frame. Those that need not act get a no-op if they lack one."""
         joint, mask = self._layout.joint, self._frame["action_mask"]
         for slot, agent in enumerate(self._layout.agents if self._layout.mask_place else ()):
             if not self._layout.actions[slot].counts:

@@ -145,22 +145,22 @@ class VectorTeam(LockstepEnv):
         observations, rewards, terminated, truncated, infos = unpack(result, STEP_RESULTS)
         terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
         self._ended, self._next = terminated | truncated, self._see(observations, infos)
-        seen = self._next
+        seen, numbers = self._next, _given_numbers(infos)
         if self._ended.any() and self._mode == SAME_STEP:
-            seen, infos = self._last_seen(infos), infos | dict(infos.get("final_info", {}))
+            seen = self._last_seen(infos)
+            for name, last in _given_numbers(infos.get("final_info", {})).items():
+                numbers[name] = np.where(self._ended, last, numbers.get(name, np.nan))
         elif self._ended.any() and {"final_obs", "final_observation"} & infos.keys():
             raise EnvError(
                 "The info holds a final observation, as if the copies restarted within a step. Then declare "
                 "metadata['autoreset_mode'] = AutoresetMode.SAME_STEP, and call it 'final_obs'."
             )
-        return Moved(seen, self._rewards(rewards), terminated, truncated, [_given_numbers(infos)])
+        return Moved(seen, self._rewards(rewards), terminated, truncated, [numbers])
 
     def _at_limit(self, is_over: np.ndarray) -> np.ndarray:
         cut = super()._at_limit(is_over) & self.running & ~is_over
         if cut.any() and self._warns_at_limit:
-            warn(
-                f"An episode was cut at the default limit of {self._max_steps} steps. Set max_steps to choose it."
-            )
+            warn(f"An episode was cut at the default limit of {self._max_steps} steps. Set max_steps.")
         return cut if self._restarts_any else np.full_like(cut, cut.any())
 
     def _render(self, copy: int) -> np.ndarray:
@@ -196,7 +196,8 @@ class VectorTeam(LockstepEnv):
         if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
             space, some = self._env.single_observation_space, final[self._ended.argmax()]
             each = [own if has_ended else some for own, has_ended in zip(final, self._ended, strict=True)]
-            final = concatenate(space, each, create_empty_array(space, self.num_envs))
+            empty: Any = create_empty_array(space, self.num_envs)
+            final = concatenate(space, each, empty)
         last = self._see(final, infos.get("final_info", {}))
         for name, array in last.items():
             array[~self._ended] = self._next[name][~self._ended]
@@ -218,7 +219,7 @@ class VectorTeam(LockstepEnv):
             raise EnvError(
                 f"The rewards have the shape {np.shape(rewards)}. Give a row for each of {team[0]} copies."
             )
-        return np.broadcast_to(values, (*team, values.shape[2]))
+        return np.broadcast_to(values, team + values.shape[2:])
 
     def _owner_of(self, name: str) -> Any:
         """Return the layer that has the attribute, or None if only the single environments can have it."""

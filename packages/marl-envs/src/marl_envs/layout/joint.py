@@ -55,14 +55,14 @@ class JointActions:
     def can_act(self, slot: int, legal: np.ndarray) -> np.ndarray:
         """Say whether an agent's own flags `legal` [..., n] leave it an option in each of its choices."""
         starts = np.cumsum([0, *self._agents[slot].choices[:-1]])
-        return np.logical_or.reduceat(legal, starts, -1).all(-1)
+        return np.asarray(np.logical_or.reduceat(legal, starts, -1).all(-1))
 
     def allows(self, mask: np.ndarray, actions: Any) -> np.ndarray:
         """Say for each agent whether its `mask` [..., A, U] allows the choices of its action."""
         actions = np.asarray(actions)
         parts = self.parts
         flags = actions[..., : len(parts.widths)] + parts.starts if parts else actions[..., None]
-        return np.take_along_axis(mask, flags.astype(np.int64), -1).all(-1)
+        return np.asarray(np.take_along_axis(mask, flags.astype(np.int64), -1).all(-1))
 
     def decode(self, slot: int, action: Any) -> Any:
         """Return one agent's `action` in its environment's own form. An array may have leading axes."""

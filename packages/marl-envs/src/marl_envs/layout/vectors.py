@@ -21,7 +21,9 @@ def vector_spaces(spec: Any, action_bounds: tuple[float, float], bound: float = 
         members: Spaces = {}
         seen: Spaces = {"observation": spaces.Box(-bound, bound, spec.obs_shapes["obs"], np.float32)}
         if choices:
-            members["choices"] = spaces.MultiDiscrete(choices) if choices[1:] else spaces.Discrete(*choices)
+            members["choices"] = (
+                spaces.MultiDiscrete([*choices]) if choices[1:] else spaces.Discrete(*choices)
+            )
             seen["action_mask"] = spaces.MultiBinary(sum(choices))
         if n_reals:
             members["reals"] = spaces.Box(*action_bounds, (n_reals,), np.float32)

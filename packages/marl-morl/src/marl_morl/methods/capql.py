@@ -80,5 +80,5 @@ class CAPQL(MASAC):
         return ReturnOfEachObjective(policy, 1)
 
     def _build_policy(self, task: Sizes) -> Policy:
-        own = {"sampling": self.sampling, "objective_units": self.objective_units}
+        own: dict[str, Any] = {"sampling": self.sampling, "objective_units": self.objective_units}
         return PreferenceActor(self, task, self.make_network(task), **self.policy_options(task) | own)

@@ -1,1 +1,1 @@
-"""Scenarios of the VMAS simulator. They hold tensors, but nothing here imports torch."""
+"""Scenarios of the VMAS simulator. Nothing here imports torch before one is built."""

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,8 @@ class VmasTeam(LockstepEnv):
         )
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return [getattr(scenario, name)(*args, **kwargs) for scenario in self._scenarios_with(name)][:1]
+        with self._own_stream():
+            return [getattr(scenario, name)(*args, **kwargs) for scenario in self._scenarios_with(name)][:1]
 
     def set_attr(self, name: str, value: Any) -> None:
         for scenario in self._scenarios_with(name):
@@ -70,7 +72,7 @@ class VmasTeam(LockstepEnv):
         tensors = [{path: view_at(at).copy() for path, at in own.items()} for own in self._tensor_places()]
         of_torch, of_numpy, of_python = self._stream
         own = {"frame": self._frame, "starts": self._starts, "time": self.time, "running": self.running}
-        return own | {"tensors": tensors, "stream": [of_torch.numpy(), of_numpy, of_python]}
+        return deepcopy(own) | {"tensors": tensors, "stream": [of_torch.numpy(), of_numpy, of_python]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         places = self._tensor_places()
@@ -133,27 +135,34 @@ class VmasTeam(LockstepEnv):
         env, spare, joint = self._env, self._spare, self._layout.joint
         masks, rng = np.tile(joint.open_masks, (spare.num_envs, 1, 1)), np.random.default_rng(0)
 
-        def step_both() -> list[np.ndarray]:
-            actions = random_actions(masks, joint.parts, rng)
+        def step_alike() -> bool:
+            actions, rows = random_actions(masks, joint.parts, rng), slice(env.num_envs)
             moves = [self._move(world, actions[: world.num_envs]) for world in (env, spare)]
-            return [np.append(m.seen["obs"][: env.num_envs], m.rewards[: env.num_envs]) for m in moves]
+            one, other = (np.append(move.seen["obs"][rows], move.rewards[rows]) for move in moves)
+            return np.allclose(one, other, atol=1e-4)
 
         env.reset(seed=0)
-        step_both()  # Some tensors come to be only in a step.
+        step_alike()  # Some tensors come to be only in a step.
         spare.reset(seed=1)
         copier, rows = RowCopier(spare.scenario, env.scenario), np.arange(env.num_envs)
         try:
             copier.copy(rows, rows)
         except (IndexError, ValueError):  # An axis grows with the copies, but is not theirs.
             return None
-        return copier if all(np.allclose(*step_both(), atol=1e-4) for _ in range(TRIAL_STEPS)) else None
+        return copier if all(step_alike() for _ in range(TRIAL_STEPS)) else None
 
     @contextmanager
     def _own_stream(self) -> Iterator[None]:
-        """VMAS has one random stream for all its environments, so evaluation would disturb training."""
+        """VMAS has one random stream for all its environments, so evaluation would disturb training.
+
+        Its time goes into calls on tiny tensors, which are cheaper where no gradient can be asked for.
+        """
+        import torch
+
         shared = self._env.vmas_random_state
         shared[:] = self._stream
-        yield
+        with torch.inference_mode():
+            yield
         self._stream = list(shared)
 
     def _tensor_places(self) -> list[dict[str, Any]]:

@@ -49,7 +49,7 @@ class RowCopier:
 
     def __init__(self, source: object, target: object) -> None:
         targets = tensor_places(target)
-        self._links: list[tuple[Place, Place, tuple[slice, ...]]] = []
+        self._links: list[tuple[Place, Place, tuple[Any, ...]]] = []
         for path, place in tensor_places(source).items():
             if path in targets:
                 sizes = zip(view_at(place).shape, view_at(targets[path]).shape, strict=False)
