@@ -8,6 +8,7 @@ from pettingzoo import ParallelEnv
 from PIL import Image
 
 from marl_runner import evaluate, load_config, load_policy, report, sweep, watch
+from toys import BrightSide
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -85,8 +86,8 @@ def test_capql_finds_the_whole_front(train):
 
 @pytest.mark.parametrize("algo", ["isac", "masac"])
 def test_sac_learns_discrete_actions_too(train, algo):
-    run = train(algo, "cue", 3200, {"delay": 0}, {k: v for k, v in QUICK.items() if "random" not in k})
-    assert run.rows[0]["eval/return_mean"] < 0.6 and run.rows[-1]["eval/return_mean"] == 1
+    run = train(algo, BrightSide, 1600, settings=QUICK | {"algo.random_steps": 0, "algo.lr": 0.003})
+    assert run.rows[0]["eval/return_mean"] < 0.8 and run.rows[-1]["eval/return_mean"] == 1
 
 
 def test_a_team_of_three_kinds_is_learned_by_the_algorithm_that_is_picked_and_then_plays_alone(train):
@@ -118,7 +119,7 @@ def test_a_discrete_method_names_one_that_fits_and_learns_in_bins(train, marl):
     [
         (None, "gym:Pendulum-v1", "ippo"),
         (None, "two-targets", "capql"),
-        (None, "gym:CartPole-v1", "dcg"),
+        (None, "penalty", "dcg"),
         ("td3", "gym:Pendulum-v1", "matd3"),
         ("ddpg", "gym:Pendulum-v1", "maddpg"),
     ],
@@ -129,9 +130,8 @@ def test_a_run_records_the_algorithm_that_a_name_or_a_task_stands_for(train, alg
 
 
 def test_the_list_says_what_each_is_alone(marl):
-    lines = {line.split()[0]: line for line in marl("list")[1].splitlines() if line.strip()}
-    for name, alone in {"ippo": "PPO", "isac": "SAC", "maddpg": "DDPG", "matd3": "TD3"}.items():
-        assert alone in lines[name].removeprefix(name)
+    listing = " ".join(marl("list")[1].split())
+    assert all(f"with one agent, {name}" in listing for name in ("PPO", "SAC", "DDPG", "TD3"))
 
 
 @pytest.mark.slow

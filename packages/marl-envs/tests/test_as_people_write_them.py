@@ -92,6 +92,12 @@ def test_a_package_in_the_working_folder_can_register_a_task(package):
     assert first_rewards(make_env("gym:registers:Local-v0")) == [2]
 
 
+def test_a_package_may_offer_a_module_under_another_name(package):
+    start = "from . import env as task_v1\ntask_v1.parallel_env = task_v1.Task"
+    package("offers", "from .rules import PRIZE", start=start)
+    assert first_rewards(make_env("pettingzoo:offers.task_v1")) == [2]
+
+
 def test_the_old_gym_is_named_as_the_cause(zoo):
     old_env, old_space = (type(name, (), {"__module__": "gym.core"}) for name in ("Env", "Discrete"))
     with pytest.raises(EnvError, match=r"Mine is written for the old `gym`.*Shimmy"):

@@ -154,17 +154,11 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
 
 def control_ppo_defaults(task: Glimpse) -> Defaults:
     """For real numbers and factored choices, on top of `ppo_defaults`."""
-    defaults: Defaults = {"algo.entropy": 0.0}
-    if task.is_batched and task.steps >= 1_000_000 and task.is_free("collect.envs", "rollout.length"):
-        # A simulator such as VMAS steps hundreds of copies in little more time than one.
-        # The networks are then the larger cost, and steps are plenty, so they are narrower.
-        defaults |= {
-            "collect.envs": 256,
-            "rollout.length": 32,
-            "algo.minibatches": 8,
-            "algo.hidden": (64, 64),
-        }
-    return defaults
+    if not (task.is_batched and task.steps >= 1_000_000 and task.is_free("collect.envs", "rollout.length")):
+        return {}
+    # A simulator such as VMAS steps hundreds of copies in little more time than one. The networks are then
+    # the larger cost, and steps are plenty, so they are narrower.
+    return {"collect.envs": 256, "rollout.length": 32, "algo.minibatches": 8, "algo.hidden": (64, 64)}
 
 
 def off_policy_defaults(task: Glimpse, *, with_traces: bool) -> Defaults:

@@ -124,7 +124,7 @@ class PolicyGradientSettings(NetworkSettings):
     """The critic's dense layers; empty is the actor's `hidden`, or none after a graph."""
     action_gain: float = setting(0.01, POSITIVE)
     """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
-    action_std: float = setting(1.0, POSITIVE)
+    action_std: float = setting(0.7, POSITIVE)
     """The first standard deviation of a real number, where actions run from -1 to 1. It is then learned."""
     normalise_advantage: bool = True
     """Standardise the advantages of each rollout."""

@@ -29,7 +29,10 @@ def _import(name: str) -> ModuleType:
 
 
 def pettingzoo_factory(module_name: str) -> Callable[..., Any]:
-    module = _import(module_name)
+    package, _, last = module_name.rpartition(".")
+    # A package may offer a module under a name that is no path to it, as MaMuJoCo's does.
+    offered = vars(_import(package)).get(last) if package else None
+    module = offered if isinstance(offered, ModuleType) else _import(module_name)
     with own_code(f"Importing {module_name}"):  # A module may load its attributes on demand.
         for name in ("parallel_env", "env"):
             if callable(factory := getattr(module, name, None)):
@@ -76,7 +79,7 @@ def vmas_factory(scenario: str) -> Callable[..., Any]:
     # The old `gym` package, which VMAS imports, prints a notice that is meant for VMAS's makers.
     with contextlib.redirect_stderr(io.StringIO()):
         vmas = _import("vmas")
-    known = sorted(path.stem for path in Path(vmas.scenarios.__path__[0]).rglob("[a-z]*.py"))
+    known = sorted(path.stem for path in Path(vmas.__path__[0], "scenarios").rglob("[a-z]*.py"))
     if scenario not in known:
         raise EnvError(
             f"VMAS has no scenario {scenario!r}. {suggest(scenario, known)} For one of your own, name a "
