@@ -32,7 +32,7 @@ class Case(NamedTuple):
     more_tests: tuple[str, ...] = ()
 
 
-TASKS = ("box2d", "lbforaging", "minigrid", "mpe2", "popgym", "pymunk", "rware", "vmas")
+TASKS = ("box2d", "lbforaging", "minigrid", "mpe2", "popgym", "pymunk", "rware")
 CASES = {
     "marl-ops": Case("packages/marl-ops", ("numba",)),
     "marl-nets": Case("packages/marl-nets", ("dgl",)),
@@ -41,9 +41,11 @@ CASES = {
     "marl-morl": Case("packages/marl-morl"),
     "marl-envs": Case("packages/marl-envs"),
     # MOMAland needs a later Gymnasium and PettingZoo than the package itself does.
-    "marl-envs-extras": Case("packages/marl-envs", ("mo", "momaland"), (*TASKS, "moocore")),
+    "marl-envs-extras": Case("packages/marl-envs", ("mo", "momaland", "vmas"), (*TASKS, "moocore")),
     # Later releases of IPython refuse the lowest psutil.
-    "marl-runner": Case("apps/runner", ("onnx", "ray", "wandb"), (*TASKS, "ipython==9.5.0"), ("tests",)),
+    "marl-runner": Case(
+        "apps/runner", ("onnx", "ray", "wandb"), (*TASKS, "vmas", "ipython==9.5.0"), ("tests",)
+    ),
 }
 
 

@@ -70,7 +70,7 @@ def test_several_objectives_are_scored_as_lists(marl):
         ("eval absent", "no policy at absent"),
         ("eval absent --set algo.lr=1", "no effect on this command"),
         ("resume absent", "no folder absent"),
-        ("check-env gym:Pendulum-v1", "discrete"),
+        ("train --algo vdn --env gym:Pendulum-v1", "env.bins"),
         ("check-env cue --episodes 0", "at least 1"),
     ],
 )

@@ -52,7 +52,7 @@ def test_the_example_sweep_loads(tmp_path):
 def test_the_reference_lists_every_setting_with_its_default():
     page = (ROOT / "docs/settings.md").read_text()
     listed = dict(re.findall(r"^\| `([a-z_.]+)` \| `(.*?)` \|", page, re.M))
-    exceptions = re.findall(r"^\| ([a-z, -]+) \| `([a-z_.]+)` \| `(.*?)` \|", page, re.M)
+    exceptions = re.findall(r"^\| ([a-z0-9, -]+) \| `([a-z_.]+)` \| `(.*?)` \|", page, re.M)
     keys = {"env.args"}
     for algo in ALGORITHMS:
         chosen = {"algo.name": algo, "env.name": "gym:Untuned-v0"}

@@ -286,13 +286,15 @@ def endings(case):
     # With these, the network that values the next step is the one that predicts, at the same preference.
     alike = {"lr": 1e-12, "lr_end": "none", "twin_critics": False, "preferences": 1}
     traces = {} if case[0] == "graph-pg" else {"lam": 0.5}
-    alike |= {"alpha": 1e-12, "target_noise": 0.0, "action_noise": 0.0, "random_steps": 0}
+    alike |= {"alpha": 1e-12, "target_noise": 0.0, "action_noise": 0.0, "random_steps": 0, "actor_every": 1}
     task = case[2] | {"legal": 1, "steady": True}
     config = config_for(*case[:2], task, gamma=GAMMA, **plain, **alike, **traces)
     with env_for(config, 4) as env:
         policy = config.algo.make_policy(env.spec, seed=0)
         for head in (module for module in policy.modules() if isinstance(module, SquashedHead)):
             head.register_forward_hook(lambda _, __, play: play._replace(log_std=play.log_std - 30))
+        if case[0] == "capql":  # It draws a preference for each copy.
+            policy.draw_preferences = lambda count, rng: torch.full((count, 2), 0.5)
         frames, steps, memory = [env.reset([7] * 4)], [], None
         for _ in range(2):
             actions, memory, stored = policy.act(frames[-1], memory, explore_at=0)
@@ -307,8 +309,6 @@ def endings(case):
 
 
 def learn(policy, batch):
-    if policy.algorithm.name == "capql":  # It draws a preference for each copy.
-        policy.draw_preferences = lambda count, rng: torch.full((count, 2), 0.5)
     return policy.algorithm.make_learner(policy).update(batch)
 
 

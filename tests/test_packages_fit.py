@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from marl_algos import MAPPO, QMIX, Task
+from marl_algos import MADDPG, MAPPO, QMIX, Task
 from marl_buffers import EpisodeReplay, PrioritisedReplay, RolloutBuffer, SequenceReplay, TransitionReplay
 from marl_envs import list_tasks, make_env
 from marl_runner.collection.collector import Sink, step_fields
@@ -19,7 +19,8 @@ def test_a_bare_loop_joins_an_environment_a_buffer_and_a_learner(name):
         pytest.importorskip("momaland")
     env = make_env(name, 4)
     assert all(hasattr(env.spec, size) for size, kind in vars(Task).items() if isinstance(kind, property))
-    policy = QMIX(weights=(1,) * env.spec.n_objectives).make_policy(env.spec, seed=0)
+    method = MADDPG if env.spec.action_parts else QMIX
+    policy = method(weights=(1,) * env.spec.n_objectives).make_policy(env.spec, seed=0)
     frame = env.reset(range(4))
     actions, _, stored = policy.act(frame, explore_at=0)
     outcome = env.step(actions.numpy())

@@ -92,5 +92,4 @@ def test_another_librarys_name_suggests_ours(key, ours):
 def test_a_hint_says_which_algorithms_it_is_for():
     with pytest.raises(UsageError, match=r"with a replay; PPO's .* algo\.minibatches"):
         load_config({"algo": "ippo", "batch_size": 32})
-    with pytest.raises(UsageError, match="Did you mean 'iql'"):
-        load_config({"algo": "DQN"})
+    assert load_config({"algo": "DQN"}).algo.name == "iql"

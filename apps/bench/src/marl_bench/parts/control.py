@@ -34,20 +34,23 @@ def _front(reference: float) -> Json:
 
 TASKS = {
     **{f"plant-{algo}": _case(algo, "shared-plant", 200_000, EXACTLY) for algo in TEAM_METHODS},
-    **{f"targets-{algo}": _case(algo, "private-targets", 40_000, EXACTLY) for algo in TEAM_METHODS},
+    **{
+        f"targets-{algo}": _case(algo, "private-targets", 100_000 if "ppo" in algo else 10_000, EXACTLY)
+        for algo in TEAM_METHODS
+    },
     "front-capql": _case("capql", "two-targets", 5000, _front(-4)),
     "pendulum-isac": _case("isac", PENDULUM, 15_000),
     "pendulum-matd3": _case("matd3", PENDULUM, 15_000),
     "pendulum-ippo": _case("ippo", PENDULUM, 149_000),
     "lander-isac": _case("isac", LANDER, 300_000),
     "lander-ippo": _case("ippo", LANDER, 999_000),
-    "spread-mappo": _case("mappo", "spread-continuous", 2_000_000, IN_MPE2),
-    "spread-masac": _case("masac", "spread-continuous", 600_000, IN_MPE2),
+    "spread-mappo": _case("mappo", "spread-continuous", 1_000_000, IN_MPE2),
+    "spread-masac": _case("masac", "spread-continuous", 400_000, IN_MPE2),
     **{
         f"{name}-mappo": _case("mappo", f"vmas:{name}", 1_000_000, {"episodes": 1000}, is_scripted=True)
         for name in ("navigation", "balance")
     },
-    "multiwalker-mappo": _case("mappo", MULTIWALKER, 1_200_000, cpu_minutes=30),
+    "multiwalker-mappo": _case("mappo", MULTIWALKER, 900_000, cpu_minutes=30),
     "cheetah-masac": _case(
         "masac",
         "pettingzoo:gymnasium_robotics.mamujoco_v1",
@@ -56,7 +59,7 @@ TASKS = {
         settings=CHEETAH,
         cpu_minutes=30,
     ),
-    "hopper-capql": _case("capql", "mo:mo-hopper-2d-v4", 400_000, _front(-100), cpu_minutes=30),
+    "hopper-capql": _case("capql", "mo:mo-hopper-2d-v4", 1_000_000, _front(-100), cpu_minutes=30),
 }
 
 

@@ -42,7 +42,9 @@ class GreedyStep(nn.Module):
             memory[name] = torch.zeros(shape, dtype=getattr(torch, port.dtype))
         decision = self.policy.act(frame, memory or None)
         after = (decision.memory[name].to(memory[name].dtype) for name in self.signature.memory)
-        return decision.actions.to(getattr(torch, self.signature.actions.dtype)), *after
+        actions = decision.actions.to(getattr(torch, self.signature.actions.dtype))
+        # Real numbers are also the next "last_action", and one node cannot be two outputs.
+        return actions.clamp(min=-1) if actions.is_floating_point() else actions, *after
 
 
 def trace(policy: Policy) -> tuple[onnx.ModelProto, Signature]:

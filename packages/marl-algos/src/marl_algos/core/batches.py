@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_algos.core.actions import action_shape
-from marl_algos.core.frames import as_last_action, as_tensors
+from marl_algos.core.frames import as_last_action, as_tensors, blanked
 from marl_algos.core.interfaces import Arrays, Task
 from marl_algos.core.transfers import CPU, all_to_device, to_device
 from marl_ops import td_lambda_return
@@ -38,7 +38,7 @@ class StepRows:
                 "entries valid. It needs one more frame than steps, and something to learn from."
             )
         self._index = None if self.valid.all() else self.valid.flatten().nonzero().squeeze(1)
-        later = as_last_action(self.steps["action"], self.frames["first"][1:])
+        later = blanked(as_last_action(self.steps["action"]), self.frames["first"][1:])
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
         self.before = self._before_steps()
         self._importance = batch.get("importance")

@@ -26,14 +26,16 @@ def one_step(rows: Frames) -> dict[str, Tensor]:
     return {name: values.unsqueeze(0) for name, values in rows.items()}
 
 
-def as_last_action(actions: Tensor, first: Tensor | None = None) -> Tensor:
-    """Return `actions` as the next frame's "last_action", blank for the agents that are `first` [..., A].
+def as_last_action(actions: Tensor) -> Tensor:
+    """Return `actions` in the type that the next frame's "last_action" has."""
+    return actions if actions.is_floating_point() else actions.to(torch.int16)
 
-    A blank choice is `NO_ACTION`, and a blank action of several parts is zeros.
-    """
-    if actions.is_floating_point():
-        return actions if first is None else actions.masked_fill(first.unsqueeze(-1), 0.0)
-    return actions.to(torch.int16) if first is None else actions.to(torch.int16).masked_fill(first, NO_ACTION)
+
+def blanked(last_action: Tensor, first: Tensor) -> Tensor:
+    """Give the agents that are `first` [..., A] `NO_ACTION`, or zeros for an action of several parts."""
+    if last_action.is_floating_point():
+        return last_action.masked_fill(first.unsqueeze(-1), 0.0)
+    return last_action.masked_fill(first, NO_ACTION)
 
 
 def no_last_action(first: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -27,7 +27,7 @@ IMAGE_LR = 1e-3
 FEWEST_UPDATES = 5000
 """Updates become rarer only in a run that still gets so many."""
 SHORT = 50
-"""Episodes of at most so many steps need no traces."""
+"""Episodes that a time limit ends within so many steps need no traces."""
 RARE = 1 / 500
 """With rewards in a smaller share of the steps, many a rollout of the usual length has none."""
 
@@ -161,6 +161,11 @@ def control_ppo_defaults(task: Glimpse) -> Defaults:
     return {"collect.envs": 256, "rollout.length": 32, "algo.minibatches": 8, "algo.hidden": (64, 64)}
 
 
+def is_short(task: Glimpse) -> bool:
+    """Say whether episodes end soon however well they are played, as far as random play can tell."""
+    return max(task.lengths) <= (1 if task.terminated else SHORT)
+
+
 def off_policy_defaults(task: Glimpse, *, with_traces: bool) -> Defaults:
     """For an actor-critic that learns from replay: a pace that fits the run's length, and falling rates."""
     if not task.leaves_replay_open:
@@ -168,7 +173,7 @@ def off_policy_defaults(task: Glimpse, *, with_traces: bool) -> Defaults:
     paces, fewest = ((128, 64, 32, 16, 8, 4), 6000) if task.is_batched else ((16, 8, 4), 15_000)
     every = next((steps for steps in paces if task.steps >= steps * fewest), 2)
     defaults: Defaults = {"update.every": every, "collect.envs": every}
-    if max(task.lengths) <= SHORT and (not task.terminated or max(task.lengths) == 1):
+    if is_short(task):
         # Each agent's critic must forget how the others used to play.
         recent = max(task.steps // 8, 20_000)
         defaults |= {"replay.batch_size": 256 if every >= 16 else 128, "replay.capacity": recent}

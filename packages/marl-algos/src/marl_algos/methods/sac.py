@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018) for each agent alone, and with a critic of the whole team."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -9,12 +9,13 @@ from marl_algos.core.actions import CONTINUOUS, DISCRETE, action_kind
 from marl_algos.core.interfaces import Task
 from marl_algos.critics.actions import ActionCritic, JointChoiceCritic, OwnChoiceCritic, OwnRealCritic
 from marl_algos.encoders.actions import ActionVectors
+from marl_algos.families.defaults import inherited, is_short
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import make_mlp_head, with_gain
 from marl_algos.families.off_policy import ControlSettings, SoftSettings, make_critic_layers
 from marl_algos.heads.gaussian import SquashedHead
 from marl_algos.learners.outlooks import Outlook, Sampled, Summed
-from marl_algos.parts import CategoricalHead, Features, Sizes, make_head, setting
+from marl_algos.parts import CategoricalHead, Features, Glimpse, Sizes, make_head, setting
 
 FIRST_GAIN = 0.1
 """A head starts so small that every state gets about the same play."""
@@ -27,8 +28,14 @@ class SACSettings(ControlSettings, SoftSettings):
     action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE, CONTINUOUS)
 
     alpha: float = 0.1
-    real_entropy: float = setting(0.0, -10, 0.68)
+    real_entropy: float = setting(-0.5, -10, 0.68)
     """The entropy that the weight is tuned for, for each real number. That of a uniform one is 0.69."""
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        # Where returns are short, more noise costs little, and lets a critic see each agent's own effect.
+        is_noisier = task.action_kind == CONTINUOUS and is_short(task) and self.alpha_lr
+        noise = {"algo.real_entropy": 0.0} if is_noisier else {}
+        return super().defaults_for(task) | inherited(noise, self, SACSettings)
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons, kinds = super()._idle(task), self.action_kinds if task is None else [action_kind(task)]

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from marl_algos.core.actions import action_shape
-from marl_algos.core.frames import as_last_action, as_tensors, no_last_action, usable_mask
+from marl_algos.core.frames import as_tensors, blanked, no_last_action, usable_mask
 from marl_algos.core.graphs import GRAPH_FIELDS, Shapes, has_graphs, padded_like
 from marl_algos.core.interfaces import Algorithm, Arrays, Frames, Memory, Policy, Sizes, Task
 from marl_algos.core.randomness import draw_seed
@@ -67,7 +67,7 @@ class FramePolicy(Policy):
         if memory is None:
             rows["last_action"] = no_last_action(rows["first"], action_shape(self.task))
         else:
-            rows["last_action"] = as_last_action(memory["last_action"], rows["first"])
+            rows["last_action"] = blanked(memory["last_action"], rows["first"])
         return rows
 
     def _resized(self, n_agents: int, n_units: int) -> Sizes:
