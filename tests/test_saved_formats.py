@@ -71,6 +71,17 @@ def test_a_run_of_a_kind_that_format_2_added_scores_as_it_did_and_resumes(name, 
     assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
 
 
+@pytest.mark.parametrize("name", ["masac", "matd3", "facmac", "capql", "box"])
+def test_a_run_on_real_numbers_plays_as_it_did_and_resumes(name, tmp_path, caplog):
+    folder = shutil.copytree(Path(__file__).parent / "saved" / f"format-2-{name}", tmp_path / "run")
+    last, config, policy = logged(folder)[-1], load_config(folder / "config.toml"), load_policy(folder).policy
+    env = make_env(config.env.name, 8, max_steps=config.env.max_steps)
+    scores = summarise(play(policy, env, evaluation_seeds(config.seed, DURING_TRAINING, 8)))
+    assert scores["return_mean"] == pytest.approx(last["eval/return_mean"], rel=1e-4)
+    assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
+    assert "inexactly" not in caplog.text
+
+
 def test_a_run_that_chose_its_settings_keeps_them_and_its_view(tmp_path):
     """PPO on stacked observations, which held CartPole up to its limit of 60 steps."""
     folder = shutil.copytree(Path(__file__).parent / "saved" / "format-2-fitted", tmp_path / "run")
