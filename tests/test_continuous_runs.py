@@ -107,6 +107,18 @@ def test_units_do_not_matter(train, algo, steps, settings, unit):
     assert rows[0]["eval/return_mean"] / unit < -0.3 and rows[-1]["eval/return_mean"] / unit > -0.12
 
 
+def test_another_limit_on_open_actions_is_another_task(train, caplog):
+    def open_dial():
+        env = Dial()
+        env.action_space = spaces.Box(-np.inf, np.inf, ())
+        return env
+
+    run = train("ppo", open_dial, 16, settings={"env.action_limit": 3})
+    with caplog.at_level("INFO", "marl"):
+        evaluate(run, episodes=1, env=open_dial, settings={"env.action_limit": 30})
+    assert "not the task of training" in caplog.text and "action_limit" in caplog.text
+
+
 def test_a_discrete_method_names_one_that_fits_and_learns_in_bins(train, marl):
     status, _, message = marl("train --algo dcg --env private-targets")
     assert status == 2 and "mappo" in message and "env.bins" in message

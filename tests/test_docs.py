@@ -22,7 +22,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/multi-objective.md", "apps/runner/README.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/python.md", "docs/multi-objective.md", "docs/simulators.md", "apps/runner/README.md"]
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), names := {})

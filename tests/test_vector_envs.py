@@ -195,6 +195,30 @@ def test_a_copy_that_was_left_out_of_a_step_must_be_reset():
         env.step(np.zeros((1, 1, 1)), np.array([1]))
 
 
+def test_a_simulator_without_a_mode_or_a_picture_is_told_so():
+    def undeclared(num_envs):
+        env = clocks(num_envs, native=True)
+        del env.metadata["autoreset_mode"]
+        return env
+
+    with pytest.warns(UserWarning, match="declares no metadata.*SAME_STEP"):
+        env = make_env(undeclared, 2)
+    with pytest.raises(EnvError, match="draws nothing"):
+        env.enable_rendering()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: gymnasium.wrappers.NormalizeReward(Clock()),
+        lambda num_envs: gymnasium.wrappers.vector.NormalizeObservation(clocks(num_envs)),
+    ],
+)
+def test_a_wrapper_whose_statistics_would_be_lost_is_named(build):
+    with pytest.warns(UserWarning, match=r"Normalize\w+ keeps running statistics"):
+        make_env(build, 2)
+
+
 def test_a_false_declaration_is_named():
     def declaring(true, declared):
         def build(num_envs):
@@ -208,7 +232,7 @@ def test_a_false_declaration_is_named():
         make_env(declaring("NextStep", "SameStep"), 16)
     with pytest.raises(EnvError, match=r"declare metadata\['autoreset_mode'\]"):
         make_env(declaring("SameStep", "NextStep"), 16)
-    with pytest.raises(EnvError, match="It built 3 copies for num_envs=2"):
+    with pytest.raises(EnvError, match="function built 3 copies for num_envs=2"):
         make_env(lambda num_envs: clocks(3), 2)
     with pytest.raises(EnvError, match="Give it an argument num_envs"):
         make_env(lambda: clocks(3))

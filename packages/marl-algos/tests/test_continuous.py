@@ -188,6 +188,8 @@ def test_a_critic_learns_nothing_from_the_actors_loss_from_padding_or_from_the_a
             task_of(2, 2),
             r"agent 0 has a Box of 2 real numbers\. Use mappo, masac or matd3.*env\.bins=5",
         ),
+        (QMIX, task_of(6, 2), r"env\.bins=4"),
+        (QMIX, task_of(13), "too few for env.bins"),
         (QMIX, task_of(0, choices=((9,) * 5,)), r"factored: agent 0 has 5 choices\. Use ippo"),
         (
             MASAC,

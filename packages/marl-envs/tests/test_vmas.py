@@ -117,7 +117,11 @@ def test_discrete_actions_and_pictures_need_no_more_than_an_argument():
 
 @pytest.mark.parametrize(
     ("name", "args", "message"),
-    [("vmas:navigaton", {}, "Did you mean 'navigation'"), ("vmas:balance", {"agents": 2}, "lacks.*agents")],
+    [
+        ("vmas:balance", {"num_envs": 4}, "Set collect.envs"),
+        ("vmas:navigaton", {}, "Did you mean 'navigation'"),
+        ("vmas:balance", {"agents": 2}, "lacks.*agents"),
+    ],
 )
 def test_a_wrong_name_or_argument_is_refused(name, args, message):
     with pytest.raises(EnvError, match=message):

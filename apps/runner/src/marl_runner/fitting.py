@@ -139,7 +139,10 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
 
 def _actions_of(task: Task) -> object:
     parts = getattr(task, "action_parts", None)
-    return task.n_actions if parts is None else f"(reals {list(parts.reals)}, choices {list(parts.choices)})"
+    if parts is None:
+        return task.n_actions
+    choices = f" and choices among {[list(own) for own in parts.choices]}" * any(parts.choices)
+    return f"of {list(parts.reals)} real numbers{choices}"
 
 
 def copy_weights(source: Policy, target: Policy) -> None:

@@ -110,8 +110,10 @@ def make_batch(
     parameters = _parameters(factory)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     known = [name for name in parameters if name != "num_envs"]
+    if "num_envs" in args:
+        raise EnvError("The environment has no argument 'num_envs' for you to give. Set collect.envs.")
     for key in args:
-        if key == "num_envs" or not (takes_any or key in known):
+        if not (takes_any or key in known):
             raise EnvError(f"The environment has no argument {key!r}. {suggest(key, known)}")
     limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
     build = functools.partial(factory, **{**args, **(limit if takes_any or "max_steps" in known else {})})
@@ -131,7 +133,7 @@ def make_batch(
         return None
     if env.num_envs != num_envs:
         env.close()
-        raise EnvError(f"It built {env.num_envs} copies for num_envs={num_envs}. Pass that argument on.")
+        raise EnvError(f"The function built {env.num_envs} copies for num_envs={num_envs}. Pass that on.")
     if env is built and limit.keys() - build.keywords.keys():
         env.close()
         raise EnvError(f"The environment has no argument 'max_steps'. {suggest('max_steps', known)}")

@@ -181,7 +181,8 @@ def make_env(
     if not isinstance(source, str) or (plugin := _find_plugin(source)) is None:
         factory = _find_factory(source) if isinstance(source, str) else source
         # A function may have an argument of that name for a use of its own, and build a single copy.
-        takes_count = callable(factory) and plugins.builds_batches(factory) and "num_envs" not in args
+        is_own = "num_envs" in args and not str(source).startswith("vmas:")
+        takes_count = callable(factory) and plugins.builds_batches(factory) and not is_own
         batch = plugins.make_batch(factory, num_envs, args, options) if takes_count else None
         return adapt(factory, **vars(options)) if batch is None else _binned(batch, view)
     factory = plugins.load_factory(plugin)

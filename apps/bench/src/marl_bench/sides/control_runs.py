@@ -1,7 +1,6 @@
 """Train on continuous actions with the defaults, and score the last policy beside other ways to play."""
 
 import importlib
-import math
 
 import torch
 
@@ -34,8 +33,8 @@ def scores_of(run: marl_runner.Run, job: Json) -> Json:
     """Return the mean return and its standard error, or the front's hypervolume, beside random play's."""
     scores = marl_runner.evaluate(run, seed=job["seed"], **job["scoring"])
     if "hypervolume" not in scores:
-        error = scores["return_std"] / math.sqrt(scores["episodes"])
-        return {"score": scores["return_mean"], "error": error, "random": run.summary["random"]["score"]}
+        random = run.summary["random"]["score"]
+        return {"score": scores["return_mean"], "error": scores["return_se"], "random": random}
     gamma = marl_runner.load_config(run.folder / "config.toml").front_gamma
     with make_env(job["env"], EPISODES) as env:
         point = RandomPlay(env).play(env, range(EPISODES)).returns(gamma).mean(0)

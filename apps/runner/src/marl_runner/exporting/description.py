@@ -91,6 +91,7 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
                 "name": name,
                 "observation": _parts(layout, slot) if policy.algorithm.needs.observations else [],
                 "actions": _actions(own, has_parts=layout.joint.parts is not None),
+                "open_mask": layout.joint.open_masks[slot].tolist(),
             }
             for slot, (name, own) in enumerate(zip(layout.agents, layout.actions, strict=True))
         ]

@@ -10,7 +10,7 @@ from marl_runner.settings.schema import Config, EnvSettings
 from marl_runner.settings.values import as_changes, plain_settings
 
 ARGUMENTS = "env.args."
-RULES = ("env.team_reward", "env.max_steps")
+RULES = ("env.team_reward", "env.max_steps", "env.action_limit")
 FRONT = ("front.preferences", "front.sampling", "front.episodes", "front.gamma", "front.reference")
 
 

@@ -3,6 +3,7 @@ and R real numbers from -1 to 1, both padded to the agent that has the most.
 """
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from torch import Tensor
 
 DISCRETE, CONTINUOUS = "discrete", "continuous"
 EVERY_KIND = (DISCRETE, CONTINUOUS, "factored", "mixed")
+MOST_COMBINATIONS = 4096
+"""Beyond so many, marl-envs no longer numbers an agent's combinations as one choice."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,13 +95,23 @@ def refusal_of_actions(name: str, kinds: tuple[str, ...], task: Any) -> str:
     if task.n_objectives > 1:
         fronts = {DISCRETE: "envelope, or ", CONTINUOUS: "capql, or "}.get(kind, "")
         fitting = f"{fronts}{fitting} with algo.weights"
+    refusal = f"{name} takes {' or '.join(kinds)} actions, but these are"
     if (parts := ActionParts.of(task)) is None:
-        return f"{name} takes {' or '.join(kinds)} actions, but these are discrete. Use {fitting}."
+        return f"{refusal} discrete. Use {fitting}, or remove any env.bins."
     names = getattr(task, "agents", range(task.n_agents))
     does = {describe_actions(task, slot): names[slot] for slot in reversed(range(task.n_agents))}
     examples = ", and ".join(f"agent {agent!r} has {what}" for what, agent in list(does.items())[:-3:-1])
-    advice = f"Use {fitting}."
-    if DISCRETE in kinds:
-        how = "Or cut a small Box into choices, as with env.bins=5: " if parts.n_reals else ""
-        advice += f" {how}{name} can choose among up to 4,096 combinations for each agent."
-    return f"{name} takes {' or '.join(kinds)} actions, but these are {kind}: {examples}. {advice}"
+    advice = f"Use {fitting}. {_advice_on_bins(name, parts)}" if DISCRETE in kinds else f"Use {fitting}."
+    return f"{refusal} {kind}: {examples}. {advice}"
+
+
+def _advice_on_bins(name: str, parts: ActionParts) -> str:
+    """Suggest only a number of bins that leaves every agent few enough combinations."""
+    limit = f"{name} can choose among up to {MOST_COMBINATIONS:,} combinations for each agent"
+    agents = list(zip(parts.choices, parts.reals, strict=True))
+    for bins in (5, 4, 3, 2):
+        if all(math.prod(choices) * bins**reals <= MOST_COMBINATIONS for choices, reals in agents):
+            return f"Or cut the Box into choices with env.bins={bins}: {limit}."
+    if parts.n_reals:
+        return f"{limit}, which is too few for env.bins to cut this Box."
+    return f"{limit}, and these make more. Lower any env.bins."

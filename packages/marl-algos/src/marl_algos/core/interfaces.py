@@ -387,10 +387,10 @@ class Algorithm(Settings, ABC):
     def check_objectives(self, n_objectives: int) -> None:
         """Refuse a task whose number of objectives does not fit the method or its `weights`."""
         if self.multi_objective and n_objectives < 2:
+            scalar = "vdn" if DISCRETE in self.action_kinds else "masac"
             raise ValueError(
-                f"{self.name} trades off several objectives, but the task has one. "
-                "Choose a scalar algorithm such as vdn, or give the task a reward_space and a vector reward "
-                "at every step."
+                f"{self.name} trades off several objectives, but the task has one. Choose a scalar algorithm "
+                f"such as {scalar}, or give the task a reward_space and a vector reward at every step."
             )
         if self.weights is None and n_objectives > 1 and not self.multi_objective:
             example = [round(1 / n_objectives, 2)] * n_objectives

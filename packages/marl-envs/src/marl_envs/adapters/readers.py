@@ -16,7 +16,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_envs.adapters.guard import OLD_GYM, own_code
-from marl_envs.errors import EnvError, is_from_old_gym
+from marl_envs.errors import EnvError, is_from_old_gym, warn
 from marl_envs.layout.observations import READING_GRAPHS
 from marl_envs.layout.spaces import may_hold_graph
 from marl_envs.layout.team import MAPPINGS, TeamLayout, about, with_mask
@@ -222,6 +222,17 @@ def time_limit_of(env: gymnasium.Env) -> int | None:
     return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
 
+def warn_of_running_statistics(env: Any) -> None:
+    """Gymnasium's wrappers that normalise start afresh in every new environment, unknown to the policy."""
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        if (name := type(env).__name__) in ("NormalizeObservation", "NormalizeReward"):
+            warn(
+                f"{name} keeps running statistics that are not saved, so evaluation and a loaded policy see "
+                "other numbers than training did. Remove it: a run scales observations and rewards itself."
+            )
+        env = env.env
+
+
 def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
     """Recognise `env`, or refuse it with the reason. With `graphs`, its observations may hold one."""
     if isinstance(env, AECEnv):
@@ -231,6 +242,7 @@ def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
                 "If the game has a parallel_env(), use that."
             )
         env = aec_to_parallel(env)
+    warn_of_running_statistics(env)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise EnvError(
             "The function returned a vector environment. Give it an argument num_envs, and build so many "

@@ -71,7 +71,7 @@ def picture_of(reader: EnvReader, index: int) -> np.ndarray:
     try:
         with without_display(), own_code(f"render() of environment copy {index}"):
             old_style = _old_style_render(reader)
-            image = old_style(mode=MODE) if old_style else _render(reader.env)
+            image = old_style(mode=MODE) if old_style else drawn_by(reader.env)
     except (EnvCrash, EnvError) as error:
         if old_style is None or not _is_about_opengl(error):
             raise
@@ -92,7 +92,8 @@ def checked_picture(image: Any) -> np.ndarray:
     return image[..., :3].copy()
 
 
-def _render(env: Any) -> Any:
+def drawn_by(env: Any) -> Any:
+    """Return what `env` renders, or None if it cannot."""
     try:
         return env.render() if hasattr(env, "render") else None
     except NotImplementedError:

@@ -15,7 +15,14 @@ from marl_envs.adapters.batch import DEFAULT_MAX_STEPS
 from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.adapters.lockstep import LockstepEnv, Moved, Options
 from marl_envs.adapters.masks import KEYS
-from marl_envs.adapters.readers import RESET_RESULTS, STEP_RESULTS, team_spaces, time_limit_of, unpack
+from marl_envs.adapters.readers import (
+    RESET_RESULTS,
+    STEP_RESULTS,
+    team_spaces,
+    time_limit_of,
+    unpack,
+    warn_of_running_statistics,
+)
 from marl_envs.errors import EnvError, InexactRestore, warn
 from marl_envs.frames import Frame
 from marl_envs.layout.batches import encode_batch
@@ -37,6 +44,7 @@ class VectorTeam(LockstepEnv):
 
     def __init__(self, env: VectorEnv, rebuild: Callable[..., VectorEnv], options: Options) -> None:
         self._env, self._rebuild, self._mode = env, rebuild, _mode_of(env)
+        warn_of_running_statistics(env)
         is_gymnasiums = isinstance(inner := env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         # Before Gymnasium 1.1 they had no modes, and no way to restart some. A wrapper may not expect that.
         self._restarts_any = self._mode == DISABLED or (
@@ -165,8 +173,12 @@ class VectorTeam(LockstepEnv):
 
     def _render(self, copy: int) -> np.ndarray:
         with rendering.without_display(), own_code("render() of the simulator"):
-            images = self._env.render()
-        return rendering.checked_picture(None if images is None else images[copy])
+            images = rendering.drawn_by(self._env)
+        if images is None:
+            raise EnvError(
+                "The simulator draws nothing. Let its function take render_mode, and pass that on."
+            )
+        return rendering.checked_picture(images[copy])
 
     def _find_masks(self, observations: Any, infos: Mapping[str, Any]) -> None:
         first = observations if self._layout.form == "gym" else observations[0]
@@ -211,7 +223,7 @@ class VectorTeam(LockstepEnv):
 
     def _rewards(self, rewards: Any) -> np.ndarray:
         """Return [E, A, K]. A second axis is the agents', unless there is one or reward_space says so."""
-        values, team = np.array(rewards, np.float64), (self.num_envs, len(self._layout.agents))
+        values, team = np.asarray(rewards).astype(np.float64), (self.num_envs, len(self._layout.agents))
         if values.ndim == 2 and (team[1] == 1 or self._objectives > 1):
             values = values[:, None]
         values = values.reshape(values.shape + (1,) * (3 - values.ndim))
@@ -239,8 +251,15 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 def _mode_of(env: VectorEnv) -> str:
-    """Gymnasium takes an environment that declares no mode to restart at the next step."""
-    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", NEXT_STEP)
+    """Without a declaration, Gymnasium's own rule is the next step, though many simulators differ."""
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    if mode is None and not type(env.unwrapped).__module__.startswith("gymnasium."):
+        warn(
+            "The vector environment declares no metadata['autoreset_mode'], so it is taken to restart a copy "
+            "in the step after its episode ends, and that step is dropped. If it restarts within the same "
+            "step, declare AutoresetMode.SAME_STEP, and put the last observations in info['final_obs']."
+        )
+    mode = mode or NEXT_STEP
     if (name := getattr(mode, "value", mode)) not in (NEXT_STEP, SAME_STEP, DISABLED):
         raise EnvError(f"The autoreset_mode is {mode!r}. Use a member of gymnasium.vector.AutoresetMode.")
     return name

@@ -111,8 +111,14 @@ class NestedActions(Actions):
         if not self.is_nested_mask(mask):
             return super().entry_masks(mask)
         masks = mask if self.keys is None else [mask.get(key) for key in self.keys]
-        pairs = zip(self.members, masks, strict=True)
-        return [flags for member, own in pairs for flags in member.entry_masks(own)]
+        flags = []
+        for key, member, own in zip(self.keys or range(len(masks)), self.members, masks, strict=True):
+            try:
+                flags += member.entry_masks(own)
+            except EnvError as error:
+                rows = f"Its entries have {list(member.counts)} options: give a row of flags for each."
+                raise EnvError(f"under {key!r} {error} {rows}") from None
+        return flags
 
     def is_nested_mask(self, mask: Any) -> bool:
         if self.keys is not None:
