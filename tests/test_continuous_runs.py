@@ -100,7 +100,7 @@ def test_a_team_of_three_kinds_is_learned_by_the_algorithm_that_is_picked_and_th
         assert env.step(team.act(env.reset(seed)[0]))[1]["arm"] > 3.7
 
 
-@pytest.mark.parametrize(("algo", "steps", "settings"), [("ppo", 6000, {}), ("sac", 4800, QUICK)])
+@pytest.mark.parametrize(("algo", "steps", "settings"), [("ppo", 12_000, {}), ("sac", 4800, QUICK)])
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_units_do_not_matter(train, algo, steps, settings, unit):
     rows = train(algo, Dial, steps, {"unit": unit}, settings).rows
