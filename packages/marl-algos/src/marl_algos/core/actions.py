@@ -54,7 +54,8 @@ class ActionParts:
 
     def for_team(self, n_agents: int) -> "ActionParts":
         """Return those of a team of another size. Only agents that act alike tell what those would be."""
-        if not self.is_uniform:
+        # Repeating a tuple would fix the team's size in an exported graph, which reads none of the result.
+        if not self.is_uniform or torch.compiler.is_exporting():
             return self
         return ActionParts(reals=self.reals[:1] * n_agents, choices=self.choices[:1] * n_agents)
 
