@@ -287,6 +287,7 @@ def endings(case):
     alike = {"lr": 1e-12, "lr_end": "none", "twin_critics": False, "preferences": 1}
     traces = {} if case[0] == "graph-pg" else {"lam": 0.5}
     alike |= {"alpha": 1e-12, "target_noise": 0.0, "action_noise": 0.0, "random_steps": 0, "actor_every": 1}
+    alike["action_std"] = 1e-6
     task = case[2] | {"legal": 1, "steady": True}
     config = config_for(*case[:2], task, gamma=GAMMA, **plain, **alike, **traces)
     with env_for(config, 4) as env:
