@@ -60,7 +60,7 @@ def test_a_squashed_number_has_its_most_entropy_at_the_stated_spread():
 
 def test_the_parts_of_an_action_add_up_and_padding_adds_nothing():
     parts = ActionParts(reals=(1, 0), choices=((3, 4), (2,)))
-    head = FactoredHead(nn.Identity(), parts, std=1.0, shared=True)
+    head = FactoredHead(nn.Identity(), parts, std=1.0, least_std=0.1, shared=True)
     mask = torch.tensor([[[1] * 7, [1, 1, 0, 1, 0, 0, 0]]]).bool()
     play = head(torch.zeros(1, 2, 8), mask)
     assert_close(play.entropy(), torch.tensor([[3.903845, math.log(2)]]))
@@ -76,6 +76,16 @@ def test_ppo_learns_from_the_number_that_it_drew_and_not_from_the_clipped_one():
     batch = one_step(policy, lambda actions: actions.sum((1, 2)))
     assert batch["action"].abs().max() == 1 < batch["drawn_action"].abs().max()
     assert policy.algorithm.make_learner(policy).update(batch).metrics["kl"] == pytest.approx(0, abs=1e-7)
+
+
+@pytest.mark.parametrize(("first", "least", "expected"), [(0.3, 0.2, 0.2), (0.01, 0.2, 0.01)])
+def test_ppo_keeps_some_spread_where_all_noise_is_harmful(first, least, expected):
+    torch.manual_seed(0)
+    policy = IPPO(action_std=first, action_std_min=least, lr=0.02).make_policy(task_of(1), seed=0)
+    learner = policy.algorithm.make_learner(policy)
+    for _ in range(20):
+        update = learner.update(one_step(policy, lambda actions: -(actions**2).sum((1, 2))))
+    assert update.metrics["action_std"] == pytest.approx(expected)
 
 
 def test_sac_finds_the_boltzmann_policy_of_a_parabola():

@@ -63,9 +63,8 @@ def idle_on_graphs(layer: str, *, picks_nodes: bool) -> Reasons:
 
 def idle_for_actions(kinds: Collection[str]) -> Reasons:
     """Return the settings of an on-policy actor that none of these `kinds` of action has a use for."""
-    reasons = idle(
-        "the actions hold no real numbers", "action_std", when={CONTINUOUS, "mixed"}.isdisjoint(kinds)
-    )
+    has_no_reals = {CONTINUOUS, "mixed"}.isdisjoint(kinds)
+    reasons = idle("the actions hold no real numbers", "action_std", "action_std_min", when=has_no_reals)
     reasons |= idle("the actions aim at no unit", "hierarchical_actor", when=DISCRETE not in kinds)
     epsilons = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_schedule")
     return reasons | idle(

@@ -81,7 +81,7 @@ def make_head(
 
 
 def make_factored_head(
-    settings: NetworkSettings, task: Sizes, features: Features, *, std: float, as_team: bool
+    settings: NetworkSettings, task: Sizes, features: Features, *, std: float, least_std: float, as_team: bool
 ) -> FactoredHead:
     """Return a head for the task's `action_parts`, on the encoder's `features`."""
     assert task.action_parts is not None
@@ -91,7 +91,12 @@ def make_factored_head(
     if features.per_target:
         layers = nn.Sequential(OwnEntry(), layers)
     return FactoredHead(
-        layers, task.action_parts, std=std, shared=settings.sharing != "none", as_team=as_team
+        layers,
+        task.action_parts,
+        std=std,
+        least_std=least_std,
+        shared=settings.sharing != "none",
+        as_team=as_team,
     )
 
 

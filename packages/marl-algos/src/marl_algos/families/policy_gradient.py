@@ -126,6 +126,8 @@ class PolicyGradientSettings(NetworkSettings):
     """Scales the first weights of every layer of logits. A small one starts the policy near uniform."""
     action_std: float = setting(0.7, POSITIVE)
     """The first standard deviation of a real number, where actions run from -1 to 1. It is then learned."""
+    action_std_min: float = setting(0.05, POSITIVE)
+    """It falls no lower, or else one gradient step would move the mean by several standard deviations."""
     normalise_advantage: bool = True
     """Standardise the advantages of each rollout."""
     normalise_value: bool = True
@@ -375,7 +377,8 @@ def make_own_actor(settings: PolicyGradientSettings, task: Sizes, *, as_team: bo
     """Return an actor in which each agent acts on its own history. `as_team` updates their actions as one."""
     encoder = make_encoder(settings, task)
     if task.action_parts is not None:
-        head = make_factored_head(settings, task, encoder.features, std=settings.action_std, as_team=as_team)
+        spread = {"std": settings.action_std, "least_std": settings.action_std_min}
+        head = make_factored_head(settings, task, encoder.features, as_team=as_team, **spread)
         with_gain(head, settings.action_gain)
         return Actor(encoder, head)
     scores = make_head(settings, task, encoder.features, hierarchical=settings.hierarchical_actor)

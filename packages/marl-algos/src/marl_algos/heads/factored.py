@@ -70,6 +70,7 @@ class FactoredHead(Head):
         layers: From features to [N, A, `n_outputs(parts)`].
         parts: What the actions are made of.
         std: The first standard deviation of the real numbers. It is learned, and reads no features.
+        least_std: It never falls below this, or below the first one if that is less.
         shared: Whether agents that act alike share that.
         as_team: Treat the agents' actions as one.
     """
@@ -79,7 +80,14 @@ class FactoredHead(Head):
     real_mask: Tensor
 
     def __init__(
-        self, layers: nn.Module, parts: ActionParts, *, std: float, shared: bool, as_team: bool = False
+        self,
+        layers: nn.Module,
+        parts: ActionParts,
+        *,
+        std: float,
+        least_std: float,
+        shared: bool,
+        as_team: bool = False,
     ) -> None:
         super().__init__()
         self.layers, self._as_team = layers, as_team
@@ -87,6 +95,7 @@ class FactoredHead(Head):
         self.n_draws = self._n_choices + parts.n_reals
         rows = 1 if shared and parts.is_uniform else len(parts.reals)
         self.log_std = nn.Parameter(torch.full((rows, parts.n_reals), math.log(std)))
+        self._least_log_std = math.log(min(std, least_std))
         widths = torch.tensor(parts.widths, dtype=torch.int64).unsqueeze(-1)
         options = torch.arange(max(parts.widths, default=0))
         # One table of all choices lets a single softmax serve them. Its padding points at the first logit.
@@ -108,9 +117,8 @@ class FactoredHead(Head):
             )
             share = None if epsilon is None else epsilon[:, None, None]
             log_probs = bounded_log_softmax(logits, legal & self.is_option, share)
-        return Factored(
-            log_probs, outputs[..., self._n_logits :], self.log_std, self.real_mask, self._as_team
-        )
+        log_std = self.log_std.clamp(min=self._least_log_std)
+        return Factored(log_probs, outputs[..., self._n_logits :], log_std, self.real_mask, self._as_team)
 
     def playable(self, drawn: Tensor) -> Tensor:
         reals = drawn[..., self._n_choices :].clamp(-1, 1)

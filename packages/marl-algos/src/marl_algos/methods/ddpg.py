@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Policy, Task
 from marl_algos.critics.actions import ActionCritic, MixedRealCritic
 from marl_algos.encoders.actions import ActionVectors
+from marl_algos.families.defaults import inherited, is_short
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import make_mlp_head, with_gain
 from marl_algos.families.off_policy import ControlSettings, make_critic_layers
@@ -73,6 +75,11 @@ class MATD3(MADDPG):
     twin_critics: bool = True
     target_noise: float = 0.2
     actor_every: int = 2
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        # Short returns differ little from action to action, and the usual noise on a target would drown that.
+        noise = {"algo.target_noise": 0.05} if is_short(task) else {}
+        return super().defaults_for(task) | inherited(noise, self, MATD3)
 
 
 @dataclass(frozen=True, kw_only=True)
