@@ -83,6 +83,7 @@ class VmasTeam(LockstepEnv):
         for own, saved in zip(places, state["tensors"], strict=True):
             for (holder, key), values in zip(own.values(), map(saved.get, own), strict=True):
                 holder[key] = holder[key].new_tensor(values)
+        self._copier.read_source()
         of_torch, of_numpy, (version, words, spare) = state["stream"]
         self._stream = [self._stream[0].new_tensor(of_torch), tuple(of_numpy), (version, tuple(words), spare)]
         self._frame, self._starts = (
@@ -104,7 +105,8 @@ class VmasTeam(LockstepEnv):
         if len(self._starts.get("alive", ())) < len(copies):
             with self._own_stream():
                 self._starts = self._see(self._spare, self._spare.reset(seed=int(seeds[0]) % 2**32))
-        self._copier.copy(self._spare.num_envs - len(self._starts["alive"]) + np.arange(len(copies)), copies)
+            self._copier.read_source()
+        self._copier.copy(self._spare.num_envs - len(self._starts["alive"]), copies)
         seen = {name: array[: len(copies)] for name, array in self._starts.items()}
         self._starts = {name: array[len(copies) :] for name, array in self._starts.items()}
         return seen
@@ -144,9 +146,9 @@ class VmasTeam(LockstepEnv):
         env.reset(seed=0)
         step_alike()  # Some tensors come to be only in a step.
         spare.reset(seed=1)
-        copier, rows = RowCopier(spare.scenario, env.scenario), np.arange(env.num_envs)
+        copier = RowCopier(spare.scenario, env.scenario)
         try:
-            copier.copy(rows, rows)
+            copier.copy(0, np.arange(env.num_envs))
         except (IndexError, ValueError):  # An axis grows with the copies, but is not theirs.
             return None
         return copier if all(step_alike() for _ in range(TRIAL_STEPS)) else None

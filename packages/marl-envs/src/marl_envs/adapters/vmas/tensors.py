@@ -55,8 +55,14 @@ class RowCopier:
                 sizes = zip(view_at(place).shape, view_at(targets[path]).shape, strict=False)
                 for axis in [axis for axis, (one, other) in enumerate(sizes) if one != other][:1]:
                     self._links.append((place, targets[path], (slice(None),) * axis))
+        self.read_source()
 
-    def copy(self, rows: np.ndarray, copies: np.ndarray) -> None:
-        """Give the target's `copies` the state of the source's `rows`."""
-        for source, target, leading in self._links:
-            view_at(target)[(*leading, copies)] = view_at(source)[(*leading, rows)]
+    def read_source(self) -> None:
+        """Look up the source's tensors, which is needed whenever it has moved or restarted."""
+        self._sources = [view_at(source) for source, _, _ in self._links]
+
+    def copy(self, first: int, copies: np.ndarray) -> None:
+        """Give the target's `copies` the state of as many of the source's, from its `first` on."""
+        rows = slice(first, first + len(copies))
+        for source, (_, target, leading) in zip(self._sources, self._links, strict=True):
+            view_at(target)[(*leading, copies)] = source[(*leading, rows)]
