@@ -117,6 +117,9 @@ def test_another_limit_on_open_actions_is_another_task(train, caplog):
     with caplog.at_level("INFO", "marl"):
         evaluate(run, episodes=1, env=open_dial, settings={"env.action_limit": 30})
     assert "not the task of training" in caplog.text and "action_limit" in caplog.text
+    assert "no effect" not in caplog.text
+    train("ppo", "gym:Pendulum-v1", 16, settings={"env.action_limit": 3, "env.max_steps": 4})
+    assert "env.action_limit has no effect: it stands in for missing bounds" in caplog.text
 
 
 def test_a_discrete_method_names_one_that_fits_and_learns_in_bins(train, marl):

@@ -34,7 +34,11 @@ def as_warnings(ignored: dict[str, str], keys: Collection[str]) -> list[str]:
 
 def warn_of_ignored(config: Config, env: TeamEnv) -> None:
     """Warn of the settings that the user gave, and that a run on `env` will ignore."""
-    ignored = _idle_in_view(env) | ignored_settings(config, env.spec)
+    ignored = (
+        _idle_in_view(env)
+        | _idle_in_actions(env, config.env.action_limit)
+        | ignored_settings(config, env.spec)
+    )
     for warning in as_warnings(ignored, [*config.asked, *_edited(config, ignored)]):
         log.warning(warning)
 
@@ -86,7 +90,13 @@ def _idle_in_view(env: TeamEnv) -> dict[str, str]:
         "env.one_hot": ("bounded integers", any(part.kind == "one-hot" for part in parts)),
     }
     needs |= {f"env.{name}": ("graph that is read", env.layout.graph is not None) for name in OF_GRAPHS}
-    reasons = {key: f"the observations hold no {what}" for key, (what, is_met) in needs.items() if not is_met}
-    if not any(own.has_box for own in env.layout.actions):
-        reasons |= dict.fromkeys(("env.bins", "env.action_limit"), "the actions hold no Box")
-    return reasons
+    return {key: f"the observations hold no {what}" for key, (what, is_met) in needs.items() if not is_met}
+
+
+def _idle_in_actions(env: TeamEnv, limit: float | None) -> dict[str, str]:
+    sizes = {abs(bound) for own in env.layout.actions for bound in own.bounds}
+    if not sizes:
+        return dict.fromkeys(("env.bins", "env.action_limit"), "the actions hold no Box")
+    if limit is not None and sizes.isdisjoint({limit, int(limit)}):  # A Box of integers rounds it down.
+        return {"env.action_limit": "it stands in for missing bounds, and the actions have all of theirs"}
+    return {}

@@ -60,8 +60,8 @@ class BoxActions(Actions):
         return 0 if self.bins else len(self.low)
 
     @property
-    def has_box(self) -> bool:
-        return True
+    def bounds(self) -> tuple[float, ...]:
+        return self.low + self.high
 
     def values(self, choices: np.ndarray, reals: np.ndarray) -> np.ndarray:
         low, high, is_whole = self._range
@@ -95,8 +95,8 @@ class NestedActions(Actions):
         return sum(member.n_reals for member in self.members)
 
     @property
-    def has_box(self) -> bool:
-        return any(member.has_box for member in self.members)
+    def bounds(self) -> tuple[float, ...]:
+        return tuple(bound for member in self.members for bound in member.bounds)
 
     def values(self, choices: np.ndarray, reals: np.ndarray) -> Any:
         values = []

@@ -49,8 +49,9 @@ class Actions(ABC):
         return False
 
     @property
-    def has_box(self) -> bool:
-        return False
+    def bounds(self) -> tuple[float, ...]:
+        """Those of every entry of every Box that it holds."""
+        return ()
 
     @abstractmethod
     def values(self, choices: np.ndarray, reals: np.ndarray) -> Any:
