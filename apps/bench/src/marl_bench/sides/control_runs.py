@@ -10,7 +10,7 @@ from marl_envs import make_env
 from marl_envs.parts import RandomPlay
 
 from .protocol import Json, serve
-from .untuned_runs import StopAfter
+from .untuned_runs import trained
 
 EPISODES = 200
 VMAS_STEPS = 100
@@ -43,10 +43,8 @@ def scores_of(run: marl_runner.Run, job: Json) -> Json:
 
 
 def measure(job: Json) -> Json:
-    """A job has `algo`, `env`, `steps`, `seed` and `scoring`, and may have `settings` and `cpu_minutes`."""
-    chosen = {key: job[key] for key in ("algo", "env", "steps", "seed", "settings") if key in job}
-    callbacks = [StopAfter(job["cpu_minutes"])] if "cpu_minutes" in job else []
-    run = marl_runner.train(**chosen, callbacks=callbacks, progress=False)
+    """Beside what `trained` reads, a job has `scoring`, and may have `is_scripted`."""
+    run = trained(job)
     result = scores_of(run, job) | {key: run.summary[key] for key in ("steps", "train_seconds")}
     if job.get("is_scripted"):
         result["scripted"] = scripted_return(job["env"].removeprefix("vmas:"), job["seed"])

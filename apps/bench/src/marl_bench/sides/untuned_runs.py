@@ -54,12 +54,17 @@ def in_other_units(job: Json) -> Json:
     return {"steps_to_solve": steps}
 
 
+def trained(job: Json) -> marl_runner.Run:
+    """A job has `algo`, `env`, `steps` and `seed`, and may have `settings` and `cpu_minutes`."""
+    chosen = {key: job[key] for key in ("algo", "env", "steps", "seed", "settings") if key in job}
+    callbacks = [StopAfter(job["cpu_minutes"])] if "cpu_minutes" in job else []
+    return marl_runner.train(**chosen, callbacks=callbacks, progress=False)
+
+
 def scored(job: Json) -> Json:
     """Return the score on fresh episodes, beside that of random play, and what the run warned of."""
     logging.getLogger("marl").addHandler(said := BufferingHandler(capacity=1000))
-    chosen = {key: job[key] for key in ("algo", "env", "steps", "seed", "settings") if key in job}
-    callbacks = [StopAfter(job["cpu_minutes"])] if "cpu_minutes" in job else []
-    run = marl_runner.train(**chosen, callbacks=callbacks, progress=False)
+    run = trained(job)
     scores = marl_runner.evaluate(
         run, episodes=job.get("episodes", EPISODES), settings={"front.episodes": FRONT_EPISODES}
     )
