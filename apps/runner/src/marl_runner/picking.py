@@ -1,5 +1,6 @@
 """The algorithm for a task whose user has named none."""
 
+from marl_algos.registry import default_for
 from marl_envs import EnvCrash, EnvError
 from marl_envs.lookup import is_built_in, is_continuous
 from marl_runner.errors import UsageError
@@ -25,13 +26,11 @@ def fitting_algorithm(chosen: Layer, factory: Factory | None) -> str:
         timeout = convert("collect.timeout", chosen.get("collect.timeout", CollectSettings.timeout), float)
         collect = CollectSettings(envs=1, workers=workers, timeout=timeout)
         encoder = "graph" if chosen.get("algo.encoder") == "graph" else "mlp"
-        needs = find_algorithm("ippo")(encoder=encoder).needs  # type: ignore[call-arg]
+        any_kind = find_algorithm(default_for("mixed", 1, wants_front=False))
+        needs = any_kind(encoder=encoder).needs  # type: ignore[call-arg]
         with open_env(env, collect, factory, needs) as copy:
             spec = copy.spec
     except (UsageError, EnvError, EnvCrash, ValueError):  # The run meets the same fault, and explains it.
         return DEFAULT_ALGORITHM
-    if spec.action_kind == "discrete":
-        return DEFAULT_ALGORITHM
-    if spec.action_kind == "continuous" and spec.n_objectives > 1 and "algo.weights" not in chosen:
-        return "capql"
-    return "ippo" if spec.n_agents == 1 else "mappo"
+    wants_front = spec.n_objectives > 1 and "algo.weights" not in chosen
+    return default_for(spec.action_kind, spec.n_agents, wants_front=wants_front)

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 from marl_algos.classes import import_class, is_built_in
 
-__all__ = ["BUILT_IN", "DEFAULT", "algorithm_plugins", "find_algorithm", "reference_needed"]
+__all__ = ["BUILT_IN", "DEFAULT", "algorithm_plugins", "default_for", "find_algorithm", "reference_needed"]
 
 DEFAULT = "dcg"
 BUILT_IN = {
@@ -115,6 +115,15 @@ def _plugins(search_path: tuple[str, ...]) -> Plugins:
 def _plugin(entry: metadata.EntryPoint) -> Plugin:
     about: Any = entry.dist.metadata if entry.dist else {}
     return Plugin(entry, about.get("Name", "?"), about.get("Summary", ""))
+
+
+def default_for(action_kind: str, n_agents: int, *, wants_front: bool) -> str:
+    """Return the method for a task whose user has named none. `wants_front` is for unweighted objectives."""
+    if action_kind == "discrete":
+        return DEFAULT
+    if action_kind == "continuous" and wants_front:
+        return "capql"
+    return "ippo" if n_agents == 1 else "mappo"
 
 
 def find_algorithm(wanted: str | type) -> Any:

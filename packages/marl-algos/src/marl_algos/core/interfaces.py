@@ -396,7 +396,8 @@ class Algorithm(Settings, ABC):
             example = [round(1 / n_objectives, 2)] * n_objectives
             raise ValueError(
                 f"weights is not set, but the task has {n_objectives} objectives and {self.name} learns one. "
-                f"Give a weight for each, such as {example}, or choose a multi-objective algorithm."
+                f"Give a weight for each, such as {example}, or choose a multi-objective algorithm: "
+                "envelope for discrete actions, or capql for continuous ones."
             )
         if self.weights is not None and len(self.weights) != n_objectives:
             raise ValueError(

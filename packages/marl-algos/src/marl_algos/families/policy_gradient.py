@@ -15,7 +15,6 @@ from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.own_code import overrides
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
-from marl_algos.critics.inputs import CriticInputs
 from marl_algos.encoders.base import Encoder, InputsEncoder
 from marl_algos.encoders.graph import GraphEncoder
 from marl_algos.encoders.inputs import AgentInputs, Inputs
@@ -29,7 +28,6 @@ from marl_algos.families.defaults import (
     reward_defaults,
 )
 from marl_algos.families.idle import (
-    OF_LAYERS,
     OF_MLP_HEAD,
     Reasons,
     idle,
@@ -60,7 +58,6 @@ from marl_algos.families.networks import (
     make_needs,
     make_units,
     may_hold_anything,
-    reads_frames,
 )
 from marl_algos.heads.actors import Actor
 from marl_algos.heads.categorical import CategoricalHead
@@ -313,53 +310,6 @@ class PolicyGradientSettings(NetworkSettings):
             entropy=entropy,
             normalise_advantage=self.normalise_advantage,
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class CentralCriticSettings(PolicyGradientSettings):
-    """An actor-critic whose critic gives the team one value: of the state, or of the whole graph of units."""
-
-    normalise_state: bool = True
-    """Standardise the state by running statistics, even without `normalise_obs`."""
-    critic_last_actions: bool = False
-    """Show the critic the previous joint action too."""
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return () if (self.critic_encoder or self.encoder) == "graph" else ("state",)
-
-    def _idle(self, task: Task | None) -> Reasons:
-        reasons = super()._idle(task)
-        reasons |= idle("algo.normalise_obs covers the state too", "normalise_state", when=self.normalise_obs)
-        if reads_frames(self._critic_kind()):
-            reasons |= idle(
-                "the critic reads no state; set algo.critic_encoder=mlp",
-                "normalise_state",
-                "critic_last_actions",
-            )
-        return reasons
-
-    def _critic_kind(self) -> EncoderKind | None:
-        return inputs_critic_kind(self) if self.reads else super()._critic_kind()
-
-    def _read_by_critic(self) -> frozenset[str]:
-        if reads_frames(kind := self._critic_kind()):
-            return super()._read_by_critic()
-        own = OF_LAYERS if isinstance(kind, str) else frozenset({"init"})
-        return own | (set() if self.normalise_state else {"normalise_obs"})
-
-    def _standardises(self, read: frozenset[str]) -> bool:
-        return super()._standardises(read) or (self.normalise_state and not reads_frames(self._critic_kind()))
-
-    def make_critic_inputs(self, task: Sizes) -> Inputs:
-        reads = ["state", "last_actions"] if self.critic_last_actions else ["state"]
-        return CriticInputs(task, reads, normalise_state=self.normalise_state or self.normalise_obs)
-
-    def make_critic(self, task: Sizes) -> nn.Module | None:
-        if not reads_frames(self.critic_encoder) and self.reads:
-            return make_inputs_critic(self, task)
-        encoder = make_encoder(self, task, kind=self.critic_encoder, execution="central", history=0)
-        return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=False)
 
 
 def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Schedule:

@@ -6,10 +6,10 @@ from typing import Literal
 from torch import nn
 
 from marl_algos.core.interfaces import Task
+from marl_algos.families.central_critic import CentralCriticSettings
 from marl_algos.families.idle import OF_INPUTS, Reasons, idle
 from marl_algos.families.networks import EncoderKind, NetworkKind, reads_frames
 from marl_algos.families.policy_gradient import (
-    CentralCriticSettings,
     inputs_critic_kind,
     make_inputs_critic,
     make_own_actor,

@@ -11,11 +11,11 @@ from torch import Tensor
 from marl_algos.core.interfaces import Task
 from marl_algos.encoders.base import InputsEncoder, TeamEncoder
 from marl_algos.encoders.inputs import FieldInputs, Inputs, TeamInputs
+from marl_algos.families.central_critic import CentralCriticSettings
 from marl_algos.families.idle import OF_AGENTS, OF_INPUTS, OF_LAYERS, Reasons, idle
 from marl_algos.families.making import make_mlp_head, make_network, with_gain
 from marl_algos.families.networks import NetworkKind, layers_setting, reads_frames
 from marl_algos.families.policy_gradient import (
-    CentralCriticSettings,
     EpsilonForm,
     make_epsilon,
     make_own_actor,
