@@ -78,7 +78,11 @@ def check_loading(config, folder):
         frame = {name: np.float64(x) if x.dtype.kind == "f" else x for name, x in env.reset([0, 1]).items()}
     there = marl_runner.load_policy(folder, device="guest").policy.act(frame).actions
     assert there.device == GUEST
-    assert np.take_along_axis(frame["action_mask"], there.cpu().numpy()[..., None], -1)[frame["alive"]].all()
+    actions = there.cpu().numpy()
+    if env.spec.action_kind == "continuous":
+        assert (np.abs(actions) <= 1).all()
+    else:
+        assert env.layout.joint.allows(frame["action_mask"], actions)[frame["alive"]].all()
 
 
 def check_guard(watch):
