@@ -1,5 +1,6 @@
 """Runs saved by every released format still open. Add a folder for each new format; never remake one."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -59,8 +60,14 @@ def test_a_run_of_each_other_family_plays_as_it_did_and_resumes(version, algo, t
     assert (scores["return_mean"], scores["length_mean"]) == pytest.approx(
         (last["eval/return_mean"], last["eval/length_mean"])
     )
-    assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
-    assert "inexactly" not in caplog.text
+    before = json.loads((folder / "summary.json").read_text())["versions"]
+    after = resume(folder, steps=last["step"] + 32, progress=False).summary
+    assert after["updates"] > last["updates"]
+    # Gymnasium's pendulum rounds otherwise under another numpy, and the run then rightly warns.
+    if name != "box" or all(
+        before[library] == after["versions"][library] for library in ("numpy", "gymnasium")
+    ):
+        assert "inexactly" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ["qplex", "qtran", "notebook"])
@@ -78,8 +85,14 @@ def test_a_run_on_real_numbers_plays_as_it_did_and_resumes(name, tmp_path, caplo
     env = make_env(config.env.name, 8, max_steps=config.env.max_steps)
     scores = summarise(play(policy, env, evaluation_seeds(config.seed, DURING_TRAINING, 8)))
     assert scores["return_mean"] == pytest.approx(last["eval/return_mean"], rel=1e-4)
-    assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
-    assert "inexactly" not in caplog.text
+    before = json.loads((folder / "summary.json").read_text())["versions"]
+    after = resume(folder, steps=last["step"] + 32, progress=False).summary
+    assert after["updates"] > last["updates"]
+    # Gymnasium's pendulum rounds otherwise under another numpy, and the run then rightly warns.
+    if name != "box" or all(
+        before[library] == after["versions"][library] for library in ("numpy", "gymnasium")
+    ):
+        assert "inexactly" not in caplog.text
 
 
 def test_a_run_that_chose_its_settings_keeps_them_and_its_view(tmp_path):

@@ -14,7 +14,7 @@ def keyed_draws(seeds: Tensor, steps: Tensor, nodes: Tensor) -> Tensor:
     """
     seed, step, node = (keys.cpu().numpy().astype(np.uint64) for keys in (seeds, steps, nodes))
     bits = _scramble(_scramble(_scramble(seed) + step)[:, None] + node)
-    return torch.from_numpy((bits >> np.uint64(40)).astype(np.float32) / 2**24)
+    return torch.from_numpy((bits >> np.uint64(40)).astype(np.float32) / np.float32(2**24))
 
 
 def _scramble(x: np.ndarray) -> np.ndarray:
