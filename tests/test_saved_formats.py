@@ -60,14 +60,8 @@ def test_a_run_of_each_other_family_plays_as_it_did_and_resumes(version, algo, t
     assert (scores["return_mean"], scores["length_mean"]) == pytest.approx(
         (last["eval/return_mean"], last["eval/length_mean"])
     )
-    before = json.loads((folder / "summary.json").read_text())["versions"]
-    after = resume(folder, steps=last["step"] + 32, progress=False).summary
-    assert after["updates"] > last["updates"]
-    # Gymnasium's pendulum rounds otherwise under another numpy, and the run then rightly warns.
-    if name != "box" or all(
-        before[library] == after["versions"][library] for library in ("numpy", "gymnasium")
-    ):
-        assert "inexactly" not in caplog.text
+    assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
+    assert "inexactly" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ["qplex", "qtran", "notebook"])
