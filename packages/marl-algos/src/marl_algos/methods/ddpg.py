@@ -78,8 +78,9 @@ class MATD3(MADDPG):
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
         # Short returns differ little from action to action, and the usual noise on a target would drown that.
-        noise = {"algo.target_noise": 0.05} if is_short(task) else {}
-        return super().defaults_for(task) | inherited(noise, self, MATD3)
+        # The twins keep them in bounds without layer norms, under which this slower actor settles less well.
+        finer = {"algo.target_noise": 0.05, "algo.norm": "none"} if is_short(task) else {}
+        return super().defaults_for(task) | inherited(finer, self, MATD3)
 
 
 @dataclass(frozen=True, kw_only=True)
