@@ -8,18 +8,9 @@ from marl_algos.core.interfaces import Sizes, Task
 from marl_algos.critics.critic import Critic
 from marl_algos.critics.inputs import CriticInputs
 from marl_algos.encoders.inputs import Inputs
-from marl_algos.families.idle import (
-    OF_LAYERS,
-    Reasons,
-    idle,
-)
-from marl_algos.families.making import (
-    make_encoder,
-)
-from marl_algos.families.networks import (
-    EncoderKind,
-    reads_frames,
-)
+from marl_algos.families.idle import OF_LAYERS, Reasons, idle
+from marl_algos.families.making import make_encoder
+from marl_algos.families.networks import EncoderKind, reads_frames
 from marl_algos.families.policy_gradient import (
     PolicyGradientSettings,
     inputs_critic_kind,

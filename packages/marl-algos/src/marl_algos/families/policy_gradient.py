@@ -327,8 +327,8 @@ def make_own_actor(settings: PolicyGradientSettings, task: Sizes, *, as_team: bo
     """Return an actor in which each agent acts on its own history. `as_team` updates their actions as one."""
     encoder = make_encoder(settings, task)
     if task.action_parts is not None:
-        spread = {"std": settings.action_std, "least_std": settings.action_std_min}
-        head = make_factored_head(settings, task, encoder.features, as_team=as_team, **spread)
+        std, least = settings.action_std, settings.action_std_min
+        head = make_factored_head(settings, task, encoder.features, std=std, least_std=least, as_team=as_team)
         with_gain(head, settings.action_gain)
         return Actor(encoder, head)
     scores = make_head(settings, task, encoder.features, hierarchical=settings.hierarchical_actor)
