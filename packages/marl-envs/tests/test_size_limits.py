@@ -70,7 +70,9 @@ def test_any_other_episode_is_stopped_only_when_it_passes_the_limit(zoo, monkeyp
 
 def test_the_search_for_opposed_rewards_holds_no_table_of_all_pairs():
     rewards = np.ones((3, 3000, 1))
-    assert peak_bytes(lambda: checks._looks_competitive([rewards])) < 8 * 3000**2 / 2  # Half of one table.
+    assert (
+        peak_bytes(lambda: checks.looks_competitive([rewards], range(3000))) < 8 * 3000**2 / 2
+    )  # Half a table.
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (0, 6), (3, 4), (5, 6), None])
@@ -79,7 +81,7 @@ def test_one_opposed_pair_is_found_wherever_the_blocks_part(monkeypatch, pair):
     rewards = np.zeros((20, 7, 1))
     if pair:
         rewards[:, pair, 0] = 1, -1
-    assert checks._looks_competitive([rewards]) == bool(pair)
+    assert checks.looks_competitive([rewards], range(rewards.shape[1])) == bool(pair)
 
 
 class CountedInfo(dict):

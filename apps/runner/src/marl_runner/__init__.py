@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from marl_runner.actor import Actor, load_policy
     from marl_runner.collection.bridge import TianshouEnv, TianshouPolicy
     from marl_runner.collection.collector import TeamCollector
+    from marl_runner.comparing import versus
     from marl_runner.configuring import load_config
     from marl_runner.errors import RunFailure, UsageError
     from marl_runner.exporting import export
@@ -47,6 +48,7 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "versus",
     "watch",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "actor": ("Actor", "load_policy"),
     "collection.bridge": ("TianshouEnv", "TianshouPolicy"),
     "collection.collector": ("TeamCollector",),
+    "comparing": ("versus",),
     "configuring": ("load_config",),
     "errors": ("RunFailure", "UsageError"),
     "exporting": ("export",),

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,50 @@ import torch
 from marl_algos import Policy
 from marl_envs import EnvError, TeamLayout, make_env
 from marl_envs.parts import Frame, stacked
+from marl_runner.casting import seating_by_name
+from marl_runner.collection.lineup import Lineup
+from marl_runner.collection.players import PolicyPlayer
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.fronts import read_preference
-from marl_runner.evaluation.playing import sampling
+from marl_runner.evaluation.playing import samples, sampling
 from marl_runner.fitting import check_fit, layout_for
 from marl_runner.registry import GivenAlgorithm
-from marl_runner.storage.folder import PathLike
-from marl_runner.storage.policy_files import read_policy
+from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.storage.policy_files import read_other_policies, read_policy, team_path
 
 
 class Actor:
     """A trained team that acts on an environment's own observations. See `load_policy`.
 
     Attributes:
-        policy: The torch policy behind it, which acts on batches of frames.
+        policy: The torch policy behind it, which acts on batches of frames. Any `others` play further teams.
+        agents: Those that it plays.
         preference: [K] the trade-off that a multi-objective policy was last given; None is its default.
     """
 
     def __init__(
-        self, policy: Policy, layout: TeamLayout | None = None, *, sample: bool = False, seed: int = 0
+        self,
+        policy: Policy,
+        layout: TeamLayout | None = None,
+        *,
+        sample: bool | None = None,
+        seed: int = 0,
+        others: Sequence[Policy] = (),
     ) -> None:
-        self.policy, self._acting, self._has_warned = policy, sampling(policy, seed) if sample else {}, False
+        self.policy, self._acting, self._has_warned = policy, sampling(policy, seed, sample), False
         self._layout = _for_play(layout or TeamLayout.from_dict(policy.notes["layout"]))
+        self._team, self._owners = policy, np.zeros((1, len(self._layout.agents)), np.int64)
+        seatings = [seating_by_name(own, self._layout) for own in (policy, *others) if "seats" in own.notes]
+        if seatings and None not in seatings:
+            players, self._owners[:] = {}, -1
+            for number, (own, seating) in enumerate(
+                zip((policy, *others), filter(None, seatings), strict=True)
+            ):
+                players[number] = PolicyPlayer(own, seating, samples(own, sample))
+                self._owners[0, seating.slots] = number
+            self._team = Lineup(players, policy, self._layout)
+            self._acting = {"generator": torch.Generator().manual_seed(seed)}
+        self.agents = [agent for slot, agent in enumerate(self._layout.agents) if self._owners[0, slot] >= 0]
         self.preference: np.ndarray | None = None
         self.reset()
 
@@ -45,9 +68,12 @@ class Actor:
             self.preference = read_preference(self.policy, preference)
         self._memory: dict[str, torch.Tensor] | None = None
         self._frame: Frame = {}
+        self._has_moved = np.zeros(self._owners.shape, bool)
 
     def act(self, observation: Any, info: Any = None, agents: Collection[Hashable] | None = None) -> Any:
-        """Return what the environment's `step` takes.
+        """Return what the environment's `step` takes, for those of the agents that it plays.
+
+        In a turn-based game, give {player: observation} for the player to move, and get {player: action}.
 
         Args:
             observation: As `reset` or `step` returned it.
@@ -58,7 +84,9 @@ class Actor:
         any_team = self.policy.algorithm.needs.any_team
         try:
             observations, infos = self._layout.by_agent(observation, info)
-            present = list(observations if agents is None else agents)
+            present = list(observations if agents is None or self._layout.turn_based else agents)
+            if self._team is not self.policy:
+                present = self._own(present)
             layout = self._layout.with_room_for(observations, infos) if any_team else self._layout
             frame = layout.encode(observations, infos, present)
         except EnvError as error:
@@ -75,16 +103,28 @@ class Actor:
         self._check_masks(observations, infos, present, has_info=info is not None)
         alive = frame["alive"]
         frame["first"] = alive & ~self._frame["alive"] if self._frame else np.ones_like(alive)
+        if self._layout.turn_based:
+            frame["first"], self._has_moved = alive & ~self._has_moved, alive | self._has_moved
         frame = stacked(frame, self._frame, frame["first"], self._layout.view.stack)
         if self.preference is not None:
             frame["preference"] = self.preference
-        decision = self.policy.act(frame, self._memory, **self._acting)
+        if self._team is not self.policy:
+            frame |= {"acting": alive, "owner": self._owners}
+        decision = self._team.act(frame, self._memory, **self._acting)
         if not decision.actions.isfinite().all():
             raise FloatingPointError("The policy chose an action that is not finite. Check what it observes.")
         self._memory, self._frame = decision.memory, frame
         return layout.decode(decision.actions[0].tolist(), present)
 
     __call__ = act
+
+    def _own(self, present: list[Hashable]) -> list[Hashable]:
+        own = [agent for agent in present if self._owners[0, self._layout.slot(agent)] >= 0]
+        if self._layout.turn_based and present and not own:
+            raise UsageError(
+                f"This policy plays {self.agents}, and not {present}. Let another move for them."
+            )
+        return own
 
     def _check_masks(
         self, observations: Mapping, infos: Mapping, present: list[Hashable], *, has_info: bool
@@ -115,25 +155,34 @@ def load_policy(
     device: str = "cpu",
     env: str | Callable[[], Any] | None = None,
     algo: "GivenAlgorithm | None" = None,
-    sample: bool = False,
+    sample: bool | None = None,
     seed: int = 0,
+    team: str | None = None,
 ) -> Actor:
     """Load a run's last policy, or its `best`, to play in your own PettingZoo or Gymnasium loop.
 
     `path` is a run folder, or any .safetensors file from one. No environment is built, unless `env` names
     or builds another one that is to be played, such as a larger team for a graph policy. `algo` is the
     algorithm that was trained, if it has classes of your own that no config.toml finds. It acts greedily,
-    or with `sample` draws its actions as at the end of training, from one stream that `seed` starts.
+    or with `sample` draws its actions as at the end of training, from one stream that `seed` starts. A
+    method with a mixed strategy does so by default. Of a run with teams it plays all that were trained, or
+    that one `team`.
     """
+    path = team_path(path, team)
     policy = read_policy(path, best=best, device=device, algo=algo)
     if "layout" not in policy.notes:
         raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
+    is_run = Path(path).expanduser().is_dir() and RunFolder.team_at(path) is None
+    others = read_other_policies(path, best=best, device=device) if is_run else []
     if env is None:
-        return Actor(policy, sample=sample, seed=seed)
+        return Actor(policy, sample=sample, seed=seed, others=others)
     needs, view = policy.algorithm.needs, _for_play(TeamLayout.from_dict(policy.notes["layout"])).view
     with make_env(env, extras=needs.to_act, own_state=False, allow_nan=needs.allows_nan, view=view) as other:
-        check_fit(policy, other.spec, env if isinstance(env, str) else "that environment")
-        return Actor(policy, layout_for(policy, other.layout), sample=sample, seed=seed)
+        for own in (policy, *others):
+            seating = seating_by_name(own, other.layout) if "seats" in own.notes else None
+            task = seating.spec(other.spec) if seating else other.spec
+            check_fit(own, task, env if isinstance(env, str) else "that environment")
+        return Actor(policy, layout_for(policy, other.layout), sample=sample, seed=seed, others=others)
 
 
 def _for_play(layout: TeamLayout) -> TeamLayout:

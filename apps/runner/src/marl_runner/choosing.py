@@ -11,22 +11,34 @@ import torch
 from marl_algos.parts import Glimpse
 from marl_envs import EnvCrash, EnvError, TeamEnv
 from marl_envs.lookup import is_batched
-from marl_envs.parts import UNSEEDED, RandomPlay, doubts_about, play_at_random, repeats_from_seed
-from marl_runner.collection.envs import open_env
+from marl_envs.parts import (
+    UNSEEDED,
+    RandomPlay,
+    doubts_about,
+    looks_competitive,
+    play_at_random,
+    repeats_from_seed,
+)
+from marl_runner.collection.envs import needs_of, open_env
+from marl_runner.collection.roster import Roster, game_tree, pays_each_by_default
 from marl_runner.collection.views import graph_settings, open_with_view
-from marl_runner.errors import UsageError
-from marl_runner.fitting import check_actions, check_objectives, check_size
+from marl_runner.errors import UsageError, naming_team
+from marl_runner.fitting import check_actions, check_objectives, check_size, roster_of, tasks_of
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
 from marl_runner.settings.identity import Factory
 from marl_runner.settings.layers import Layer
 from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.schema import Config
+from marl_runner.settings.teams import of_learner
 from marl_runner.settings.values import as_flags
 
 log = logging.getLogger("marl")
 
 COPIES, RANDOM_STEPS = 32, (250, 4000)
 EVALUATION_SHARE = 0.1
+GAME_EPISODES = 200
+"""A win or a loss says little, so a game's evaluation may take this many episodes."""
+OF_GAMES = ("env.team_reward", "eval.score", "self_play.past_share")
 REWARD_SCALINGS = ("normalise_reward", "normalise_value", "reward_offset", "objective_units")
 
 
@@ -34,10 +46,12 @@ class Look(NamedTuple):
     """What a short spell of random play has shown."""
 
     view: Layer
-    """How the task's images and graphs are to be read."""
+    """How the task's images and graphs are to be read, and how a game is to be paid and scored."""
     played: RandomPlay | None
     """None if the environment failed."""
     repeats_from_seed: bool
+    roster: Roster | None = None
+    """The teams, if the task is played as a game."""
 
 
 def open_keys(config: Config) -> set[str]:
@@ -45,7 +59,7 @@ def open_keys(config: Config) -> set[str]:
     if config.given is None:
         return set()
     fixed = {"env.name", *config.given, *own_defaults(type(config.algo))}
-    always = ["replay.capacity", *(f"algo.{name}" for name in config.algo.always_chosen)]
+    always = ["replay.capacity", *OF_GAMES, *(f"algo.{name}" for name in config.algo.always_chosen)]
     keys = [key for key in (keys_of(config) if config.fit else always) if key not in fixed]
     # A `Config` may since have been changed from Python.
     others = {key: config.get(key) for key in ("steps", *keys_of(config)) if key not in keys}
@@ -59,47 +73,77 @@ def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
 
     def opened(copies: int) -> tuple[Layer, TeamEnv]:
         collect = dataclasses.replace(config.collect, envs=copies, workers=min(config.collect.workers, 1))
-        return open_with_view(
-            config.env, keys, lambda own: open_env(own, collect, factory, config.algo.needs)
-        )
+        return open_with_view(config.env, keys, lambda own: open_env(own, collect, factory, needs_of(config)))
 
     view, env = opened(COPIES if batched else 1)
     if env.spec.lockstep and not batched:  # Only now is it known that more copies cost little.
         env.close()
         view, env = opened(COPIES)
     with env:
-        check_actions(config, env.spec)
-        check_size(config, env.spec)
+        if "env.team_reward" in keys and pays_each_by_default(config.env, env.spec):
+            view["env.team_reward"] = "own"
+        roster = roster_of(config.changed(view), env)
+        for name, task in tasks_of(config, env, roster).items():
+            with naming_team(name):
+                check_actions(config.of_team(name), task)
+                check_size(config.of_team(name), task)
         try:
             played = play_at_random(env, int(np.clip(config.steps // 20, *RANDOM_STEPS)))
             view |= graph_settings(env, played, config.env)
-            return Look(view, played, batched or repeats_from_seed(env, seed=0, most_steps=50))
+            if roster is not None:
+                view |= {key: own for key, own in _game_settings(env, roster, played).items() if key in keys}
+            return Look(view, played, batched or repeats_from_seed(env, seed=0, most_steps=50), roster)
         except (EnvError, EnvCrash) as error:  # The fault may be a rare one, which the run never meets.
             if env.layout.graph is not None:  # Graphs cannot be stored without a look at their sizes.
                 raise
             log.warning(
                 f"Random play failed, so it has no part in the settings. {str(error).splitlines()[-1]}"
             )
-            return Look(view, None, True)
+            return Look(view, None, True, roster)
 
 
-def choose_settings(config: Config, keys: set[str], look: Look) -> Layer:
-    """Return values for those of the `keys` that should not keep their defaults."""
+def choose_for_teams(config: Config, keys: dict[str | None, set[str]], look: Look) -> dict[str | None, Layer]:
+    """Return the `choose_settings` of each learning team. The first's hold what they all share."""
+    chosen = {}
+    for team in keys:
+        with naming_team(team):
+            chosen[team] = choose_settings(config.of_team(team), keys[team], look, team)
+    first, *others = chosen
+    if others and config.given is not None and "collect.envs" not in config.given:
+        # A replay's pace does not depend on the copies, but the size of a rollout does.
+        wishes = (config.of_team(team).algo.run_defaults | chosen[team] for team in others)
+        most = max(wish.get("collect.envs", 1) for wish in wishes)
+        if most > chosen[first].get("collect.envs", config.collect.envs):
+            chosen[first] = chosen[first] | {"collect.envs": most}
+    for team in others:
+        chosen[team] = of_learner(chosen[team])
+    return chosen
+
+
+def choose_settings(config: Config, keys: set[str], look: Look, team: str | None = None) -> Layer:
+    """Return values for those of the `keys` that should not keep their defaults, for one learning `team`."""
     if not (config.fit or config.algo.always_chosen) or (played := look.played) is None:
         return look.view
     check_objectives(config, played.spec)
     keys = keys if played.spec.discount is None else keys - {"algo.gamma"}
-    chosen = config.algo.defaults_for(_glimpse(config, keys, played))
+    glimpse = _glimpse(config, keys, played)
+    if look.roster is not None:
+        has_rivals = look.view.get("eval.score", config.eval.score) != "return"
+        glimpse = _from_seats(glimpse, played, look.roster, team, has_rivals=has_rivals)
+    chosen = config.algo.defaults_for(glimpse)
     if config.init_from is not None:  # These would change the policy that the weights must fit.
         keys = keys - bound_to_weights(type(config.algo))
-    evaluation = {key: value for key, value in _evaluation(config, keys, played).items() if key in keys}
+    most = config.eval.episodes if look.roster is None else GAME_EPISODES
+    evaluation = {key: value for key, value in _evaluation(config, keys, played, most).items() if key in keys}
     return look.view | _checked(config, keys, chosen) | evaluation
 
 
 def announce(asked: Config, config: Config, look: Look) -> None:
     """Say what was chosen, and give the warnings of `marl check-env` that these settings do not meet."""
-    if changed := {key: config.get(key) for key in config.auto if config.get(key) != asked.get(key)}:
-        log.info(f"Chosen for this task: {as_flags(changed)}")
+    for team in config.learning_teams:
+        now, before = config.of_team(team), asked.of_team(team)
+        if changed := {key: now.get(key) for key in now.auto if now.get(key) != before.get(key)}:
+            log.info(f"Chosen for {team if config.learners else 'this task'}: {as_flags(changed)}")
     if not look.repeats_from_seed:
         log.info(UNSEEDED)  # It does no harm to learning.
     if look.played is not None:
@@ -110,7 +154,10 @@ def announce(asked: Config, config: Config, look: Look) -> None:
             config.algo.needs.observations or look.played.graph
         )
         scales_rewards = own.get("reward_unit") != 1 or any(map(own.get, REWARD_SCALINGS))
-        for doubt in doubts_about(look.played, scales_obs=scales_obs, scales_rewards=scales_rewards):
+        shared = [slots for slots, _ in look.roster.shared] if look.roster else None
+        for doubt in doubts_about(
+            look.played, scales_obs=scales_obs, scales_rewards=scales_rewards, shared=shared
+        ):
             log.warning(doubt)
 
 
@@ -151,14 +198,53 @@ def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
     )
 
 
-def _evaluation(config: Config, keys: set[str], played: RandomPlay) -> Layer:
+def _from_seats(
+    whole: Glimpse, played: RandomPlay, roster: Roster, team: str | None, *, has_rivals: bool
+) -> Glimpse:
+    """Return the glimpse of a game with the rewards and the actions of one learner."""
+    seats, rewards = roster.learners[team], whole.rewards
+    if played.agent_rewards:
+        paid = roster.share(np.concatenate(played.agent_rewards), np.ones((1, played.spec.n_agents), bool))
+        rewards = torch.from_numpy(paid[:, seats.seating.slots.reshape(-1)]).flatten(0, 1)
+    # However long a game is, a seat's own part of it may vary.
+    is_part = played.spec.turn_based or seats.task.n_agents == 1 or seats.task.own_rewards
+    return dataclasses.replace(
+        whole,
+        given={"algo.fixed_length": False, **whole.given} if is_part else whole.given,
+        rewards=rewards,
+        extra_shapes=seats.task.extra_shapes,
+        action_kind=seats.task.action_kind,
+        has_rivals=has_rivals,
+        turn_based=played.spec.turn_based,
+    )
+
+
+def _game_settings(env: TeamEnv, roster: Roster, played: RandomPlay) -> Layer:
+    """Rank policies by their own return only if no learner can gain at the cost of another."""
+    slots = [slot for team in roster.learning for slot in roster.teams[team]]
+    if len(roster.learning) < 2 or not played.agent_rewards:
+        return {}
+    everyone = np.ones((1, env.spec.n_agents), bool)
+    episodes = [roster.share(rewards, everyone) for rewards in played.agent_rewards]
+    steps = np.concatenate(episodes)[:, slots]
+    if (steps == steps[:, :1]).all() and steps.any():
+        return {}
+    if len(roster.teams) == 2 and game_tree(env) is not None:
+        return {"eval.score": "exploitability"}
+    are_agents = len(roster.teams) == env.spec.n_agents and len(roster.learners) == 1
+    # If rewards trade off, their sum varies less than it would if they were unrelated.
+    trade_off = steps.sum(1).var(0).sum() < 0.5 * steps.var(0).sum()
+    if are_agents and steps.any() and not (trade_off or looks_competitive(episodes, slots)):
+        return {}
+    return {"eval.score": "against_random"} | ({"self_play.past_share": 0.5} if env.spec.sides else {})
+
+
+def _evaluation(config: Config, keys: set[str], played: RandomPlay, most: int) -> Layer:
     """Keep each evaluation to a small part of the run, and let long ones come more rarely."""
     usual = float(np.mean(played.lengths))
     # A team that has learned may last much longer than random play, and so may one that is stuck.
     longest = usual if len(set(played.lengths)) == 1 else min(10 * usual, played.spec.max_steps)
-    chosen: Layer = {
-        "eval.episodes": int(np.clip(max(0.02 * config.steps, 400) / longest, 4, config.eval.episodes))
-    }
+    chosen: Layer = {"eval.episodes": int(np.clip(max(0.02 * config.steps, 400) / longest, 4, most))}
     if config.algo.multi_objective:
         each = 0.1 * config.steps / (config.front.preferences * usual)
         chosen["front.episodes"] = int(np.clip(each, 1, config.front.episodes))

@@ -7,17 +7,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from marl_envs.lookup import env_plugins, is_built_in, is_continuous
-from marl_runner.errors import UsageError
-from marl_runner.picking import fitting_algorithm
+from marl_envs.lookup import env_plugins, is_built_in, is_continuous, is_game
+from marl_runner.errors import UsageError, naming_team
+from marl_runner.picking import FOR_TEAMS, fitting_algorithm
 from marl_runner.registry import algorithm_plugins
 from marl_runner.settings.algorithms import bound_to_weights
 from marl_runner.settings.identity import Factory
-from marl_runner.settings.layers import Layer, Source, combine, flatten, naming_package_of, without
+from marl_runner.settings.layers import (
+    Layer,
+    Source,
+    combine,
+    flatten,
+    naming_package_of,
+    read_source,
+    without,
+)
 from marl_runner.settings.loading import keys_of, resolve
-from marl_runner.settings.presets import preset_plugins
-from marl_runner.settings.schema import GRAPH_LIMITS, VIEW, Config, EnvSettings
+from marl_runner.settings.presets import list_presets, preset_plugins
+from marl_runner.settings.schema import GRAPH_LIMITS, OF_A_LEARNER, VIEW, Config, EnvSettings
 from marl_runner.settings.tasks import TaskRecord
+from marl_runner.settings.teams import by_team, fitting_defaults, of_learner, read_teams
+from marl_runner.settings.values import convert
 from marl_runner.storage.folder import RunFolder
 
 REWARD_UNITS = {
@@ -43,8 +53,59 @@ def load_with_preset(
     source: Source, settings: Mapping[str, Any] | None, factory: Factory | None = None
 ) -> tuple[Config, str | None]:
     """Return that, and the name of the preset that it starts from. A `factory` builds the environment."""
+    overrides, flagged = by_team(flatten((settings or {}).items()))
+    is_preset = isinstance(source, str) and source in list_presets()
+    values = list_presets()[str(source)].settings if is_preset else read_source(source)
+    with naming_package_of(str(source) if is_preset else None):
+        shared, listed = by_team(flatten(values.items()))
+    if not listed and "format" not in shared:
+        listed = _teams_of_start(shared | overrides)
+    if not (listed or flagged):
+        return _load(source if is_preset else shared, overrides, factory)
+    teams, loaded = read_teams(listed, flagged), dict[str, tuple[Config, str | None]]()
+    written = {name: of_learner(listed.get(name, {})) for name in teams if teams[name].has_learner}
+    # A saved run has all of a further team's settings, which are no more the user's choice than the first's.
+    saved = {name: own for name, own in written.items() if "format" in shared and "fit" in own}
+    chosen = {n: ({} if n in saved else written[n]) | of_learner(flagged.get(n, {})) for n in written}
+    methods = [saved.get(name, {}) | own for name, own in chosen.items()]
+    for (name, own), method in zip(chosen.items(), methods, strict=True):
+        below = without(shared, set(of_learner(shared))) | saved[name] if name in saved else shared
+        below = below if "format" in shared else fitting_defaults(below, own, methods)
+        named = {key: method[key] for key in method.keys() & {"algo.name"} - overrides.keys()}
+        above = fitting_defaults(overrides, named | own, methods) | own
+        above |= _team_start(name, below | above, is_saved="format" in shared)
+        above |= {"steps": first.steps for first, _ in list(loaded.values())[:1]}
+        with naming_team(name):
+            loaded[name] = _load(source if is_preset else below, above, factory)
+    (_, (config, preset)), *others = loaded.items()
+    learners = {name: {key: getattr(own, key) for key in OF_A_LEARNER} for name, (own, _) in others}
+    return dataclasses.replace(config, teams=teams, learners=learners), preset
+
+
+def _teams_of_start(layer: Layer) -> dict[str, Layer]:
+    """Return the teams of the run that `init_from` names, if its environment is kept too."""
+    start = convert("init_from", layer.get("init_from"), str | None)
+    if not start or "env.name" in layer or not (run := RunFolder.holding(start)).has_settings:
+        return {}
+    teams = by_team(flatten(run.read_config().items()))[1]
+    return {name: without(own, set(of_learner(own))) for name, own in teams.items()}
+
+
+def _team_start(name: str, layer: Layer, *, is_saved: bool) -> Layer:
+    """Return a team's own weights to start from, or else an algorithm that suits any team, if it has none."""
+    if is_saved:
+        return {}
+    if start := convert("init_from", layer.get("init_from"), str | None):
+        own = RunFolder(start).team(name)
+        return {"init_from": str(own.path)} if own.policy.is_file() else {}
+    return {} if layer.keys() & {"algo.name", "algo.class"} else {"algo.name": FOR_TEAMS}
+
+
+def _load(source: Source, overrides: Layer, factory: Factory | None) -> tuple[Config, str | None]:
+    """Load the settings of one learner."""
     pick = functools.partial(fitting_algorithm, factory=factory)
-    layer, preset, asked = combine(source, flatten((settings or {}).items()), _inherited, pick)
+    layer, preset, asked = combine(source, overrides, _inherited, pick)
+    layer = by_team(layer)[0]
     with naming_package_of(preset):
         config = resolve(dict(layer))
         if "given" not in layer:  # Else the settings are those of a `Config`, or of a saved run.
@@ -54,18 +115,19 @@ def load_with_preset(
                 network = without(network, set(asked)) if source == preset else {}
                 config = resolve(dict(layer := view | layer | network))
             # Presets and our own discrete tasks were tuned with the plain defaults.
-            is_tuned = preset or (is_built_in(config.env.name) and not is_continuous(config.env.name))
+            name = config.env.name
+            is_tuned = preset or (is_built_in(name) and not (is_continuous(name) or is_game(name)))
             fit = config.fit if "fit" in layer else not is_tuned
             given = tuple(key for key in keys_of(config) if key in layer)
             config = dataclasses.replace(config, fit=fit, given=given)
     config = dataclasses.replace(config, asked=tuple(dict.fromkeys(key for key in asked if "." in key)))
-    for name, claims in (
+    for claimed, claims in (
         (config.algo.name, algorithm_plugins()),
         (config.env.name, env_plugins()),
         (preset, preset_plugins()),
     ):
-        if name in claims.ignored:  # The user may well have meant the plug-in's.
-            warnings.warn(claims.ignored[name], stacklevel=1)
+        if claimed in claims.ignored:  # The user may well have meant the plug-in's.
+            warnings.warn(claims.ignored[claimed], stacklevel=1)
     return config, preset
 
 

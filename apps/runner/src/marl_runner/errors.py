@@ -1,5 +1,8 @@
 """The ways in which a command ends early."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UsageError(ValueError):
     """A mistake that the user can put right. The message gives the cause and the fix."""
@@ -15,3 +18,14 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+@contextmanager
+def naming_team(name: str | None) -> Iterator[None]:
+    """Add to a user's mistake the team whose settings it is in, if the run has teams."""
+    try:
+        yield
+    except UsageError as error:
+        if name is not None:
+            error.add_note(f"This is about the team {name!r}, whose own settings are under teams.{name}.")
+        raise

@@ -5,9 +5,11 @@ from collections.abc import Collection
 
 from marl_algos import Algorithm, Policy, Task
 from marl_algos.parts import TooLarge, weight_limit
-from marl_envs import EnvSpec, TeamLayout
-from marl_runner.errors import UsageError
+from marl_envs import EnvSpec, TeamEnv, TeamLayout
+from marl_runner.collection.roster import Roster, Seats
+from marl_runner.errors import UsageError, naming_team
 from marl_runner.own_code import place_of
+from marl_runner.settings.idle import is_game
 from marl_runner.settings.schema import Config
 from marl_runner.settings.values import as_flags
 from marl_runner.training.memory import BYTES_PER_WEIGHT, available_memory, in_bytes, within_ulimit
@@ -73,11 +75,51 @@ def _policy_that_fits_memory(config: Config, spec: EnvSpec, seed: int) -> Policy
 
 
 def check_actions(config: Config, spec: EnvSpec) -> None:
-    """Refuse a task whose kind of actions the algorithm cannot play."""
+    """Refuse a task whose kind of actions, or rule for rewards, the algorithm cannot learn from."""
     try:
         config.algo.check_actions(spec)
+        config.algo.check_rewards(spec)
     except ValueError as error:
         raise UsageError(f"The algorithm does not fit {config.env.short_name}: {error}") from None
+
+
+def roster_of(config: Config, env: TeamEnv) -> Roster | None:
+    """Return the teams of a run that is a game, or refuse a learner that does not fit its part."""
+    if not is_game(config, env.spec):
+        return None
+    roster = Roster(config, env)
+    for name, seats in roster.learners.items():
+        with naming_team(name):
+            _check_seats(config.of_team(name), seats, env.spec)
+    return roster
+
+
+def tasks_of(config: Config, env: TeamEnv, roster: Roster | None) -> dict[str | None, EnvSpec]:
+    """Return what each learning team's policy is built for."""
+    return {name: roster.learners[name].task if roster else env.spec for name in config.learning_teams}
+
+
+def _check_seats(config: Config, seats: Seats, game: EnvSpec) -> None:
+    """Refuse an algorithm that cannot learn in these `seats` of a `game`."""
+    algo, problem = config.algo, None
+    wanted = [name for name in algo.needs.on(game).fields if name in game.extra_shapes]
+    if algo.multi_objective:
+        problem = (
+            f"{algo.name} learns a front for one team with one reward. With own rewards, teams or turns, "
+            "choose a scalar algorithm such as mappo, and give it algo.weights."
+        )
+    elif game.turn_based and not algo.learns_apart:
+        problem = (
+            f"{algo.name} needs one reward for agents that move at once, but these players take turns. "
+            "Use ippo, mmd or iql."
+        )
+    elif wanted and not seats.seating.is_whole:
+        problem = (
+            f"{algo.name} reads {wanted[0]}, which describes the whole game, but plays only part of it. "
+            "Use a method and an encoder that read each agent's observation, such as mappo with mlp."
+        )
+    if problem:
+        raise UsageError(f"The algorithm does not fit {config.env.short_name}: {problem}")
 
 
 def check_objectives(config: Config, spec: EnvSpec) -> None:
@@ -103,25 +145,30 @@ def check_offered(algorithm: Algorithm, fields: Collection[str], spec: EnvSpec, 
         raise UsageError(f"{algorithm.name} needs {', '.join(missing)}, which {env_name} lacks. {advice}")
 
 
-def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
-    """Refuse an environment on which `policy` cannot act."""
+def size_differences(policy: Policy, spec: EnvSpec) -> list[str]:
+    """Say in which sizes `policy` differs from a task, each as "WHAT its own against the task's"."""
     to_act = policy.algorithm.needs.on(policy.task).to_act
-    check_offered(policy.algorithm, to_act, spec, env_name)
     wanted, any_team = policy.sizes_for(spec), policy.algorithm.needs.any_team
     # A scalar policy acts the same whatever the rewards are.
     n_objectives = wanted.n_objectives if policy.algorithm.multi_objective else spec.n_objectives
-    differences = [
+    return [
         f"{what} {ours} against {theirs}"
         for what, ours, theirs in (
             ("agents", wanted.n_agents, spec.n_agents),
             ("actions", _actions_of(wanted), _actions_of(spec)),
             ("objectives", n_objectives, spec.n_objectives),
             ("observations", dict(wanted.obs_shapes), {} if any_team else dict(spec.obs_shapes)),
-            *((name, wanted.extra_shapes[name], spec.extra_shapes[name]) for name in to_act),
+            *((name, wanted.extra_shapes[name], spec.extra_shapes.get(name)) for name in to_act),
         )
         if ours != theirs
     ]
-    if differences:
+
+
+def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
+    """Refuse an environment on which `policy` cannot act."""
+    to_act, any_team = policy.algorithm.needs.on(policy.task).to_act, policy.algorithm.needs.any_team
+    check_offered(policy.algorithm, to_act, spec, env_name)
+    if differences := size_differences(policy, spec):
         advice = "Name an environment with the sizes that it was trained on, with --env."
         if view := policy.notes.get("layout", {}).get("view"):
             shown = {f"env.{name}": value for name, value in view.items() if value}

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from marl_algos import Policy
-from marl_envs import TeamEnv
+from marl_envs import EnvSpec, TeamEnv
 from marl_runner.allocation import keep_freed_memory
-from marl_runner.choosing import announce, choose_settings, look_at, open_keys
-from marl_runner.collection.envs import open_env, open_eval_env
+from marl_runner.casting import Casting
+from marl_runner.choosing import announce, choose_for_teams, look_at, open_keys
+from marl_runner.collection.envs import needs_of, open_env, open_eval_env
+from marl_runner.collection.game import Game
 from marl_runner.devices import resolve_device, torch_threads
-from marl_runner.errors import UsageError
+from marl_runner.errors import naming_team
 from marl_runner.evaluation.evaluators import evaluator_for
-from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy
+from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy, roster_of, tasks_of
 from marl_runner.own_code import warning_of_surprises
 from marl_runner.settings.files import dump_toml
 from marl_runner.settings.identity import Factory, identify
@@ -39,44 +41,60 @@ log = logging.getLogger("marl")
 
 @contextmanager
 def open_trainer(
-    config: Config, env: str | Factory | None, init_from: str | None, *, is_new: bool = True
+    config: Config,
+    env: str | Factory | None,
+    init_from: str | None,
+    *,
+    is_new: bool = True,
+    run: RunFolder | None = None,
 ) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists.
 
-    A run that `is_new` first looks at its task.
+    A run that `is_new` first looks at its task. One that is not finds its fixed opponents in its folder `run`.
     """
     config = _identified(dataclasses.replace(config, device=resolve_device(config.device)), env, is_new)
     dump_toml(config.to_dict())  # It refuses what config.toml could not hold.
     keep_freed_memory()
     peers = Peers(config.processes, config.device)  # It chooses this process's GPU, before any policy exists.
-    if config.env.name.startswith("combat:") and config.env.args.get("two_sided"):
-        raise UsageError(
-            "With two_sided=true the enemies would learn to lose, for the allies' reward. Remove it."
+    factory, asked, teams = None if isinstance(env, str) else env, config, config.learning_teams
+    keys = {team: open_keys(config.of_team(team)) if is_new else set() for team in teams}
+    look = look_at(config, factory, keys[teams[0]]) if is_new else None
+    fitted = config = _with_choices(config, choose_for_teams(config, keys, look) if look else {}, peers)
+    for team in teams:
+        config = config.with_team(
+            team, config.of_team(team).changed({"fit": False, "given": None, "asked": ()})
         )
-    factory, asked = None if isinstance(env, str) else env, config
-    keys = open_keys(config) if is_new else set()
-    look = look_at(config, factory, keys) if is_new else None
-    if look:
-        config = _with_choices(config, choose_settings(config, keys, look), peers)
-    fitted, config = config, dataclasses.replace(config, fit=False, given=None, asked=())
-    needs = config.algo.needs
+    needs = needs_of(config)
     with (
         torch_threads(config.threads),
         open_env(config.env, config.collect, factory, needs) as copies,
         open_eval_env(config, factory, needs, evaluator_for(config.algo).copies_wanted(config)) as others,
     ):
+        roster, policies, game = roster_of(config, copies), list[Policy](), None
+        tasks = tasks_of(config, copies, roster)
         with warning_of_surprises(config):
-            policy = _first_policy(config, copies, init_from)
-            if "replay.capacity" in keys:
-                capacity = fitting_capacity(config, copies, policy)
-                resized = {} if capacity == config.replay.capacity else {"replay.capacity": capacity}
-                config = _with_choices(config, resized, peers)
-            trainer = Trainer(config, policy, copies, others)
+            for team, task in tasks.items():
+                own, seating = config.of_team(team), roster.learners[team].seating if roster else None
+                start = init_from if team == teams[0] else own.init_from if is_new else None
+                with naming_team(team):
+                    policies.append(policy := _first_policy(own, copies, task, start, len(policies)))
+                policy.notes |= {"task": vars(TaskRecord.of_config(config))}
+                policy.notes |= {"seats": seating.names} if seating else {}
+                if "replay.capacity" in keys[team]:
+                    capacity = fitting_capacity(own, copies, policy, seating)
+                    resized = {} if capacity == own.replay.capacity else {"replay.capacity": capacity}
+                    config = _with_choices(config, {team: resized}, peers)
+            if roster is not None:
+                fixed = Casting(roster, copies.spec, device=config.device).fixed(
+                    config, run, list(roster.teams)
+                )
+                game = Game(roster, policies, fixed, config.self_play)
+            trainer = Trainer(config, policies[0], copies, others, game=game)
         if look and look.played:
             trainer.random_play = trainer.evaluator.score_random(look.played)
         if look and peers.rank == 0:
             announce(asked, config, look)
-            warn_of_ignored(fitted, copies)
+            warn_of_ignored(fitted, copies, tasks)
         yield trainer
 
 
@@ -88,22 +106,25 @@ def _identified(config: Config, env: str | Factory | None, is_new: bool) -> Conf
     return config.changed({"env.identity": None if identity == config.env.name else identity})
 
 
-def _with_choices(config: Config, chosen: Layer, peers: Peers) -> Config:
-    """Apply the choices of the first process, as the others may have seen other episodes or memory."""
-    chosen = peers.exchange(chosen)[0]
-    return config.changed(chosen | {"auto": tuple(dict.fromkeys((*config.auto, *chosen)))})
+def _with_choices(config: Config, chosen: dict[str | None, Layer], peers: Peers) -> Config:
+    """Apply the first process's choices for each team, as the others may have seen other episodes or memory."""
+    for team, layer in zip(chosen, peers.exchange(list(chosen.values()))[0], strict=True):
+        own = config.of_team(team)
+        config = config.with_team(
+            team, own.changed(layer | {"auto": tuple(dict.fromkeys((*own.auto, *layer)))})
+        )
+    return config
 
 
-def _first_policy(config: Config, copies: TeamEnv, init_from: str | None) -> Policy:
-    policy = new_policy(config, copies.spec, stream_seed(config.seed, WEIGHTS))
-    task = TaskRecord.of_config(config)
+def _first_policy(config: Config, copies: TeamEnv, task: EnvSpec, init_from: str | None, side: int) -> Policy:
+    policy = new_policy(config, task, stream_seed(config.seed, WEIGHTS) ^ side)
     if init_from is not None:
-        source = read_policy(init_from)
-        check_fit(source, copies.spec, config.env.name)
+        source, record = read_policy(init_from), TaskRecord.of_config(config)
+        check_fit(source, task, config.env.name)
         copy_weights(source, policy)
-        if changes := (TaskRecord.read(source.notes) or task).changes_to(task):
+        if changes := (TaskRecord.read(source.notes) or record).changes_to(record):
             log.info(f"The task is not that of init_from: {'; '.join(changes)}.")
-    policy.notes = {"layout": layout_for(policy, copies.layout).to_dict(), "task": vars(task)}
+    policy.notes = {"layout": layout_for(policy, copies.layout).to_dict()}
     policy.notes |= {"auto": list(config.auto)} if config.auto else {}
     if "state" in config.algo.needs.fields and not copies.spec.has_state:
         log.info("The joined observations stand in for the environment's state.")
@@ -120,7 +141,7 @@ def run_in_folder(
     callbacks: Sequence[Callback],
     progress: bool,
 ) -> Run:
-    recorder, is_first = Recorder(folder, history, trainer.config.classes.values()), trainer.peers.rank == 0
+    recorder, is_first = Recorder(folder, history, trainer.sides), trainer.peers.rank == 0
     resume = folder.resume_command
     if trainer.peers.count > 1:
         resume = resume.replace("marl", f"torchrun --nproc-per-node {trainer.peers.count} -m marl_runner", 1)
@@ -145,7 +166,7 @@ def _announce_start(trainer: Trainer, folder: RunFolder) -> None:
     log.info(
         "The run has already finished. Extend it with --steps."
         if trainer.finished
-        else f"{config.algo.name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
+        else f"{config.method_name} on {config.env.name}, steps {trainer.step:,} to {config.steps:,}, "
         f"buffer {trainer.replay_bytes / 1e6:,.0f} MB, in {folder.path}"
     )
     trainer.evaluator.announce_start()

@@ -2,7 +2,7 @@
 
 from marl_algos.registry import default_for
 from marl_envs import EnvCrash, EnvError
-from marl_envs.lookup import is_built_in, is_continuous
+from marl_envs.lookup import is_built_in, is_continuous, is_game
 from marl_runner.errors import UsageError
 from marl_runner.registry import DEFAULT_ALGORITHM, find_algorithm
 from marl_runner.settings.identity import POMDP, Factory
@@ -11,15 +11,20 @@ from marl_runner.settings.loading import load_env_settings
 from marl_runner.settings.schema import CollectSettings
 from marl_runner.settings.values import convert
 
+FOR_TEAMS, FOR_PLAYERS, FOR_MIXED_STRATEGIES = "mappo", "ippo", "mmd"
+"""Each takes any kind of action and any rule for rewards."""
+
 
 def fitting_algorithm(chosen: Layer, factory: Factory | None) -> str:
-    """Return the default algorithm, unless a look at the `chosen` environment shows actions that it lacks."""
+    """Return the default algorithm, unless a look at the `chosen` environment shows that it does not fit."""
     try:
         env = load_env_settings(chosen)
         is_known = is_built_in(env.name) or env.name.startswith((POMDP, "smac:"))
-        if is_known and not is_continuous(env.name):
+        if is_known and not (is_continuous(env.name) or is_game(env.name)):
             return DEFAULT_ALGORITHM
-        from marl_runner.collection.envs import open_env  # It imports numpy.
+        # These import numpy.
+        from marl_runner.collection.envs import open_env
+        from marl_runner.collection.roster import game_tree, pays_each_by_default
 
         # An environment that is kept in workers may be one that cannot be trusted in this process.
         workers = min(convert("collect.workers", chosen.get("collect.workers", 0), int), 1)
@@ -30,6 +35,11 @@ def fitting_algorithm(chosen: Layer, factory: Factory | None) -> str:
         needs = any_kind(encoder=encoder).needs  # type: ignore[call-arg]
         with open_env(env, collect, factory, needs) as copy:
             spec = copy.spec
+            is_apart = (
+                env.team_reward == "own" if "env.team_reward" in chosen else pays_each_by_default(env, spec)
+            )
+            if spec.n_agents > 1 and (is_apart or spec.turn_based):
+                return FOR_PLAYERS if game_tree(copy) is None else FOR_MIXED_STRATEGIES
     except (UsageError, EnvError, EnvCrash, ValueError):  # The run meets the same fault, and explains it.
         return DEFAULT_ALGORITHM
     wants_front = spec.n_objectives > 1 and "algo.weights" not in chosen

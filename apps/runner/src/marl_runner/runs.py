@@ -118,7 +118,9 @@ def resume(
         is_new = Peers(config.processes, config.device).exchange(not run.has_begun)[0]
         with (
             SaveOnSignal() as signals,
-            open_trainer(config, env, config.init_from if is_new else None, is_new=is_new) as trainer,
+            open_trainer(
+                config, env, config.init_from if is_new else None, is_new=is_new, run=run
+            ) as trainer,
         ):
             recorded = None if is_new else _restore(trainer, run)
             if steps is not None:

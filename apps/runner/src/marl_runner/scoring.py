@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
@@ -15,21 +16,23 @@ from marl_envs import EnvSpec, TeamEnv
 from marl_morl import fit_preference, infer_preference
 from marl_runner.collection.envs import builder, open_eval_env
 from marl_runner.configuring import load_config, view_of
+from marl_runner.contests import Contest
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.evaluation.fronts import FrontScorer, OnStep, read_preference
 from marl_runner.evaluation.noise import read_noise
-from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play, sampling
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play, samples, sampling
 from marl_runner.fitting import check_fit
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.identity import Factory, identify
+from marl_runner.settings.idle import is_game
 from marl_runner.settings.schema import GRAPH_LIMITS, MOST_EPISODES, Config
-from marl_runner.settings.tasks import RULES, TaskRecord
+from marl_runner.settings.tasks import ROSTER, RULES, TaskRecord
 from marl_runner.settings.unheeded import as_warnings, ignored_settings
 from marl_runner.settings.values import convert
-from marl_runner.storage.class_files import use_classes
+from marl_runner.storage.class_files import settings_of_team, use_classes
 from marl_runner.storage.folder import PathLike, RunFolder
 from marl_runner.storage.policy_files import read_policy
 
@@ -50,14 +53,15 @@ def evaluate(
     best: bool = False,
     device: str = "cpu",
     preference: Sequence[float] | np.ndarray | None = None,
-    sample: bool = False,
+    sample: bool | None = None,
     noise: float = 0.0,
     on_step: OnStep | None = None,
+    against: PathLike | None = None,
 ) -> dict[str, Any]:
     """Play a saved policy on episodes that training never saw, and return its scores.
 
     Args:
-        folder: A run's folder, or a .safetensors file from one.
+        folder: A run's folder, or a team's folder or .safetensors file from one.
         episodes: How many to play.
         algo: The algorithm that was trained, if it has classes of your own that no config.toml finds.
         env: Another environment of the same sizes. It keeps the run's rules, such as `env.team_reward`,
@@ -68,23 +72,40 @@ def evaluate(
         device: Where the policy runs.
         preference: The one trade-off that a multi-objective policy is to play. Without it, the episodes
             are at its probe preference, and its whole front is scored as the `front` settings say.
-        sample: Draw the actions as at the end of training, instead of playing greedily.
+        sample: Draw the actions as at the end of training, or play greedily. By default only a method
+            with a mixed strategy, such as mmd, draws them.
         noise: The standard deviation of Gaussian noise on the numbers that the policy acts on. Each agent
             gets its own, on its copy of any common knowledge too. It follows from `seed`.
         on_step: Called with each step that is played, as `Callback.on_step` is. `StepLog.write` fits.
+        against: "random", another run or PATH.py:FUNCTION. Each team that the run trained then takes its
+            turn alone among these opponents, and the scores are its own.
 
     Returns:
         What `marl eval --json` prints. "returns" has each episode's, and "info" the environment's numbers.
+        "agent_return_mean" is by agent, and in a game "teams" has the scores of each.
     """
     noise = read_noise(noise)
     policy = read_policy(folder, best=best, device=device, algo=algo)
     chosen = None if preference is None else read_preference(policy, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
     with open_task(policy, folder, env, changes) as (config, copies):
-        acting = sampling(policy, config.seed) if sample else {}
-        evaluator = evaluator_for(policy.algorithm)(config, copies, noise)
-        scores = evaluator.after_training(policy, chosen, acting, on_step)
-    return scores | ({"sampled": True} if sample else {}) | ({"noise": noise} if noise else {})
+        if against is None and not is_game(config, copies.spec):
+            evaluator = evaluator_for(policy.algorithm)(config, copies, noise)
+            scores = evaluator.after_training(policy, chosen, sampling(policy, config.seed, sample), on_step)
+        else:
+            contest = Contest(
+                config, copies, folder, policy, best=best, sample=sample, device=device, noise=noise
+            )
+            seeds = evaluation_seeds(config.seed, AFTER_TRAINING, config.eval.episodes)
+            if against is None:
+                scores = contest.arena.own_play(contest.as_trained(), seeds, on_step, each=True)
+            else:
+                matches = contest.matches(contest.ours(), against)
+                scores = contest.arena.against(matches, seeds, on_step, each=True)
+                scores["against"] = os.fspath(against)
+    return (
+        scores | ({"sampled": True} if samples(policy, sample) else {}) | ({"noise": noise} if noise else {})
+    )
 
 
 def infer(
@@ -171,7 +192,7 @@ def open_task(
     run, trained_on = RunFolder.holding(folder), TaskRecord.read(policy.notes)
     if run.has_settings:
         saved = run.read_config()
-        use_classes(saved, policy.algorithm)
+        use_classes(settings_of_team(saved, RunFolder.team_at(folder)), policy.algorithm)
         replace_env(saved, env, keep_args=False)
     elif env is None:
         known = f", which was {trained_on.name}" if trained_on else ""
@@ -189,7 +210,8 @@ def open_task(
         if single
         else open_eval_env(config, factory, needs, wanted) as copies,
     ):
-        check_fit(policy, copies.spec, config.env.name)
+        if not is_game(config, copies.spec):  # There each policy is checked against its own seats.
+            check_fit(policy, copies.spec, config.env.name)
         _say_what_is_played(config, trained_on, env, changes, copies.spec)
         yield config, copies
 
@@ -202,6 +224,10 @@ def _settings_in(policy: Policy, task: TaskRecord | None, named: dict[str, Any])
         log.warning("This policy file does not record its task. Give any arguments and rules that it had.")
         return algo | view_of(policy.notes) | named
     rules = task.settings_for(named) or {key: task.rules[key] for key in RULES if key in task.rules}
+    # It knows its teams, but not their other players.
+    rules |= {
+        key: own for key, own in task.rules.items() if ROSTER.fullmatch(key) and not key.endswith(".policy")
+    }
     return algo | view_of(policy.notes) | task.scoring | rules | named
 
 

@@ -34,6 +34,7 @@ __all__ = [
     "MAPPO",
     "MASAC",
     "MATD3",
+    "MMD",
     "QMIX",
     "QPLEX",
     "QTRAN",

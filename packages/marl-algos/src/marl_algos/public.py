@@ -11,6 +11,7 @@ from marl_algos.methods.ddpg import FACMAC, MADDPG, MATD3
 from marl_algos.methods.graph_mixing import GraphHQMIX, GraphQMIX
 from marl_algos.methods.mackrl import CKJAL, JAL, MACKRL
 from marl_algos.methods.mixing import IQL, QMIX, VDN, ValueMixing
+from marl_algos.methods.mmd import MMD
 from marl_algos.methods.qplex import QPLEX
 from marl_algos.methods.qtran import QTRAN
 from marl_algos.methods.reinforce import GraphPG

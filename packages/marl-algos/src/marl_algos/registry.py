@@ -27,6 +27,7 @@ BUILT_IN = {
         "PPO for each agent, with a critic on its own history; with one agent, PPO (ppo)",
     ),
     "mappo": ("marl_algos:MAPPO", "PPO for each agent, with a critic of the state"),
+    "mmd": ("marl_algos:MMD", "Magnetic mirror descent, for games that need a mixed strategy"),
     "isac": ("marl_algos:ISAC", "Soft actor-critic for each agent; with one agent, SAC (sac)"),
     "masac": ("marl_algos:MASAC", "Soft actor-critic with a critic of the state and every action"),
     "maddpg": ("marl_algos:MADDPG", "Deterministic actors on such a critic; with one agent, DDPG (ddpg)"),
@@ -66,7 +67,7 @@ BUILT_IN = {
 """Each name's class, and a line that says what it is."""
 FOR_ONE_AGENT = {"dqn": "iql", "ddqn": "iql", "ppo": "ippo", "sac": "isac", "ddpg": "maddpg", "td3": "matd3"}
 """Our names for methods that people know by their single-agent ones. A plug-in may take any of those."""
-RESERVED = BUILT_IN.keys() - {"qplex", "qtran", "isac", "masac", "maddpg", "matd3", "facmac", "capql"}
+RESERVED = BUILT_IN.keys() - {"qplex", "qtran", "isac", "masac", "maddpg", "matd3", "facmac", "capql", "mmd"}
 """Plug-ins could take the other names before they were built in, and so still can."""
 
 IMPORTED: dict[str, Any] = {}

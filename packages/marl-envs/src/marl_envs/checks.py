@@ -1,5 +1,6 @@
 """Play an environment at random, and report what training would see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,13 +81,26 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
     )
 
 
-def doubts_about(played: RandomPlay, *, scales_obs: bool = False, scales_rewards: bool = False) -> list[str]:
-    """Return warnings of what would make a task learn badly, less those that a learner's scaling meets."""
-    rewards = np.concatenate(played.rewards)
+def doubts_about(
+    played: RandomPlay,
+    *,
+    scales_obs: bool = False,
+    scales_rewards: bool = False,
+    shared: Sequence[Sequence[int]] | None = None,
+) -> list[str]:
+    """Return warnings of what would make a task learn badly, less those that a learner's scaling meets.
+
+    `shared` has the slots of each group that learns from one reward. By default the task says so.
+    """
+    spec, rewards = played.spec, np.concatenate(played.rewards)
+    if shared is None:
+        shared = [] if spec.own_rewards or spec.turn_based or spec.sides else [range(spec.n_agents)]
+    if len(shared) != 1 and played.agent_rewards:
+        rewards = np.concatenate(played.agent_rewards).reshape(-1, spec.n_objectives)
     doubts = {
-        "The rewards look competitive: when one agent gains, another loses. Training maximises one team "
-        "reward, in which opposed rewards cancel. Script the opponents inside the environment.": bool(
-            played.agent_rewards and _looks_competitive(played.agent_rewards)
+        "The rewards look competitive: when one agent gains, another loses. In one team reward they cancel. "
+        "Set env.team_reward=own, or put the rivals in different teams, as docs/games.md shows.": any(
+            len(slots) > 1 and looks_competitive(played.agent_rewards, slots) for slots in shared
         ),
         "No edge ever led to an agent's node, so it hears of no other. Messages go from sender to receiver: "
         "add the reverse edges, or set env.agent_node=pooled.": (
@@ -117,12 +131,14 @@ def _is_coarse(mean: np.ndarray, spread: np.ndarray) -> bool:
     return bool(((spread < step) & (size > LARGE_OBSERVATION) & ((spread > 0) | (step > 1))).any())
 
 
-def _looks_competitive(episodes: list[np.ndarray]) -> bool:
-    """Say whether, in `episodes` of rewards [T, A, K], those of some pair of agents are opposed.
+def looks_competitive(episodes: list[np.ndarray], slots: Sequence[int]) -> bool:
+    """Say whether, in `episodes` of rewards [T, A, K], those of some pair of agents in `slots` are opposed.
 
     That is so if they have opposite signs in most steps where both are paid, and do not simply rise
     and fall together around different levels; or if one falls when the other rises.
     """
+    if not (episodes := [rewards[:, list(slots)] for rewards in episodes]):
+        return False
     rewards, changes = _by_agent(episodes), _by_agent([np.diff(episode, axis=0) for episode in episodes])
     signs = np.sign(rewards)
     columns = (signs, np.abs(signs), _directions(rewards - rewards.mean(0)), _directions(changes))

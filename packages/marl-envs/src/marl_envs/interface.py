@@ -9,6 +9,9 @@ A *frame* is everything known at one moment, as a dictionary of fresh arrays:
     alive        [E, A] bool      slots never move
     first        [E, A] bool      True when an episode starts or an agent joins: clear its memory
 
+In a turn-based game it has "acting" [E, A] bool, which marks the player to move. The others then have zeros
+for observations and one legal no-op, and "first" is also set on each player's first turn.
+
 It also holds the extras in `EnvSpec.extra_shapes`; `marl_envs.frame_extras` describes the standard ones.
 `ActionParts` describes the actions and the mask of a task whose actions are more than one choice each.
 """
@@ -23,6 +26,7 @@ import numpy as np
 from marl_envs.action_parts import ActionParts
 from marl_envs.errors import EnvError
 from marl_envs.frames import Frame, join_arrays
+from marl_envs.game_tree import GameTree
 
 if TYPE_CHECKING:
     from marl_envs.layout.team import TeamLayout
@@ -64,6 +68,12 @@ class EnvSpec:
     on may have nobody alive at first. Its next step is then no part of the episode, and only starts it."""
     resumes_exactly: bool = True
     """False if it is known that `load_state_dict` cannot restore its running episodes."""
+    own_rewards: bool = False
+    """Each agent is to learn from its part of "agent_reward", and not from the team's reward."""
+    turn_based: bool = False
+    """A step is one player's move. It may pay any player."""
+    sides: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The agents of each team by its name, if teams fight. Each is paid as one, and the last alive wins."""
 
     def __post_init__(self) -> None:
         if (parts := self.action_parts) is None:
@@ -212,6 +222,17 @@ class TeamEnv(ABC):
         The policies must be deterministic and have no memory. `act(frame, policy_index)` gets a frame
         of N rows and the policy [N] that is asked about each, and returns the actions [N, A]. Running
         episodes are left alone.
+        """
+        return None
+
+    def game_tree(self) -> GameTree | None:
+        """Return the whole game, if it is a small one in which two players' returns have a constant sum."""
+        return None
+
+    def own_observations(self, copies: np.ndarray) -> list[tuple[Mapping, Mapping]] | None:
+        """Return the latest observations and infos of the `copies` by agent, as their environments gave them.
+
+        It is None for a task that has only frames.
         """
         return None
 

@@ -6,7 +6,7 @@ Importing it loads no numerical library, so a command line can check what was ty
 from marl_envs.adapters.loaders import file_factory, is_file_name
 from marl_envs.errors import suggest
 from marl_envs.plugins import Claims, Plugin, declared_plugins, resolve_claims
-from marl_envs.registry import env_plugins, is_batched, is_built_in, is_continuous, task_discount
+from marl_envs.registry import env_plugins, is_batched, is_built_in, is_continuous, is_game, task_discount
 
 __all__ = [
     "Claims",
@@ -18,6 +18,7 @@ __all__ = [
     "is_built_in",
     "is_continuous",
     "is_file_name",
+    "is_game",
     "resolve_claims",
     "suggest",
     "task_discount",

@@ -10,17 +10,16 @@ from marl_envs.errors import EnvError
 from marl_envs.frames import Frame
 from marl_envs.interface import Outcome, TeamEnv
 from marl_envs.layout.vectors import vector_spaces
-from marl_envs.registry import make_env
+from marl_envs.registry import is_game, make_env
 from marl_envs.tasks.base import ArrayTask
-from marl_envs.tasks.combat.task import Combat
 
 
 def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> ParallelEnv:
     """Return a built-in task as a PettingZoo `ParallelEnv`.
 
     Observations are dictionaries of "observation" and "action_mask", or with continuous actions plain
-    vectors. Every agent that acts in a step gets the whole team's reward: a number, or with several
-    objectives a vector in `reward_space(agent)`.
+    vectors. Every agent that acts in a step gets its whole team's reward, or in a game its own: a number, or
+    with several objectives a vector in `reward_space(agent)`.
     A task's extras are in every agent's info. With `render_mode="rgb_array"`, `render()` returns the
     task's picture, if it has one.
     """
@@ -28,7 +27,7 @@ def parallel_env(name: str, *, render_mode: str | None = None, **args: Any) -> P
     if env.spec.action_kind not in ("discrete", "continuous"):
         env.close()
         raise EnvError(f"{name} has {env.spec.action_kind} actions, and so no PettingZoo form. Use make_env.")
-    view = CombatView(env, name) if isinstance(env, Combat) else ParallelView(env, name)
+    view = ParallelView(env, name)
     try:
         if render_mode not in (modes := [None, *view.metadata["render_modes"]]):
             raise EnvError(f"{name} has no render_mode={render_mode!r}. Use {' or '.join(map(repr, modes))}.")
@@ -118,6 +117,8 @@ class ParallelView(ParallelEnv):
         return joint
 
     def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
+        if self._env.spec.sides or is_game(self.metadata["name"]):
+            return outcome.extras["agent_reward"][0, self._slots[agent]]
         return outcome.reward[0]
 
     def _frame_extras(self) -> dict[str, np.ndarray]:
@@ -130,16 +131,3 @@ class ParallelView(ParallelEnv):
         return {
             a: {"observation": obs[self._slots[a]], "action_mask": mask[self._slots[a]]} for a in self.agents
         }
-
-
-class CombatView(ParallelView):
-    """A battle. If both sides are agents, each is paid its own team's reward."""
-
-    def __init__(self, env: Combat, name: str) -> None:
-        super().__init__(env, name)
-        self._battle = env
-
-    def _reward(self, outcome: Outcome, agent: str) -> np.ndarray:
-        if self._battle.options.two_sided:
-            return outcome.extras["agent_reward"][0, self._slots[agent]]
-        return outcome.reward[0]

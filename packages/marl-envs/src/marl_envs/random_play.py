@@ -127,7 +127,7 @@ class RandomPlay:
         return self
 
     def _record(self, frame: Frame, outcome: Outcome) -> None:
-        alive = frame["alive"]
+        alive = frame.get("acting", frame["alive"])
         self.obs.add(frame["obs"][alive])
         if self.spec.has_state:
             self.state.add(frame["state"])

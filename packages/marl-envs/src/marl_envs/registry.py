@@ -26,6 +26,10 @@ CONTINUOUS = {
     "private-targets": "tasks.quadratic:PrivateTargets",
     "two-targets": "tasks.quadratic:TwoTargets",
 }
+GAMES = {
+    "prisoners-dilemma": "tasks.matrix.rivals:prisoners_dilemma",
+    "biased-rps": "tasks.matrix.rivals:biased_rps",
+}
 TASKS: dict[str, str] = {
     "predator-prey": "tasks.hunt.task:predator_prey",
     "ghost": "tasks.hunt.task:ghost",
@@ -42,6 +46,7 @@ TASKS: dict[str, str] = {
     "crp-small": "tasks.crp.task:crp_small",
     "item-gathering": "tasks.item_gathering.task:item_gathering",
     **CONTINUOUS,
+    **GAMES,
     **dict.fromkeys(GENERATORS, "tasks.tabular.catalog:TASKS"),
     **{f"combat:{name}": "tasks.combat.task:TASKS" for name in SCENARIOS},
     "combat:mix": "tasks.combat.mix:combat_mix",
@@ -75,6 +80,11 @@ def is_built_in(name: str) -> bool:
 def is_continuous(name: str) -> bool:
     """Say whether it is a built-in task with continuous actions."""
     return name in CONTINUOUS
+
+
+def is_game(name: str) -> bool:
+    """Say whether it is a built-in task that pays each agent, and not the team."""
+    return name in GAMES
 
 
 def is_batched(name: str) -> bool:
@@ -113,9 +123,9 @@ def make_env(
 
     Args:
         source: A built-in or plug-in's name, "pettingzoo:MODULE", "gym:ID", "mo:ID", "smac:MAP",
-            "vmas:SCENARIO", "pomdp:PATH", "PATH.py:FUNCTION", or a function that returns a new PettingZoo or
-            Gymnasium environment on each call. One that takes `num_envs` may instead return all the copies:
-            a Gymnasium `VectorEnv`, a VMAS environment or a `TeamEnv`.
+            "vmas:SCENARIO", "openspiel:GAME", "pomdp:PATH", "PATH.py:FUNCTION", or a function that returns a
+            new PettingZoo or Gymnasium environment on each call. One that takes `num_envs` may instead return
+            all the copies: a Gymnasium `VectorEnv`, a VMAS environment or a `TeamEnv`.
         num_envs: The number of copies, up to 10,000,000.
         args: Keyword arguments for the task or the function.
         max_steps: Episodes are truncated here. Without it, an adapted environment that declares no
@@ -125,7 +135,8 @@ def make_env(
             task cannot supply are ignored, so look for them in `spec.extras`. "state" asks for a large
             POMDP's state, or for the info's of a Gymnasium environment without `state()`. Where the
             observations are graphs, any "entity." field asks for the "graph." fields in its place.
-        team_reward: "mean" or "sum", over the agents that were given a reward at the step.
+        team_reward: "mean" or "sum", over the agents that were given a reward at the step. "own" gives the
+            mean too, and sets `spec.own_rewards`, so that each agent learns from its "agent_reward".
         own_state: With False, `state()` is never called, and the state joins the observations.
         image_layout: Where images keep their channels: "first", "last", or "auto", which says first
             if that axis is the smallest.
@@ -150,6 +161,8 @@ def make_env(
             f"keep, drop, codes, resize, grey and stack are for PettingZoo and Gymnasium environments, and "
             f"not for {source}. Remove them; a memory, such as algo.encoder=gru, can stand in for a stack."
         )
+    if team_reward not in ("mean", "sum", "own"):
+        raise EnvError(f"team_reward={team_reward!r} must be 'mean', 'sum' or 'own'.")
     args = dict(args or {})
     if isinstance(source, str) and source.startswith(("combat:", "smac:")):
         args |= _battle_arguments(extras, two_sided=bool(args.get("two_sided")))
@@ -160,7 +173,7 @@ def make_env(
         return _build_if_it_fits(functools.partial(catalog.make_pomdp_task, source, **args), num_envs)
     batch_args = args if max_steps is None else {**args, "max_steps": max_steps}
     if isinstance(source, str) and source in TASKS:
-        return _binned(_make_task(source, num_envs, batch_args), view)
+        return _binned(_make_task(source, num_envs, batch_args, team_reward), view)
     if isinstance(source, str) and source.startswith("smac:"):
         from marl_envs.tasks.combat.smac import SmacEnv
 
@@ -169,8 +182,6 @@ def make_env(
     from marl_envs.adapters.lockstep import Options
     from marl_envs.layout.view import View
 
-    if team_reward not in ("mean", "sum"):
-        raise EnvError(f"team_reward={team_reward!r} must be 'mean' or 'sum'.")
     if max_steps is not None and max_steps < 1:
         raise EnvError(f"max_steps={max_steps} must be at least 1.")
     view = view or View(image_layout=image_layout, one_hot=one_hot)
@@ -232,12 +243,13 @@ def _defaults(task: Callable[..., "TeamEnv"]) -> dict[str, Any]:
     }
 
 
-def _make_task(name: str, num_envs: int, args: Mapping[str, Any]) -> "TeamEnv":
+def _make_task(name: str, num_envs: int, args: Mapping[str, Any], team_reward: str) -> "TeamEnv":
     known = _defaults(_builder(name))
     for key in args:
         if key not in known:
             raise EnvError(f"{name} has no argument {key!r}. {suggest(key, known)}")
-    return _build_if_it_fits(functools.partial(_builder(name), **args), num_envs)
+    rule = {"team_reward": team_reward} if name in GAMES else {}
+    return _build_if_it_fits(functools.partial(_builder(name), **args, **rule), num_envs)
 
 
 def _build_if_it_fits(build: Callable[[int], "TeamEnv"], num_envs: int) -> "TeamEnv":
@@ -267,8 +279,8 @@ def _find_factory(name: str) -> Callable[..., Any]:
     if not colon and name.lower().endswith(".pomdp"):
         raise EnvError(f"Unknown environment {name!r}. Did you mean pomdp:{name}?")
     forms = (
-        "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO, pomdp:PATH, smac:MAP "
-        "and PATH.py:FUNCTION."
+        "Other forms are combat:MAP, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO, openspiel:GAME, "
+        "pomdp:PATH, smac:MAP and PATH.py:FUNCTION."
     )
     for file in (f"{family}.py", f"{family.replace('.', '/')}.py"):
         if Path(file).is_file():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from marl_runner.cli import commands, exporting, reporting, solving, sweeping, watching
+from marl_runner.cli import commands, exporting, reporting, solving, sweeping, versus, watching
 from marl_runner.cli.running import run_command
 
 __all__ = ["main"]
@@ -11,6 +11,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "resume": commands.resume,
     "eval": commands.evaluate,
+    "versus": versus.versus,
     "infer": commands.infer,
     "sweep": sweeping.sweep,
     "report": reporting.report,
@@ -24,4 +25,4 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    return run_command("marl", "Cooperative multi-agent reinforcement learning.", COMMANDS, arguments)
+    return run_command("marl", "Multi-agent reinforcement learning.", COMMANDS, arguments)

@@ -8,9 +8,10 @@ import tyro
 
 import marl_envs
 import marl_runner
-from marl_envs.lookup import is_batched
+from marl_envs.lookup import is_batched, is_game
 from marl_runner.cli import views
 from marl_runner.cli.flags import (
+    Against,
     File,
     Folder,
     OwnClass,
@@ -20,6 +21,7 @@ from marl_runner.cli.flags import (
     Steps,
     Weights,
     output_to_standard_error,
+    read_sampling,
     read_settings,
     read_weights,
 )
@@ -51,7 +53,7 @@ def train(
     Args:
         config: A preset from `marl list`, or a file of settings. Flags override it.
         algo: An algorithm from `marl list`, or your own as PATH.py:CLASS. By default one that fits.
-        env: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO or PATH.py:FUNCTION.
+        env: A task from `marl list`, such as pettingzoo:MODULE, gym:ID, openspiel:GAME or PATH.py:FUNCTION.
         env_arg: An argument of the environment.
         set: Any setting of config.toml, such as algo.gamma=0.95.
         steps: Environment steps, such as 250000 or 1e6.
@@ -120,11 +122,13 @@ def evaluate(
     device: str = "cpu",
     preference: Weights = None,
     sample: bool = False,
+    greedy: bool = False,
+    against: Against = None,
     noise: Annotated[float, tyro.conf.arg(metavar="SD")] = 0.0,
     json: bool = False,
     record: File = None,
 ) -> None:
-    """Score a saved policy, played greedily unless it is to sample.
+    """Score a saved policy, played greedily unless it is to sample or its strategy is mixed.
 
     Args:
         folder: A run's folder, or a .safetensors file from one.
@@ -138,6 +142,8 @@ def evaluate(
         device: Where the policy runs.
         preference: Play this one trade-off between the objectives, instead of scoring the whole front.
         sample: Draw the actions as at the end of training.
+        greedy: Take the likeliest actions, even of a mixed strategy.
+        against: Score each trained team against random play, another run or PATH.py:FUNCTION.
         noise: Add Gaussian noise of this standard deviation to what each agent sees.
         json: Print one JSON object.
         record: Write each step's preference, action and reward to this file, as JSON lines.
@@ -154,7 +160,8 @@ def evaluate(
             best=best,
             device=device,
             preference=read_weights(preference),
-            sample=sample,
+            sample=read_sampling(sample, greedy),
+            against=against,
             on_step=None if record is None else marl_runner.StepLog(record).write,
             noise=noise,
         )
@@ -208,7 +215,7 @@ def check_env(
     """Play an environment at random, and report what training would see or refuse.
 
     Args:
-        spec: A task from `marl list`, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO or PATH.py:FUNCTION.
+        spec: A task from `marl list`, such as pettingzoo:MODULE, gym:ID, openspiel:GAME or PATH.py:FUNCTION.
         env_arg: An argument of the environment.
         set: An env setting, such as env.team_reward=sum.
         episodes: How many to play.
@@ -226,6 +233,8 @@ def check_env(
     # A user's environment is checked on whatever it supplies. A built-in one has arguments for that.
     extras = () if is_batched(settings.name) else (*COMMON_FIELDS, *ENTITY_FIELDS, "belief", "belief.target")
     with output_to_standard_error():
+        if "env.team_reward" not in given and is_game(settings.name):
+            settings = dataclasses.replace(settings, team_reward="own")
         view, env = open_with_view(settings, keys, lambda own: builder(own, None, ("state", *extras))(1))
         with env:
             report = marl_envs.check_env(env, episodes=episodes)

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 def export(
-    folder: Folder, /, out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None, best: bool = False
+    folder: Folder,
+    /,
+    out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
+    best: bool = False,
+    team: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None,
 ) -> None:
     """Write a saved policy as an ONNX file, which plays greedily in onnxruntime alone.
 
@@ -20,8 +24,9 @@ def export(
         folder: A run's folder, or a .safetensors file from one.
         out: The .onnx file to write or replace. By default policy.onnx or best.onnx in the run's folder.
         best: Export the run's best policy instead of its last.
+        team: The one to export, if the run trained several.
     """
-    print(_describe(marl_runner.export(folder, out=out, best=best)))
+    print(_describe(marl_runner.export(folder, out=out, best=best, team=team)))
 
 
 def _describe(exported: "Exported") -> str:

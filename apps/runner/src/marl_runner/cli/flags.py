@@ -20,6 +20,7 @@ Project = Annotated[str | None, tyro.conf.arg(metavar="PROJECT")]
 OwnClass = Annotated[str | None, tyro.conf.arg(metavar="PATH.py:CLASS")]
 Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]
 Steps = Annotated[str | None, tyro.conf.arg(metavar="N")]
+Against = Annotated[str | None, tyro.conf.arg(metavar="random|DIR")]
 Weights = Annotated[str | None, tyro.conf.arg(metavar="W1,W2,...")]
 
 
@@ -32,6 +33,13 @@ def read_weights(text: str | None) -> list[float] | None:
         raise UsageError(
             f"The preference {text!r} must be numbers with commas between, as in 0.8,0.2."
         ) from None
+
+
+def read_sampling(sample: bool, greedy: bool) -> bool | None:
+    """Return whether policies are to draw their actions, or None to leave that to each."""
+    if sample and greedy:
+        raise UsageError("--sample and --greedy ask for opposite things. Keep one.")
+    return sample if sample or greedy else None
 
 
 def read_settings(

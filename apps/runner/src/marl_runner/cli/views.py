@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from marl_runner.storage.folder import Run
 
 OTHER_ENVIRONMENTS = {
-    "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4",
+    "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4 or pettingzoo:pettingzoo.classic.tictactoe_v3",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
     "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
     "vmas:SCENARIO": "Such as vmas:navigation, if VMAS is installed",
+    "openspiel:GAME": "Such as openspiel:kuhn_poker, if OpenSpiel is installed",
     "pomdp:PATH": "A file in Cassandra's .pomdp format",
     "smac:MAP": "The real SMAC or SMACv2, if StarCraft II is installed",
     "PATH.py:FUNCTION": "Your function that returns a PettingZoo or Gymnasium environment, "
@@ -29,6 +30,8 @@ OTHER_ENVIRONMENTS = {
 }
 
 SHOWN = ("mean_utility", "mean_regret", "coverage", "hypervolume")
+RESULTS = {"win_rate": "won", "draw_rate": "drawn", "loss_rate": "lost"}
+MOST_TEAMS_SHOWN = 12
 
 
 def by_objective(value: float | list[float]) -> list[float]:
@@ -38,7 +41,35 @@ def by_objective(value: float | list[float]) -> list[float]:
 
 def describe_scores(scores: Mapping[str, Any], end: str = "") -> str:
     info = ", ".join(f"{name} {digits(number)}" for name, number in scores.get("info", {}).items())
-    return _describe_returns(scores) + end + (info and f"\nFrom the info: {info}")
+    text = _describe_game(scores) if scores.get("teams") else _describe_returns(scores) + end
+    return text + (info and f"\nFrom the info: {info}")
+
+
+def describe_return(scores: Mapping[str, Any]) -> str:
+    """Return the mean return with its standard error, for each objective."""
+    pairs = zip(by_objective(scores["return_mean"]), by_objective(scores["return_se"]), strict=True)
+    return ", ".join(_with_error(mean, error, 2) for mean, error in pairs)
+
+
+def _describe_game(scores: Mapping[str, Any]) -> str:
+    how = "Sampled" if scores.get("sampled") else "Greedy"
+    rival = {None: "as trained", "random": "against random play"}.get(against := scores.get("against"))
+    played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
+    noise = f", under noise of {scores['noise']:g}" if "noise" in scores else ""
+    lines = [f"{how} play {rival or f'against {against}'}, over {played}{noise}", *_team_lines(scores)]
+    for kind, title in (("against_random", "Against random play"), ("against_past", "Against past selves")):
+        lines += [title, *_team_lines(scores[kind])] if kind in scores else []
+    exact = [f"Exploitability {digits(scores['exploitability'], 4)}"] if "exploitability" in scores else []
+    return "\n".join(lines + exact)
+
+
+def _team_lines(scores: Mapping[str, Any]) -> list[str]:
+    teams = scores["teams"] if len(scores["teams"]) <= MOST_TEAMS_SHOWN else {"all agents": scores}
+    lines, width = [], max(map(len, teams))
+    for name, own in teams.items():
+        results = "".join(f", {own[key]:.1%} {word}" for key, word in RESULTS.items() if key in own)
+        lines.append(f"  {name:{width}}  return {describe_return(own)}{results}")
+    return lines
 
 
 def _with_error(mean: float, error: float, decimals: int) -> str:
@@ -46,8 +77,7 @@ def _with_error(mean: float, error: float, decimals: int) -> str:
 
 
 def _describe_returns(scores: Mapping[str, Any]) -> str:
-    pairs = zip(by_objective(scores["return_mean"]), by_objective(scores["return_se"]), strict=True)
-    returns = ", ".join(_with_error(mean, error, 2) for mean, error in pairs)
+    returns = describe_return(scores)
     wins = f", {scores['win_rate']:.0%} won" if "win_rate" in scores else ""
     played = f"{scores['episodes']} episodes of {scores['length_mean']:.1f} steps"
     text = f"{'Sampled' if scores.get('sampled') else 'Greedy'} return {returns} over {played}{wins}"
@@ -112,7 +142,7 @@ def _numbers(weights: Iterable[float]) -> str:
 def show_run(run: "Run") -> None:
     summary = run.summary
     print(describe_scores(summary["eval"], "."))
-    if random := summary.get("random"):
+    if (random := summary.get("random")) and "teams" not in summary["eval"]:
         name = "mean utility" if "mean_utility" in summary["eval"] else "return"
         print(f"Random play has a {name} of {_with_error(random['score'], random['score_se'], 2)}.")
     print(f"Trained for {summary['steps']:,} steps in {summary['train_seconds']:.0f} s.")
@@ -159,7 +189,8 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
     extras = {name: shape for name, shape in spec.extra_shapes.items() if not name.startswith("graph.")}
     returns = ", ".join(map(digits, report.return_mean))
     facts = {
-        "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; {report.present_share:.0%} present",
+        "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; "
+        + ("they take turns" if spec.turn_based else f"{report.present_share:.0%} present"),
         "Observations": f"{shapes} per agent, from {report.obs_range[0]:.3g} to {report.obs_range[1]:.3g}"
         + (f"; read with {as_flags(view)}" if view else ""),
         "State": f"{spec.state_size} numbers, "

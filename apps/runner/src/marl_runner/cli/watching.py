@@ -7,6 +7,7 @@ import tyro
 
 import marl_runner
 from marl_runner.cli.flags import (
+    Against,
     Folder,
     Pairs,
     Spec,
@@ -31,6 +32,7 @@ def watch(
     env_arg: Pairs = (),
     set: Pairs = (),
     preference: Weights = None,
+    against: Against = None,
 ) -> None:
     """Film a saved policy as a GIF or an MP4. No display is needed.
 
@@ -45,6 +47,7 @@ def watch(
         env_arg: An argument of the environment.
         set: An env setting, such as env.max_steps=50.
         preference: The trade-off between the objectives that a multi-objective policy is to play.
+        against: Film each trained team in turn against random play, another run or PATH.py:FUNCTION.
     """
     settings = read_settings(env_arg, set, {}, only=("env.",))
     weights = read_weights(preference)
@@ -59,6 +62,7 @@ def watch(
             best=best,
             preference=weights,
             fps=fps,
+            against=against,
         )
     print(_describe(video))
 
@@ -69,6 +73,9 @@ def _describe(video: Mapping[str, Any]) -> str:
         lines.append("At preference " + ",".join(f"{round(weight, 4):g}" for weight in video["preference"]))
     for index, (total, length) in enumerate(zip(video["returns"], video["lengths"], strict=True)):
         earned = ", ".join(map(digits, by_objective(total)))
+        if "teams" in video:
+            each = ((team, by_objective(own[index])) for team, own in video["teams"].items())
+            earned = "; ".join(f"{', '.join(map(digits, own))} for {team}" for team, own in each)
         ending = "" if "won" not in video else ", won" if video["won"][index] else ", not won"
         lines.append(f"Episode {index + 1}: return {earned} in {length} step{'s' * (length != 1)}{ending}")
     lines.append(f"Video of {video['frames']:,} frames at {video['fps']:g} a second: {video['path']}")

@@ -15,6 +15,7 @@ from marl_envs.parts import Frame
 from marl_morl import PreferencePolicy
 from marl_runner.collection.bridge import TianshouPolicy, joint_action_space, stored_actions
 from marl_runner.collection.episodes import Episode, PlayedStep, Tally, rows_of, with_rows
+from marl_runner.collection.table import TOTALLED, Table
 
 
 class Sink(Protocol):
@@ -77,7 +78,8 @@ class TeamCollector(BaseCollector):
         self._team_env, self._seed, self._on_step = env, seed, on_step
         self._copies = np.arange(env.num_envs)
         self._started = np.zeros(env.num_envs, np.int64)
-        self._tally = Tally(env.num_envs, env.spec.n_objectives, policy.team.algorithm.gamma)
+        extras = TOTALLED if isinstance(env, Table) else ()
+        self._tally = Tally(env.num_envs, env.spec.n_objectives, policy.team.algorithm.gamma, extras)
         self._frame: Frame = {}
         self._memory: dict[str, torch.Tensor] | None = None
 

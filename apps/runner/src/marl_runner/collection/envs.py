@@ -1,5 +1,6 @@
 """From a run's settings to its batched environment."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -37,6 +38,16 @@ def builder(
         extras=fields,
         allow_nan=allow_nan,
     )
+
+
+def needs_of(config: Config) -> "Needs":
+    """Return what the environment must offer for all the learners of a run."""
+    first, *others = (config.of_team(name).algo.needs for name in config.learning_teams)
+    joined = {
+        name: tuple(dict.fromkeys(field for own in (first, *others) for field in getattr(own, name)))
+        for name in ("fields", "to_act", "optional")
+    }
+    return dataclasses.replace(first, **joined, allows_nan=all(own.allows_nan for own in (first, *others)))  # type: ignore[arg-type]
 
 
 def open_env(

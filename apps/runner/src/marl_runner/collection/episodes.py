@@ -1,7 +1,7 @@
 """What playing produces: steps, and the totals of the episodes that they belong to."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,13 +41,15 @@ class Episode:
     """None unless the task declares "won", or its info has one of the `WINS`."""
     info: Mapping[str, float] = field(default_factory=dict)
     """The last value of each number in the environment's infos."""
+    totals: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The sums of some of the steps' extras, such as "agent_reward" [A, K] in a game or an evaluation."""
 
 
 class Tally:
-    """The running totals of each copy's episode."""
+    """The running totals of each copy's episode, and those of any of the `extras` that its steps have."""
 
-    def __init__(self, num_envs: int, n_objectives: int, gamma: float) -> None:
-        self._gamma = gamma
+    def __init__(self, num_envs: int, n_objectives: int, gamma: float, extras: Collection[str] = ()) -> None:
+        self._gamma, self._extras, self._sums = gamma, extras, dict[str, np.ndarray]()
         self._total, self._discounted = np.zeros((2, num_envs, n_objectives))
         self._length = np.zeros(num_envs, np.int64)
 
@@ -56,6 +58,11 @@ class Tally:
         self._total[copies] += outcome.reward
         self._discounted[copies] += outcome.reward * self._gamma ** self._length[copies, None]
         self._length[copies] += 1
+        for name in self._extras:
+            if (values := outcome.extras.get(name)) is not None:
+                if name not in self._sums:
+                    self._sums[name] = np.zeros((len(self._length), *values.shape[1:]))
+                self._sums[name][copies] += values
         episodes = []
         for row in np.flatnonzero(outcome.done):
             copy = copies[row]
@@ -63,17 +70,21 @@ class Tally:
             won = next((info[name] > 0 for name in WINS if name in info), None)
             won = bool(outcome.extras["won"][row]) if "won" in outcome.extras else won
             totals = self._total[copy].copy(), self._discounted[copy].copy()
-            episodes.append(Episode(*totals, int(self._length[copy]), won, info))
+            sums = {name: own[copy].copy() for name, own in self._sums.items()}
+            episodes.append(Episode(*totals, int(self._length[copy]), won, info, sums))
             self.clear(copy)
         return episodes
 
     def clear(self, copies: Any) -> None:
         self._total[copies] = self._discounted[copies] = self._length[copies] = 0
+        for own in self._sums.values():
+            own[copies] = 0
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return {"total": self._total, "discounted": self._discounted, "length": self._length}
+        return {"total": self._total, "discounted": self._discounted, "length": self._length, **self._sums}
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        self._sums = {name: np.zeros_like(state[name]) for name in self._extras if name in state}
         for name, array in self.state_dict().items():
             array[:] = state[name]
 

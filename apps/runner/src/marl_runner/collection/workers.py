@@ -15,7 +15,7 @@ import numpy as np
 from tianshou.env import BaseVectorEnv, DummyVectorEnv
 
 from marl_envs import EnvError, InexactRestore, KnownFront, Outcome, TeamEnv, TeamLayout
-from marl_envs.parts import Frame, join_arrays
+from marl_envs.parts import Frame, GameTree, join_arrays
 from marl_runner.cluster.connection import connected
 from marl_runner.collection.groups import Group, WatchedWorker, close_groups
 from marl_runner.collection.local_workers import ChildGroup, ChildWorker
@@ -74,6 +74,14 @@ class WorkerEnv(TeamEnv):
 
     def known_front(self, gamma: float) -> KnownFront | None:
         return self._call({0: ("known_front", gamma)})[0]
+
+    def game_tree(self) -> GameTree | None:
+        return self._call({0: ("game_tree",)})[0]
+
+    def own_observations(self, copies: np.ndarray) -> list[tuple[Mapping, Mapping]] | None:
+        own = {index: copies[np.isin(copies, group)] - group[0] for index, group in enumerate(self._groups)}
+        found = self._call({index: ("own_observations", rows) for index, rows in own.items() if len(rows)})
+        return None if found[0] is None else [pair for group in found for pair in group]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         return [result for group in self._call_all("call", name, args, kwargs) for result in group]

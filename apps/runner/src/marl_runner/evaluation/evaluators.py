@@ -13,12 +13,15 @@ from marl_algos import Algorithm, Policy
 from marl_envs import TeamEnv
 from marl_envs.parts import RandomPlay
 from marl_morl import PreferencePolicy
+from marl_runner.digits import digits
 from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES, FrontScorer, OnStep
 from marl_runner.evaluation.playing import (
     AFTER_TRAINING,
     DURING_TRAINING,
+    agent_returns,
     evaluation_seeds,
     play,
+    sampling,
     standard_error,
     summarise,
 )
@@ -80,6 +83,15 @@ class Evaluator(ABC):
 
         `acting` has further arguments of its `act`.
         """
+
+    def score_of(self, team: str | None, row: Mapping[str, Any]) -> float:
+        """Return the `score` of one of the config's `learning_teams`."""
+        return self.score(row)
+
+    def describe_score(self, score: float) -> str:
+        """Return what a progress bar says of a `score`."""
+        best = self.best_score
+        return f"{self.score_name} {digits(score)}" + (f" of {float(digits(best)):g}" if best else "")
 
     def score_error(self, row: Mapping[str, Any]) -> float:
         """Return the standard error of the `score`, or 0 if it is not known."""
@@ -155,7 +167,9 @@ class ReturnEvaluator(Evaluator):
 
     def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
         seeds = self._seeds(DURING_TRAINING, self._config.eval.episodes)
-        return summarise(play(policy, self._env, seeds, on_step, noise=self._noise))
+        acting = sampling(policy, self._config.seed, None)
+        scores = summarise(play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise))
+        return scores | ({"sampled": True} if acting else {})
 
     def after_training(
         self,
@@ -165,10 +179,9 @@ class ReturnEvaluator(Evaluator):
         on_step: OnStep | None = None,
     ) -> Scores:
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
-        return (
-            summarise(play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise), each=True)
-            | policy.algorithm.result_labels
-        )
+        episodes = play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise)
+        each = {"agent_return_mean": agent_returns(episodes, self._env.spec.agents), "teams": {}}
+        return summarise(episodes, each=True) | each | policy.algorithm.result_labels
 
     def _episode_scores(self, played: RandomPlay) -> np.ndarray:
         return played.returns() @ np.array(self._config.algo.weights or [1] * played.spec.n_objectives)

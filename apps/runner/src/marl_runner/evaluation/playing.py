@@ -10,18 +10,26 @@ from marl_algos import Policy
 from marl_envs import TeamEnv, episode_seed
 from marl_morl import PreferencePolicy
 from marl_runner.collection.episodes import Episode, PlayedStep, Tally, with_rows
+from marl_runner.collection.players import AFTER_EVERY_SCHEDULE
+from marl_runner.collection.table import TOTALLED
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.noise import NoisyTeam
 
 # Copy numbers that no run has, so that these episodes are neither trained on nor shared with each other.
 DURING_TRAINING, AFTER_TRAINING, BETWEEN_ROUNDS = range(2**31, 2**31 + 3)
-AFTER_EVERY_SCHEDULE = 2**62
 
 
-def sampling(policy: Policy, seed: int) -> dict[str, Any]:
-    """Return the arguments of `act` with which `policy` draws its actions, as it did when training ended."""
-    if policy.algorithm.multi_objective or not policy.can_sample:
+def samples(policy: Policy, sample: bool | None) -> bool:
+    """Say whether `policy` is to draw its actions. Unless it is told, it does if its strategy is mixed."""
+    if sample and (policy.algorithm.multi_objective or not policy.can_sample):
         raise UsageError(f"A {policy.algorithm.name} policy is only played greedily. Leave out sample.")
+    return policy.algorithm.plays_mixed if sample is None else bool(sample)
+
+
+def sampling(policy: Policy, seed: int, sample: bool | None = True) -> dict[str, Any]:
+    """Return the arguments of `act` with which `policy` draws as it did when training ended, if it `samples`."""
+    if not samples(policy, sample):
+        return {}
     return {"explore_at": AFTER_EVERY_SCHEDULE, "generator": torch.Generator().manual_seed(seed)}
 
 
@@ -51,10 +59,11 @@ def play(
     if preferences is None and isinstance(policy, PreferencePolicy):
         preferences = np.tile(policy.default_preference, (len(seeds), 1))
     episodes: dict[int, Episode] = {}
+    discount = policy.algorithm.gamma if gamma is None else gamma
     for start in range(0, len(seeds), env.num_envs):
         batch = seeds[start : start + env.num_envs]
         given = {} if preferences is None else {"preference": preferences[start : start + len(batch)]}
-        tally = Tally(len(batch), env.spec.n_objectives, policy.algorithm.gamma if gamma is None else gamma)
+        tally = Tally(len(batch), env.spec.n_objectives, discount, TOTALLED)
         playing = np.arange(len(batch))
         frame, team = env.reset(batch, playing), NoisyTeam(policy, noise, batch)
         if on_reset is not None:
@@ -95,10 +104,17 @@ def summarise(episodes: Sequence[Episode], *, each: bool = False) -> dict[str, A
             name: float(np.mean([episode.info[name] for episode in episodes if name in episode.info]))
             for name in names
         }
-    return scores | ({"returns": _plain(totals)} if each else {})
+    return scores | ({"returns": plain(totals)} if each else {})
 
 
-def _plain(totals: np.ndarray) -> list[Any]:
+def agent_returns(episodes: Sequence[Episode], agents: Sequence[str]) -> dict[str, Any]:
+    """Return each agent's mean return by its name. It is the team's if the task pays no single agent."""
+    means = np.mean([episode.totals.get("agent_reward", episode.total[None]) for episode in episodes], 0)
+    return dict(zip(agents, plain(np.broadcast_to(means, (len(agents), means.shape[1]))), strict=True))
+
+
+def plain(totals: np.ndarray) -> list[Any]:
+    """Map returns [N, K] to a list of numbers, or with several objectives of lists."""
     return (totals[:, 0] if totals.shape[1] == 1 else totals).tolist()
 
 

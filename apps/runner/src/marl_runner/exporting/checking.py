@@ -39,6 +39,11 @@ def compare(model: bytes, policy: Policy, signature: Signature) -> Agreement:
         for frame in islice(random_frames(signature.frame, axes, seed), STEPS):
             feed = frame | {MEMORY + name: values for name, values in carried.items()}
             outputs = dict(zip(signature.outputs, session.run(list(signature.outputs), feed), strict=True))
+            chances = policy.probabilities(frame, memory) if signature.is_mixed else None
+            if chances is not None and not np.allclose(
+                outputs["probabilities"], chances.numpy(), atol=ROUNDING
+            ):
+                raise ValueError("its probabilities differ in onnxruntime")
             with torch.no_grad():
                 actions, memory, _ = policy.act({n: torch.from_numpy(x) for n, x in frame.items()}, memory)
             agrees = (abs(outputs["actions"] - actions.numpy()) <= ROUNDING).reshape(len(actions), -1).all(-1)

@@ -34,7 +34,13 @@ MEANINGS = {
     MEMORY: f"Zeros at first, then the previous step's output of this name with {NEXT} before it.",
     NEXT + MEMORY: "To pass in at the next step.",
     "actions": "Each agent's greedy action, numbered from 0. Those of absent agents mean nothing.",
+    "probabilities": "The chance of each action. The strategy is mixed, so draw from these and ignore actions.",
 }
+SEATS = (
+    "A row holds the agents of one seat, and any seat may be in any row. If there are several seats of one "
+    "agent each, obs ends with a flag for each seat, of which that of the row's is 1. In a turn-based game, "
+    "run a player's row on its own turns only, with first set on its first, and keep a memory for each."
+)
 ENCODING = {
     "observation": "A part is found by following its path of keys and indices. Of kind numbers or bytes it "
     "is flattened. Of kind one-hot, entry i takes counts[i] places, with a 1 at its value less starts[i]. "
@@ -86,6 +92,9 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
         description["default_preference"] = policy.default_preference.tolist()
     if "layout" in policy.notes:
         layout = TeamLayout.from_dict(policy.notes["layout"])
+        if seats := policy.notes.get("seats"):
+            layout = _of_agents(layout, [agent for seat in seats for agent in seat])
+            description |= {"seats": seats, "turn_based": layout.turn_based}
         description["agents"] = [
             {
                 "name": name,
@@ -99,9 +108,16 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
             "space" not in own["actions"] for own in description["agents"]
         )
         description["encoding"] = ENCODING | ({} if is_plain else {"actions": ACTIONS_IN_PARTS})
+        description["encoding"] |= {"seats": SEATS} if seats else {}
         if layout.view.stack > 1:
             description["stack"] = layout.view.stack
     return description
+
+
+def _of_agents(layout: TeamLayout, names: list[str]) -> TeamLayout:
+    slots = [list(map(str, layout.agents)).index(name) for name in names]
+    kept: Any = {key: tuple(getattr(layout, key)[s] for s in slots) for key in ("agents", "parts", "actions")}
+    return dataclasses.replace(layout, **kept)
 
 
 def _actions(own: Any, *, has_parts: bool) -> dict[str, Any]:

@@ -36,6 +36,8 @@ class Signature:
     memory: dict[str, Port]
     """Under the policy's own names."""
     actions: Port
+    is_mixed: bool = False
+    """Whether the chance of each action comes out too."""
 
     @property
     def inputs(self) -> dict[str, Port]:
@@ -43,7 +45,9 @@ class Signature:
 
     @property
     def outputs(self) -> dict[str, Port]:
-        return {"actions": self.actions} | {NEXT + MEMORY + name: port for name, port in self.memory.items()}
+        chances = {"probabilities": Port("float32", self.frame["action_mask"].shape)} if self.is_mixed else {}
+        memory = {NEXT + MEMORY + name: port for name, port in self.memory.items()}
+        return {"actions": self.actions} | chances | memory
 
 
 def frame_ports(policy: Policy) -> dict[str, Port]:

@@ -44,7 +44,9 @@ class GreedyStep(nn.Module):
         after = (decision.memory[name].to(memory[name].dtype) for name in self.signature.memory)
         actions = decision.actions.to(getattr(torch, self.signature.actions.dtype))
         # Real numbers are also the next "last_action", and one node cannot be two outputs.
-        return actions.clamp(min=-1) if actions.is_floating_point() else actions, *after
+        actions = actions.clamp(min=-1) if actions.is_floating_point() else actions
+        chances = self.policy.probabilities(frame, memory or None) if self.signature.is_mixed else None
+        return actions, *([] if chances is None else [chances]), *after
 
 
 def trace(policy: Policy) -> tuple[onnx.ModelProto, Signature]:
@@ -53,9 +55,12 @@ def trace(policy: Policy) -> tuple[onnx.ModelProto, Signature]:
     memory = {} if policy.is_memoryless else _memory_ports(policy, frame)
     empty = {name: port for name, port in memory.items() if 0 in port.shape}
     carried = {name: port for name, port in memory.items() if name not in empty}
-    signature = Signature(frame, carried, action_port(policy, frame))
     axes = axes_for(policy, *EXAMPLE_SIZES[0])
     example = next(random_frames(frame, axes))
+    is_mixed = policy.algorithm.plays_mixed
+    if is_mixed and policy.probabilities(example) is None:
+        raise ValueError("its strategy is mixed, but it cannot give a probability for each action")
+    signature = Signature(frame, carried, action_port(policy, frame), is_mixed)
     inputs = tuple(
         torch.from_numpy(example[name] if name in example else port.zeros(axes))
         for name, port in signature.inputs.items()

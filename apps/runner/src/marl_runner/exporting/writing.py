@@ -13,8 +13,8 @@ from marl_runner.errors import UsageError
 from marl_runner.exporting.description import describe
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.storage.atomic import replacing
-from marl_runner.storage.folder import PathLike
-from marl_runner.storage.policy_files import read_policy
+from marl_runner.storage.folder import PathLike, RunFolder
+from marl_runner.storage.policy_files import learned_teams, read_policy, team_path
 
 METADATA_KEY = "marl"
 
@@ -33,7 +33,12 @@ class Exported:
 
 
 def export(
-    folder: PathLike, *, out: PathLike | None = None, best: bool = False, algo: "GivenAlgorithm | None" = None
+    folder: PathLike,
+    *,
+    out: PathLike | None = None,
+    best: bool = False,
+    algo: "GivenAlgorithm | None" = None,
+    team: str | None = None,
 ) -> Exported:
     """Write a saved policy's greedy play as one ONNX file. No environment is built.
 
@@ -42,7 +47,13 @@ def export(
         out: The .onnx file to write or replace. By default it lies beside the policy, under its name.
         best: Export the run's best policy instead of its last.
         algo: As for `evaluate`.
+        team: The one to export, if the run trained several.
     """
+    folder = team_path(folder, team)
+    if len(set((teams := learned_teams(RunFolder(folder))).values())) > 1:
+        raise UsageError(
+            f"{Path(folder)} trained {' and '.join(teams)}. Export each by itself, with --team NAME."
+        )
     policy, source = read_policy(folder, best=best, algo=algo), Path(folder).expanduser()
     if source.is_dir():
         source /= "best" if best else "policy"

@@ -12,6 +12,7 @@ from marl_runner.reporting.reading import SavedRun, Value, hashable
 from marl_runner.reporting.variants import UNSET, name_variants, natural_order, show
 from marl_runner.settings.identity import FROM_PYTHON
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, VIEW
+from marl_runner.settings.tasks import ROSTER
 from marl_runner.settings.values import as_changes
 
 Groups = dict[str, dict[str, list[SavedRun]]]
@@ -65,7 +66,8 @@ def method_settings(run: SavedRun) -> dict[str, Value]:
     return {
         key: own_seed.sub("N", value) if isinstance(value, str) else value
         for key, value in run.settings.items()
-        if key in OF_THE_METHOD or not (key == "algo.name" or key.startswith(("env.", *NO_EFFECT)))
+        if key in OF_THE_METHOD
+        or not (key == "algo.name" or key.startswith(("env.", *NO_EFFECT)) or ROSTER.fullmatch(key))
     }
 
 

@@ -10,6 +10,7 @@ from marl_runner.errors import UsageError
 from marl_runner.reporting.reading import SavedRun
 
 WORDS = {"eval/return_mean": "return", "eval/discounted_return_mean": "discounted return"}
+GAME_SCORES = {"against_random": "return against random play", "exploitability": "negative exploitability"}
 AT_THE_PROBE = r"^eval/(discounted_return|utility|predicted_)"
 OVER_PREFERENCES = (
     r"^eval/(mean_utility|expected_utility|max_|mean_regret|adaptation|hypervolume|sparsity|coverage)"
@@ -24,7 +25,7 @@ class Metric:
     @property
     def sign(self) -> int:
         """-1 if lower is better."""
-        return -1 if re.search("regret|loss|error|sparsity", self.name or "") else 1
+        return -1 if re.search("regret|loss|error|sparsity|exploitability", self.name or "") else 1
 
     @property
     def is_share(self) -> bool:
@@ -38,6 +39,8 @@ class Metric:
         """Say what the number is. Those of two runs can be compared only if this is the same."""
         column, row = self.column(run), run.rows[-1]
         unit = WORDS.get(column, column.removeprefix("eval/").replace("_", " "))
+        if column == "eval/score":
+            unit = GAME_SCORES.get(str(run.settings.get("eval.score")), "return")
         details: dict[str, object] = {"weights": run.weights_of(row, column)}
         if column in ("eval/utility", "eval/predicted_utility"):
             details["weights"] = row.get("eval/preference")

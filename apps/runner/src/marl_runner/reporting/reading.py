@@ -13,7 +13,7 @@ import numpy as np
 from marl_runner.errors import UsageError
 from marl_runner.settings.files import read_toml
 from marl_runner.settings.layers import flatten
-from marl_runner.settings.schema import FORMAT, OF_NO_EFFECT
+from marl_runner.settings.schema import FORMAT, OF_NO_EFFECT, RECORDS
 from marl_runner.settings.tasks import TaskRecord
 from marl_runner.settings.values import as_changes, plain_settings
 from marl_runner.storage.folder import PathLike, RunFolder, parse_row
@@ -87,6 +87,8 @@ class SavedRun:
     @property
     def score_column(self) -> str:
         """What `stop_at` and the best policy go by."""
+        if "eval/score" in self.rows[-1]:
+            return "eval/score"
         return "eval/mean_utility" if self.is_multi_objective else "eval/return_mean"
 
     def at_random(self, column: str) -> float:
@@ -174,7 +176,7 @@ def read_run(path: PathLike, warnings: list[str]) -> SavedRun:
     folder.check_is_run()
     config = read_toml(folder.config)
     _check_format(config.get("format"), folder.config)
-    settings = dict(hashable(config))
+    settings = dict(hashable(_with_team_records(config)))
     for key, kind in {"algo.name": str, "env.name": str, "seed": int, "steps": int}.items():
         if not isinstance(settings.get(key), kind):
             raise UsageError(f"{folder.config} has no valid {key}. Restore the file that the run wrote.")
@@ -218,6 +220,18 @@ def _check_format(version: Any, path: Path) -> None:
         raise UsageError(f"{path} has no valid format, so no run wrote it. Check the path.")
     if version > FORMAT:
         raise UsageError(f"{path} has format {version}, but this release reads up to {FORMAT}. Upgrade marl.")
+
+
+def _with_team_records(config: dict[str, Any]) -> dict[str, Any]:
+    """Move what the run chose for its teams to its own list, and leave out their other records."""
+    teams, auto = config.get("teams"), config.get("auto", [])
+    if not (
+        isinstance(teams, dict) and isinstance(auto, list) and all(type(t) is dict for t in teams.values())
+    ):
+        return config
+    auto = auto + [f"teams.{name}.{key}" for name, team in teams.items() for key in team.get("auto", ())]
+    kept = {name: {key: team[key] for key in team if key not in RECORDS} for name, team in teams.items()}
+    return config | {"auto": auto, "teams": kept}
 
 
 def hashable(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Value]]:

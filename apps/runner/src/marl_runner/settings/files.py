@@ -52,6 +52,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def with_whole_paths(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Return the `saved` settings with the references to files in their `folder` made absolute."""
+    if isinstance(teams := saved.get("teams"), dict):
+        whole = {name: with_whole_paths(own, folder) for name, own in teams.items() if isinstance(own, dict)}
+        saved = saved | {"teams": teams | whole}
     if isinstance(algo := saved.get("algo"), dict):
         own = {k: str(folder.resolve() / v) for k, v in algo.items() if IN_FOLDER.fullmatch(str(v))}
         return saved | {"algo": algo | own}

@@ -13,7 +13,28 @@ def idle_settings(config: Config, spec: EnvSpec | None = None) -> dict[str, str]
     """
     own = {f"algo.{name}": why for name, why in config.algo.idle_settings(spec).items()}
     data = _idle_on_policy(config) if config.algo.needs.is_on_policy else _idle_with_replay(config)
-    return own | data | _idle_in_front(config, spec)
+    return own | data | _idle_in_front(config, spec) | _idle_in_games(config, spec)
+
+
+def is_game(config: Config, spec: EnvSpec | None = None) -> bool:
+    """Say whether the agents are anything but one team that moves at once for one reward.
+
+    Without the task's `spec`, the settings alone must tell.
+    """
+    is_own = config.env.team_reward == "own"
+    if spec is None:
+        return bool(config.teams or is_own or config.env.args.get("two_sided"))
+    is_own = is_own and spec.n_agents > 1 and "agent_reward" in spec.extras
+    return bool(config.teams or is_own or spec.turn_based or spec.sides)
+
+
+def _idle_in_games(config: Config, spec: EnvSpec | None) -> dict[str, str]:
+    if not is_game(config, spec):
+        why = "all agents are one team with one reward; see env.team_reward=own and [teams]"
+        return _whole("self_play", why) | {"eval.score": why}
+    if len(config.teams) > 1 and sum(team.policy is None for team in config.teams.values()) == 1:
+        return _whole("self_play", "only one team learns, so it has no past opponents")
+    return {}
 
 
 def _idle_on_policy(config: Config) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Presets, files and flags as layers of dotted keys, each overriding those below it."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,12 +15,14 @@ from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, algorithm_plugin
 from marl_runner.settings.algorithms import left_behind, made_idle, own_defaults, preset_names, spelled_out
 from marl_runner.settings.files import read_toml, with_whole_paths
 from marl_runner.settings.presets import list_presets, preset_plugins
-from marl_runner.settings.schema import FORMAT, TABLES, Config, EnvSettings
+from marl_runner.settings.schema import FORMAT, TABLES, TEAM_TABLES, Config, EnvSettings
 from marl_runner.settings.tasks import ARGUMENTS, RULES, has_one_limit, is_same_environment
 from marl_runner.settings.values import check_depth, convert
 
 Layer = dict[str, Any]
 Source = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+OF_TEAMS = re.compile(rf"teams(\.[^.]+(\.({'|'.join(TEAM_TABLES)}))?)?")
+"""The keys of the tables that hold teams' settings."""
 
 
 class Combined(NamedTuple):
@@ -35,10 +38,11 @@ def flatten(pairs: Iterable[tuple[str, Any]]) -> Layer:
     layer: Layer = {}
     for key, value in pairs:
         check_depth(key := str(key).strip(), value)
-        if isinstance(value, Mapping) and key in ("algo", *TABLES, "env.args"):
+        if isinstance(value, Mapping) and (key in ("algo", *TABLES, "env.args") or OF_TEAMS.fullmatch(key)):
             entries = flatten((f"{key}.{name}", item) for name, item in value.items())
         else:
-            entries = {f"{key}.name" if key in ("algo", "env") else key: value}
+            is_name = key in ("algo", "env") or re.fullmatch(r"teams\.[^.]+\.algo", key)
+            entries = {f"{key}.name" if is_name else key: value}
         if repeated := sorted(entries.keys() & layer.keys()):
             raise UsageError(f"{repeated[0]} is set twice. Keep one.")
         layer |= entries
@@ -59,7 +63,7 @@ def combine(
     overrides = spelled_out(overrides)
     if isinstance(source, str) and source in list_presets():
         return Combined(_on_preset(source, [overrides]), source, list(overrides))
-    layer = spelled_out(flatten(_read(source).items()))
+    layer = spelled_out(flatten(read_source(source).items()))
     if "format" in layer:  # A saved config is complete. No preset, then or now, may change it.
         check_format(layer.pop("format"), "These settings")
         return _on_saved(layer, overrides)
@@ -139,7 +143,8 @@ def check_format(version: Any, what: str) -> None:
         )
 
 
-def _read(source: Source) -> Mapping[str, Any]:
+def read_source(source: Source) -> Mapping[str, Any]:
+    """Return the settings in any `source` but a preset."""
     if isinstance(source, Config):
         return source.to_dict()
     if source is None or isinstance(source, Mapping):
@@ -190,6 +195,8 @@ def _stack(layers: list[Layer]) -> Layer:
 def _tuned(chosen: Layer) -> str | None:
     """Return the preset tuned for the chosen pair, or for the environment if no algorithm was chosen."""
     env, algorithm = chosen.get("env.name", EnvSettings.name), chosen.get("algo.name")
+    if not algorithm and str(chosen.get("env.team_reward")).strip().lower() == "own":
+        return None  # A preset's method may need one reward.
     wants_graph, candidates = chosen.get("algo.encoder") == "graph", []
     for title, preset in list_presets().items():
         if preset.package and not algorithm and is_built_in(str(env)):

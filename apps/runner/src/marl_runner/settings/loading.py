@@ -11,12 +11,12 @@ from typing import Any, TypeVar, get_type_hints
 
 from marl_algos.settings import rules_of
 from marl_envs import list_tasks
-from marl_envs.lookup import task_discount
+from marl_envs.lookup import is_file_name, task_discount
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS, DEFAULT_ALGORITHM, find_algorithm
 from marl_runner.settings.identity import canonical
 from marl_runner.settings.layers import Layer
-from marl_runner.settings.schema import TABLES, Config, EnvSettings
+from marl_runner.settings.schema import TABLES, Config, EnvSettings, TeamSettings
 from marl_runner.settings.synonyms import our_name, scope_of
 from marl_runner.settings.tasks import ARGUMENTS
 from marl_runner.settings.values import convert, plain_argument
@@ -24,6 +24,7 @@ from marl_runner.settings.values import convert, plain_argument
 T = TypeVar("T")
 IN_STEPS = {"replay.capacity", "checkpoint.snapshots"}
 """These take a percentage of the run, as does any setting whose default is a share of it."""
+NO_SETTINGS = ("algo", *TABLES, "env.args", "teams", "learners")
 
 
 def resolve(layer: Layer) -> Config:
@@ -58,6 +59,18 @@ def load_env_settings(layer: Layer) -> EnvSettings:
     return dataclasses.replace(env, name=canonical(env.name))
 
 
+def load_team_settings(name: str, layer: Layer) -> TeamSettings:
+    """Return who is in a team and who plays them, from those of its own keys that are in no table."""
+    table = f"teams.{name}"
+    keyed = {f"{table}.{key}": value for key, value in layer.items()}
+    _check_keys(keyed, {table: TeamSettings})
+    team = _build(TeamSettings, table, keyed, 0)
+    if team.policy is None or team.policy.lower() == "random":
+        return dataclasses.replace(team, policy=team.policy and "random")
+    whole = canonical(team.policy) if is_file_name(team.policy) else Path(team.policy).expanduser().resolve()
+    return dataclasses.replace(team, policy=str(whole))
+
+
 def keys_of(config: Config) -> list[str]:
     """Return the dotted key of every setting in the tables of `config`."""
     tables = {"algo": type(config.algo), **TABLES}
@@ -67,7 +80,7 @@ def keys_of(config: Config) -> list[str]:
 def _settings(kind: Any, table: str) -> dict[str, dataclasses.Field]:
     """Return a table's own settings by dotted key, without the tables inside it."""
     keyed = {f"{table}.{setting.name}".lstrip("."): setting for setting in dataclasses.fields(kind)}
-    return {key: setting for key, setting in keyed.items() if key not in ("algo", *TABLES, "env.args")}
+    return {key: setting for key, setting in keyed.items() if key not in NO_SETTINGS}
 
 
 def _build(kind: type[T], table: str, layer: Layer, steps: int, **given: Any) -> T:
@@ -104,6 +117,8 @@ def _check_keys(layer: Layer, kinds: Mapping[str, Any]) -> None:
 def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> str:
     if key.partition(".")[0] == "sweep":
         return "A file with a [sweep] table describes many runs. Give it to `marl sweep`."
+    if key.partition(".")[0] == "team":
+        return f"Unknown setting {key!r}. Did you mean 'teams{key.removeprefix('team')}'?"
     if key.startswith("algo."):
         owners = [name for name in ALGORITHMS if key in _settings(find_algorithm(name), "algo")]
         if owners:

@@ -35,6 +35,9 @@ VIEW += OF_GRAPHS
 """The settings of `env` that say how the task is shown to a policy, and not which task it is."""
 RECORDS = ("format", "fit", "given", "asked", "auto")
 """The keys of config.toml that say where its settings came from."""
+TEAM_TABLES = ("algo", "replay", "update", "rollout")
+OF_A_LEARNER = (*TEAM_TABLES, "init_from", *RECORDS[1:])
+"""The fields of a `Config` that each learning team has for itself."""
 OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
 """The beginnings of the keys that have no part in a run's result."""
 
@@ -42,13 +45,13 @@ OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     name: str = "predator-prey"
-    """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO or PATH.py:FUNCTION."""
+    """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO, openspiel:GAME or PATH.py:FUNCTION."""
     args: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of the environment."""
     identity: str | None = field(default=None, compare=False)
     """What a file or a function is, whatever its name. A run notes it as it starts."""
-    team_reward: Literal["mean", "sum"] = "mean"
-    """Over the agents that were given a reward at the step."""
+    team_reward: Literal["mean", "sum", "own"] = "mean"
+    """Over the agents that were given a reward at the step; or each learns from its own, as in a game."""
     max_steps: int | None = setting(None, 1)
     """Episodes are truncated here; none is the environment's own limit, or else 1,000."""
     own_state: bool = True
@@ -162,6 +165,34 @@ class EvalSettings(Settings):
     """Episodes in each. They have the same seeds every time."""
     share: float | None = setting(None, POSITIVE)
     """Skip evaluations to keep their steps near this share of training's; none skips none."""
+    score: Literal["return", "against_random", "exploitability"] = "return"
+    """What ranks a game's policies, for `stop_at` and the best one. A run chooses it from the rewards."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfPlaySettings(Settings):
+    pool: int = setting(10, 1, 1000)
+    """The latest copies of the learning policies that a game keeps, to play and be scored against."""
+    every: int = setting(10_000, 1, share_of_run=0.05, least_default=1)
+    """Steps between those copies."""
+    past_share: float = setting(0.0, 0, 1)
+    """The share of training episodes in which one team meets a copy from the pool, and not the latest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamSettings(Settings):
+    agents: tuple[str, ...] = ()
+    """Their names, in which * stands for any text and ? for one character."""
+    team_reward: Literal["mean", "sum", "own"] | None = None
+    """As `env.team_reward`, which is its default, but over this team."""
+    policy: str | None = None
+    """random, a run folder or policy file, or PATH.py:FUNCTION. Such a team does not learn."""
+    same_as: str | None = None
+    """Another team of the same sizes, whose policy it shares and trains."""
+
+    @property
+    def has_learner(self) -> bool:
+        return self.policy is None and self.same_as is None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,6 +262,11 @@ class Config(Settings):
     eval: EvalSettings = EvalSettings()
     front: FrontSettings = FrontSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+    self_play: SelfPlaySettings = SelfPlaySettings()
+    teams: Mapping[str, TeamSettings] = field(default_factory=dict)
+    """By name. The fields above are those of the first that learns."""
+    learners: Mapping[Any, Mapping[str, Any]] = field(default_factory=dict)
+    """The values that each further learning team has for the fields `OF_A_LEARNER`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -256,8 +292,33 @@ class Config(Settings):
         own = {"class": type(self.algo)} if reference_needed(type(self.algo)) else {}
         return own | {key: value for key, value in vars(self.algo).items() if isinstance(value, type)}
 
+    @property
+    def learning_teams(self) -> list[str | None]:
+        """Their names. Without `teams`, all agents learn together under the name None."""
+        return [name for name, team in self.teams.items() if team.has_learner] or [None]
+
+    @property
+    def method_name(self) -> str:
+        """The algorithm's name, or those of all the learning teams."""
+        return " and ".join(dict.fromkeys(self.of_team(name).algo.name for name in self.learning_teams))
+
+    def of_team(self, name: str | None) -> "Config":
+        """Return the run as one of the `learning_teams` sees it, with its own algorithm at the top."""
+        return (
+            dataclasses.replace(self, **self.learners[name], learners={}) if name in self.learners else self
+        )
+
+    def with_team(self, name: str | None, own: "Config") -> "Config":
+        """Undo `of_team`, after a change. Only the first learning team changes what all of them share."""
+        if name not in self.learners:
+            return dataclasses.replace(own, learners=self.learners)
+        fields = {key: getattr(own, key) for key in OF_A_LEARNER}
+        return dataclasses.replace(self, learners={**self.learners, name: fields})
+
     def get(self, key: str) -> Any:
         """Return the setting with this dotted `key`."""
+        if key.startswith("teams."):
+            return self.flat()[key]
         return functools.reduce(getattr, key.split("."), self)
 
     def changed(self, settings: Mapping[str, Any]) -> "Config":
@@ -274,7 +335,11 @@ class Config(Settings):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as nested plain values, which `load_config` turns back into this."""
-        values = dataclasses.asdict(self)
+        values = dataclasses.asdict(dataclasses.replace(self, learners={}))
+        for name in self.learners:
+            own = self.of_team(name).to_dict()
+            values["teams"][name] |= {key: own[key] for key in OF_A_LEARNER}
+        values = {key: value for key, value in values.items() if key not in ("teams", "learners") or value}
         references = {key: reference_to(kind) for key, kind in self.classes.items()}
         return {"format": FORMAT, **values, "algo": {"name": self.algo.name, **values["algo"], **references}}
 
@@ -285,8 +350,16 @@ class Config(Settings):
             own = getattr(self, table)
             values |= {f"{table}.{each.name}": getattr(own, each.name) for each in dataclasses.fields(own)}
         values |= {f"env.args.{name}": value for name, value in values.pop("env.args").items()}
+        for name, team in values.pop("teams").items():
+            own = vars(team) | (self.of_team(name)._own_settings() if name in self.learners else {})
+            values |= {f"teams.{name}.{key}": value for key, value in own.items()}
+        del values["learners"]
         classes = {f"algo.{key}": kind.__name__ for key, kind in self.classes.items()}
         return {"algo.name": self.algo.name, **values, **classes}
+
+    def _own_settings(self) -> dict[str, Any]:
+        mine = (*TEAM_TABLES, "init_from")
+        return {key: value for key, value in self.flat().items() if key.partition(".")[0] in mine}
 
 
 TABLES: dict[str, type[Settings]] = {

@@ -1,16 +1,18 @@
 """The one record of what was played, which runs, policy files, sweeps and reports all compare."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from marl_envs.lookup import is_built_in, is_file_name
+from marl_envs.lookup import is_built_in, is_file_name, is_game
 from marl_runner.settings.identity import FROM_PYTHON, POMDP, canonical, identify
 from marl_runner.settings.schema import Config, EnvSettings
 from marl_runner.settings.values import as_changes, plain_settings
 
 ARGUMENTS = "env.args."
 RULES = ("env.team_reward", "env.max_steps", "env.action_limit")
+ROSTER = re.compile(r"teams\.[^.]+\.(agents|team_reward|policy|same_as)")
 FRONT = ("front.preferences", "front.sampling", "front.episodes", "front.gamma", "front.reference")
 
 
@@ -23,7 +25,7 @@ class TaskRecord:
     identity: str | None
     """What `identify` gave. None if the run is older than this record, and its name does not tell."""
     rules: dict[str, Any]
-    """By dotted key, the environment's arguments and those of the `RULES` that make a difference."""
+    """By dotted key, the environment's arguments, any teams, and the `RULES` that make a difference."""
     scoring: dict[str, Any]
     """By dotted key, what makes one score of several objectives."""
 
@@ -35,8 +37,11 @@ class TaskRecord:
         rules = {key: value for key, value in settings.items() if key.startswith(ARGUMENTS)}
         rules |= {key: given[key] for key in RULES if key in given}
         rules.setdefault("env.team_reward", EnvSettings.team_reward)
+        for key in filter(ROSTER.fullmatch, given):
+            rules[key] = EnvSettings(name=given[key]).short_name if key.endswith(".policy") else given[key]
         if has_one_limit(name):
-            del rules["env.team_reward"]  # These tasks pay the team, and not its agents.
+            if not (is_game(name) or any(map(ROSTER.fullmatch, rules))):
+                del rules["env.team_reward"]  # These tasks pay the team, and not its agents.
             rules |= {f"{ARGUMENTS}max_steps": rules.pop("env.max_steps")} if "env.max_steps" in rules else {}
         given.setdefault("front.gamma", given.get("algo.gamma"))
         scoring = {
@@ -64,7 +69,8 @@ class TaskRecord:
         is_same = self.identity == (named.get("env.identity") or identify(name)) or ends_alike(
             self.name, name
         )
-        return {"env.name": name} | self.rules if is_same else {}
+        rules = {key: value for key, value in self.rules.items() if not ROSTER.fullmatch(key)}
+        return {"env.name": name} | rules if is_same else {}
 
     def changes_to(self, other: "TaskRecord") -> list[str]:
         """Say in what `other` is not this task."""

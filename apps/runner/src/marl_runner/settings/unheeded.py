@@ -1,15 +1,15 @@
 """The settings that a user gave, and that the run will ignore."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from marl_algos.settings import rules_of
 from marl_envs import EnvSpec, TeamEnv
-from marl_envs.lookup import is_batched
+from marl_envs.lookup import is_batched, is_game
 from marl_runner.settings.idle import idle_settings
 from marl_runner.settings.layers import combine
 from marl_runner.settings.loading import resolve
-from marl_runner.settings.schema import OF_GRAPHS, Config
+from marl_runner.settings.schema import OF_GRAPHS, TEAM_TABLES, Config
 from marl_runner.settings.tasks import ARGUMENTS, has_one_limit
 from marl_runner.settings.values import plain_settings
 
@@ -32,15 +32,23 @@ def as_warnings(ignored: dict[str, str], keys: Collection[str]) -> list[str]:
     ]
 
 
-def warn_of_ignored(config: Config, env: TeamEnv) -> None:
-    """Warn of the settings that the user gave, and that a run on `env` will ignore."""
-    ignored = (
-        _idle_in_view(env)
-        | _idle_in_actions(env, config.env.action_limit)
-        | ignored_settings(config, env.spec)
-    )
-    for warning in as_warnings(ignored, [*config.asked, *_edited(config, ignored)]):
-        log.warning(warning)
+def warn_of_ignored(config: Config, env: TeamEnv, tasks: Mapping[str | None, EnvSpec]) -> None:
+    """Warn of the settings that the user gave, and that a run on `env` will ignore.
+
+    `tasks` has what each learning team plays.
+    """
+    of_run = _idle_in_view(env) | _idle_in_actions(env, config.env.action_limit)
+    of_run = _of_learner(of_run | ignored_settings(config, env.spec), False)
+    for name, task in tasks.items():
+        own = config.of_team(name)
+        ignored = of_run | _of_learner(idle_settings(own, task), True)
+        for warning in as_warnings(ignored, [*own.asked, *_edited(own, ignored)]):
+            log.warning(f"In team {name}, {warning}" if config.learners else warning)
+        of_run = {}  # What all of them share is said once.
+
+
+def _of_learner(reasons: dict[str, str], is_own: bool) -> dict[str, str]:
+    return {key: why for key, why in reasons.items() if (key.partition(".")[0] in TEAM_TABLES) == is_own}
 
 
 def _edited(config: Config, keys: Collection[str]) -> list[str]:
@@ -73,8 +81,11 @@ def _idle_in_env(config: Config, spec: EnvSpec | None) -> dict[str, str]:
     if is_batched(env.name) or env.name.startswith("smac:"):
         adapting = ("env.own_state", "env.one_hot", "env.stacked_images", "env.image_layout")
         reasons |= dict.fromkeys(adapting, "it is for PettingZoo and Gymnasium environments")
-        return reasons | {"env.team_reward": f"{env.short_name} pays the team, and not each agent"}
-    if "state" not in (*config.algo.needs.fields, *config.algo.needs.optional):
+        pays_each = is_game(env.name) or config.teams
+        return reasons | (
+            {} if pays_each else {"env.team_reward": f"{env.short_name} pays the team, and not each agent"}
+        )
+    if "state" not in (*config.algo.needs.fields, *config.algo.needs.optional) and not config.learners:
         reasons["env.own_state"] = f"{config.algo.name} reads no state"
     if spec is not None and spec.n_agents == 1:
         reasons["env.team_reward"] = "there is only one agent"

@@ -51,6 +51,12 @@ def use_classes(saved: dict[str, Any], algo: Any) -> None:
     table |= {key: kind for key, kind in given_classes(algo).items() if ":" in str(table.get(key))}
 
 
+def settings_of_team(saved: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """Return the part of a saved config that holds a team's `algo` table. The first learner's is the top."""
+    own = saved.get("teams", {}).get(name, {})
+    return own if isinstance(own.get("algo"), dict) else saved
+
+
 def import_classes(table: Mapping[str, Any]) -> list[type]:
     """Return the classes that the `algo` table of a saved config holds or names."""
     named = {key: value for key, value in table.items() if isinstance(value, type) or ":" in str(value)}

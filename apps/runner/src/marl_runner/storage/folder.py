@@ -60,6 +60,7 @@ class RunFolder:
     checkpoints = _Inside("checkpoint")
     snapshots = _Inside("snapshots")
     superseded = _Inside("superseded")
+    teams = _Inside("teams")
 
     def __init__(self, path: PathLike) -> None:
         self._as_given = Path(path).expanduser()
@@ -86,13 +87,29 @@ class RunFolder:
 
     @classmethod
     def holding(cls, path: PathLike) -> "RunFolder":
-        """Return the run that `path` is, or that the policy or snapshot at `path` belongs to."""
+        """Return the run that `path` is, or that the team, policy or snapshot at `path` belongs to."""
+        nearest = cls._nearest(path)
+        return nearest if cls.team_at(path) is None else cls(nearest.path.absolute().parents[1])
+
+    @classmethod
+    def team_at(cls, path: PathLike) -> str | None:
+        """Return the name of the team whose folder is at `path`, or holds the file there."""
+        own = cls._nearest(path).path.absolute()
+        is_inside = own.parent.name == "teams" and cls(own.parent.parent).config.is_file()
+        return own.name if is_inside and not cls(own).config.exists() else None
+
+    @classmethod
+    def _nearest(cls, path: PathLike) -> "RunFolder":
         path = Path(path).expanduser()
         if not path.is_file():
             return cls(path)
         if path.absolute().parent.parent.name == "superseded":
             return cls(path.absolute().parents[2])
         return cls(path.parent.parent if path.parent.name == "snapshots" else path.parent)
+
+    def team(self, name: str) -> "RunFolder":
+        """Return the folder of one team's policies, which lie there as a run's do."""
+        return RunFolder(self.teams / name)
 
     @property
     def resume_command(self) -> str:
@@ -121,7 +138,11 @@ class RunFolder:
                 f"Continue it with {self.resume_command}, or choose another --out."
             )
         for path in (self.path / own.name for own in vars(RunFolder).values() if isinstance(own, _Inside)):
-            if path != self.error and path.exists():
+            if (
+                path != self.error
+                and path.exists()
+                and (path != self.teams or any(path.glob("*/*.safetensors")))
+            ):
                 raise UsageError(
                     f"{path} already exists, and a run would overwrite it. Choose another --out."
                 )
@@ -184,6 +205,8 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         values = config.to_dict()
         values["algo"] |= write_classes(config, self.path)
+        for name in config.learners:
+            values["teams"][name]["algo"] |= write_classes(config.of_team(name), self.path)
         replace_text(self.config, dump_toml(values))
 
 

@@ -57,11 +57,13 @@ def take_over(
             folder.summary, json.dumps(folder.read_summary() | {"edits": history.edits}, indent=2) + "\n"
         )
         return History(fresh=history.fresh, is_untried=True)
-    _set_later_work_aside(folder, step, config)
-    if history.is_new_task:
-        _set_best_aside(folder, step, "was chosen on the task as it was")
-    elif _opened(folder.best, config) is None:
-        _set_best_aside(folder, step, "is damaged")
+    teams = [(folder.team(name), config.of_team(name)) for name in config.learning_teams if name is not None]
+    for own, settings in [(folder, config), *teams]:
+        _set_later_work_aside(own, step, settings)
+        if history.is_new_task or "eval.score" in history.fresh:
+            _set_best_aside(own, step, "was chosen on the task as it was")
+        elif _opened(own.best, settings) is None:
+            _set_best_aside(own, step, "is damaged")
     return history
 
 
@@ -91,9 +93,8 @@ def trained_with(config: Config) -> dict[str, Any]:
     """Return those settings, beside the task's, by which a report can tell that config.toml was edited."""
     movable = {*_paths(config), *(f"algo.{key}" for key in config.classes)}
     own = _compared(config).items()
-    return {
-        key: value for key, value in own if key not in movable and not key.startswith((ARGUMENTS, *RULES))
-    }
+    of_task = (ARGUMENTS, *RULES, "teams.")
+    return {key: value for key, value in own if key not in movable and not key.startswith(of_task)}
 
 
 def _compared(config: Config) -> dict[str, Any]:

@@ -14,6 +14,11 @@ def wrapped(text: str, width: int) -> str:
     return textwrap.fill(" ".join(words), width, break_long_words=False, break_on_hyphens=False)
 
 
+def as_text(name: str) -> str:
+    """Return a label in which Matplotlib finds no maths."""
+    return wrapped(name, LINE).replace("$", r"\$")
+
+
 def set_title(axes: Axes, title: str) -> None:
     """Title a run's figure. Matplotlib's own wrapping would read a name's dollar signs as maths."""
     text = wrapped(title, LINE)

@@ -37,9 +37,15 @@ class Job:
         if not self.folder.has_begun:
             return self
         begun = load_config(self.folder.read_config())
-        chosen = {key: begun.get(key) for key in begun.auto if key not in (self.config.given or begun.auto)}
-        own = self.config.changed(chosen | {"fit": False, "given": None, "auto": tuple(chosen)})
-        own = own.changed({"env.identity": begun.env.identity, "asked": ()})
+        own = self.config.changed({"env.identity": begun.env.identity})
+        for team in own.learning_teams:
+            asked, ran = own.of_team(team), begun.of_team(team)
+            is_alike = type(asked.algo) is type(ran.algo)  # If not, that is refused below.
+            chosen = {
+                key: ran.get(key) for key in ran.auto if is_alike and key not in (asked.given or ran.auto)
+            }
+            records = {"fit": False, "given": None, "asked": (), "auto": tuple(chosen)}
+            own = own.with_team(team, asked.changed(chosen | records))
         if own.device == "auto":
             own = dataclasses.replace(own, device=begun.device)
         changes = differences(*(plain_settings(config.flat()) for config in (begun, own)))

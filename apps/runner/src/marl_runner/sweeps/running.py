@@ -241,6 +241,8 @@ def _outcome(job: Job, error: str | None) -> str:
         return f"FAILED: {_gist(error)}"
     discard(job.folder.error)
     summary = job.folder.read_summary()
+    if "score" in summary["eval"]:
+        return f"score {digits(summary['eval']['score'])} in {summary['train_seconds']:.0f} s"
     evaluator = evaluator_for(job.config.algo)
     scores = ", ".join(map(digits, np.atleast_1d(summary["eval"][evaluator.headline])))
     return f"{evaluator.headline_name} {scores} in {summary['train_seconds']:.0f} s"

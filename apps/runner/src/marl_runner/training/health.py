@@ -38,6 +38,8 @@ class Health:
         self._warned: list[str] = []
 
     def add_step(self, outcome: Outcome) -> None:
+        if "shared_reward" in outcome.extras:  # In a game the mean over rivals may always be 0.
+            self._was_paid = self._was_paid or bool(outcome.extras["shared_reward"].any())
         if not outcome.reward.any():
             return
         rewards, self._was_paid = outcome.reward @ self._weights, True

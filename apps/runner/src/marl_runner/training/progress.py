@@ -5,7 +5,6 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from marl_runner.digits import digits
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.trainer import Trainer
 
@@ -50,7 +49,4 @@ class ProgressBar(Callback):
 
 
 def _score(trainer: Trainer) -> str:
-    if trainer.score is None:
-        return ""
-    name, best = trainer.evaluator.score_name, trainer.best_score
-    return f"{name} {digits(trainer.score)}" + (f" of {float(digits(best)):g}" if best else "")
+    return "" if trainer.score is None else trainer.evaluator.describe_score(trainer.score)

@@ -7,14 +7,16 @@ import math
 import platform
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from marl_algos import load_policy, save_policy
+from marl_algos import Policy, load_policy, save_policy
+from marl_runner.collection.players import PolicyPlayer
+from marl_runner.evaluation.columns import as_scores
 from marl_runner.settings.schema import FORMAT
 from marl_runner.settings.tasks import TaskRecord
 from marl_runner.storage.atomic import replace_text, replacing, staged
@@ -22,9 +24,11 @@ from marl_runner.storage.checkpoints import KEEP, list_checkpoints, save_checkpo
 from marl_runner.storage.folder import RunFolder
 from marl_runner.storage.history import History, trained_with
 from marl_runner.storage.logs import append_row, rewrite_logs
+from marl_runner.storage.policy_files import source_key
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.data_parallel import join_states
 from marl_runner.training.schedule import passed
+from marl_runner.training.sides import Side
 from marl_runner.training.trainer import Trainer
 
 log = logging.getLogger("marl")
@@ -38,17 +42,22 @@ class Recorder(Callback):
     Of several processes only rank 0 writes. The others send it their state for each checkpoint.
     """
 
-    def __init__(self, folder: RunFolder, history: History, classes: Iterable[type]) -> None:
+    def __init__(self, folder: RunFolder, history: History, sides: Sequence[Side]) -> None:
         self._folder, self.history = folder, history
-        self._best = -math.inf
+        self._shelves = [(folder.team(side.name), side) for side in sides if side.name] + [(folder, sides[0])]
+        """Each folder that holds a side's policies."""
+        self._best = {shelf.best: -math.inf for shelf, _ in self._shelves}
         # The file decides, not the checkpoint: it may be from later steps that a crash has undone.
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            self._best = load_policy(folder.best, classes=classes).notes["score"]
+        for shelf, side in self._shelves:
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                classes = side.config.classes.values()
+                self._best[shelf.best] = load_policy(shelf.best, classes=classes).notes["score"]
 
     def on_start(self, trainer: Trainer) -> None:
         self._writes = trainer.peers.rank == 0
         if self._writes:
             self._folder.write_config(trainer.config)
+            self._keep_opponents(trainer)
         is_unsaved = bool(self.history.fresh) or not list_checkpoints(self._folder.checkpoints)
         if trainer.peers.anyone(self._writes and is_unsaved):
             self._save_checkpoint(trainer)
@@ -60,15 +69,16 @@ class Recorder(Callback):
         if not self._writes:
             return
         append_row(self._folder, row)
-        self._save_policy(trainer, self._folder.policy)
-        if trainer.reached(self._best):
-            self._best = self._save_policy(trainer, self._folder.best)["score"]
+        for shelf, side in self._shelves:
+            if (score := _save_policy(trainer, side, shelf.policy)) >= self._best[shelf.best]:
+                _save_policy(trainer, side, shelf.best)
+                self._best[shelf.best] = score
 
     def on_iteration_end(self, trainer: Trainer) -> None:
         settings = trainer.config.checkpoint
         if self._writes and settings.snapshots and passed(settings.snapshots, self._last_step, trainer.step):
-            self._folder.snapshots.mkdir(exist_ok=True)
-            self._save_policy(trainer, self._folder.snapshots / f"{trainer.step:012}.safetensors")
+            for shelf, side in self._shelves:
+                _save_policy(trainer, side, shelf.snapshots / f"{trainer.step:012}.safetensors")
         self._last_step = trainer.step
         is_due = time.monotonic() - self._saved_at >= settings.seconds
         if trainer.peers.anyone(self._writes and is_due and not trainer.finished):
@@ -83,8 +93,9 @@ class Recorder(Callback):
         self._save_checkpoint(trainer, keep_replay=keep_replay)
         if not self._writes:
             return
-        self._save_policy(trainer, folder.policy)
-        title = f"{config.algo.name} on {config.env.short_name}, seed {config.seed}"
+        for shelf, side in self._shelves:
+            _save_policy(trainer, side, shelf.policy)
+        title = f"{config.method_name} on {config.env.short_name}, seed {config.seed}"
         _save_figure(trainer.evaluator.draw_curve(trainer.rows, title, trainer.random_play), folder.curve)
         if (front := trainer.evaluator.draw_front(trainer.rows[-1], title)) is not None:
             _save_figure(front, folder.front)
@@ -94,18 +105,33 @@ class Recorder(Callback):
 
     def _save_checkpoint(self, trainer: Trainer, *, keep_replay: bool = True) -> None:
         state = trainer.state_dict()
-        if not (keep_replay or trainer.config.algo.needs.is_on_policy):  # A used rollout leaves nothing.
-            del state["replay"]
+        for side, own in zip(trainer.sides, [state, *state.get("other_sides", ())], strict=True):
+            if not (keep_replay or side.config.algo.needs.is_on_policy):  # A rollout takes next to no room.
+                del own["replay"]
         state = join_states(state, trainer.peers) | {"history": self.history.state_dict(trainer.config)}
         if self._writes:
             save_checkpoint(self._folder.checkpoints, trainer.step, state, KEEP if keep_replay else 1)
 
-    def _save_policy(self, trainer: Trainer, path: Path) -> dict[str, Any]:
-        is_scored = trainer.rows[-1]["step"] == trainer.step
-        notes = {**trainer.policy.notes, "step": trainer.step, "score": trainer.score if is_scored else None}
-        with staged(path) as partial:
-            save_policy(trainer.policy, partial, notes=notes)
-        return notes
+    def _keep_opponents(self, trainer: Trainer) -> None:
+        """Copy each fixed policy into the run, which then outlasts any change to the run that it came from."""
+        for name, player in trainer.game.fixed.items() if trainer.game else ():
+            if isinstance(player, PolicyPlayer):
+                source = {"copied_from": source_key(str(trainer.config.teams[name].policy))}
+                _write_policy(player.policy, self._folder.team(name).policy, source)
+
+
+def _save_policy(trainer: Trainer, side: Side, path: Path) -> Any:
+    """Save a side's policy, and return its score, or None if it has changed since the last evaluation."""
+    row = trainer.rows[-1]
+    score = trainer.evaluator.score_of(side.name, row) if row["step"] == trainer.step else None
+    _write_policy(side.policy, path, {"step": trainer.step, "score": score})
+    return score
+
+
+def _write_policy(policy: Policy, path: Path, notes: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with staged(path) as partial:
+        save_policy(policy, partial, notes=policy.notes | notes)
 
 
 def _save_figure(figure: Figure, path: Path) -> None:
@@ -120,9 +146,6 @@ def _save_figure(figure: Figure, path: Path) -> None:
 def summarise_run(trainer: Trainer, history: History) -> dict[str, Any]:
     """Return what summary.json holds."""
     seconds, last = sum(trainer.seconds.values()), trainer.rows[-1]
-    scores = {name.removeprefix("eval/"): value for name, value in last.items() if name.startswith("eval/")}
-    info = {name.removeprefix("info/"): scores.pop(name) for name in list(scores) if name.startswith("info/")}
-    scores |= {"info": info} if info else {}
     return {
         "format": FORMAT,
         "algo": trainer.config.algo.name,
@@ -136,7 +159,7 @@ def summarise_run(trainer: Trainer, history: History) -> dict[str, Any]:
         "train_seconds": round(seconds, 3),
         "steps_per_second": round(trainer.step / seconds, 1),
         "phase_seconds": {phase: round(spent, 3) for phase, spent in trainer.seconds.items()},
-        "eval": {"step": last["step"], **scores, **trainer.config.algo.result_labels},
+        "eval": {"step": last["step"], **as_scores(last), **trainer.config.algo.result_labels},
         **({"random": trainer.random_play} if trainer.random_play else {}),
         "settings": trained_with(trainer.config),
         "versions": {

@@ -1,15 +1,17 @@
 """When to collect, update and evaluate."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from marl_algos import Learner, Needs, Policy
+from marl_algos import Policy
 from marl_morl import RoundLearner
+from marl_runner.errors import UsageError
 from marl_runner.settings.schema import Config
 from marl_runner.training.memory import explaining_lack_of_memory
+from marl_runner.training.sides import Side
 
 log = logging.getLogger("marl")
 
@@ -20,10 +22,11 @@ class Phases(Protocol):
     config: Config
     step: int
     updates: int
+    sides: list[Side]
 
     def collect(self, steps: int | None) -> tuple[float, float]: ...
-    def can_update(self) -> bool: ...
-    def update(self, count: int) -> None: ...
+    def can_update(self, side: int = 0) -> bool: ...
+    def update(self, count: int, side: int = 0) -> None: ...
     def evaluation_is_due(self, before: int) -> bool: ...
     def evaluate(self) -> None: ...
     def returns_at(self, policy: Policy, preferences: np.ndarray) -> np.ndarray: ...
@@ -68,15 +71,7 @@ class ReplaySchedule(Schedule):
     def iterate(self, trainer: Phases) -> None:
         config, before = trainer.config, trainer.step
         steps, episodes = trainer.collect(config.collect.envs)
-        if trainer.step >= config.replay.warmup and trainer.can_update():
-            if config.algo.needs.data == "episodes":
-                self._earned += episodes * config.update.per_episode
-            else:
-                self._earned += steps / config.update.every
-            if count := int(self._earned + 1e-9):  # Thirds must add up to one.
-                self._earned -= count
-                with explaining_lack_of_memory(config):
-                    trainer.update(count)
+        self._earned = _spend(trainer, 0, config, self._earned, steps, episodes)
         self._after_updates(trainer, before)
         if trainer.evaluation_is_due(before):
             trainer.evaluate()
@@ -150,10 +145,58 @@ class RolloutSchedule(Schedule):
             trainer.evaluate()
 
 
-def schedule_for(learner: Learner, needs: Needs) -> Schedule:
-    if needs.is_on_policy:
+class JointSchedule(Schedule):
+    """Step every copy once, and let each of several sides make the updates that its own pace has earned."""
+
+    def __init__(self, sides: Sequence[Side]) -> None:
+        for side in sides:
+            if side.config.algo.needs.is_on_policy and side.config.rollout_length is None:
+                raise UsageError(
+                    f"The team {side.name!r} learns from one whole episode of each copy, which would hold up "
+                    "the other teams. Give it a rollout.length, and a method with a critic."
+                )
+        self._earned = [0.0] * len(sides)
+
+    def iterate(self, trainer: Phases) -> None:
+        before = trainer.step
+        steps, episodes = trainer.collect(trainer.config.collect.envs)
+        for index, side in enumerate(trainer.sides):
+            self._earned[index] = _spend(trainer, index, side.config, self._earned[index], steps, episodes)
+        if trainer.evaluation_is_due(before):
+            trainer.evaluate()
+
+    def announce_start(self, trainer: Phases) -> None:
+        for side in trainer.sides:
+            if not side.config.algo.needs.is_on_policy and (reason := _why_no_update(side.config)):
+                log.warning(f"This run will end before the first update of {side.name}: {reason}.")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"earned": self._earned}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._earned = list(state["earned"])
+
+
+def schedule_for(sides: Sequence[Side]) -> Schedule:
+    if len(sides) > 1:
+        return JointSchedule(sides)
+    if sides[0].config.algo.needs.is_on_policy:
         return RolloutSchedule()
+    learner = sides[0].learner
     return RoundSchedule(learner) if isinstance(learner, RoundLearner) else ReplaySchedule()
+
+
+def _spend(trainer: Phases, side: int, config: Config, earned: float, steps: float, episodes: float) -> float:
+    """Add what one step of every copy has `earned` a side, make its whole updates, and return the rest."""
+    data = config.algo.needs.data
+    if data == "rollouts":
+        earned += 1 / (config.rollout.length or 1)
+    elif trainer.step >= config.replay.warmup and trainer.can_update(side):
+        earned += episodes * config.update.per_episode if data == "episodes" else steps / config.update.every
+    if count := int(earned + 1e-9):  # Thirds must add up to one.
+        with explaining_lack_of_memory(config):
+            trainer.update(count, side)
+    return earned - count
 
 
 def _why_no_update(config: Config) -> str | None:

@@ -87,6 +87,8 @@ class StepLog(Callback):
             "obs": step.frame.get("obs") if self._observations else None,
             "action": step.actions,
             "reward": outcome.reward,
+            "acting": step.frame.get("acting"),
+            "agent_reward": outcome.extras["agent_reward"] if "acting" in step.frame else None,
             "terminated": outcome.terminated,
             "truncated": outcome.truncated,
         }

@@ -14,9 +14,13 @@ from marl_envs import InexactRestore, TeamEnv
 from marl_runner.collection.bridge import TianshouPolicy
 from marl_runner.collection.collector import TeamCollector
 from marl_runner.collection.episodes import PlayedStep
+from marl_runner.collection.game import Game
+from marl_runner.collection.game_play import GamePlay
 from marl_runner.errors import UsageError
+from marl_runner.evaluation.columns import as_columns
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.evaluation.fronts import returns_at
+from marl_runner.evaluation.games import GameEvaluator
 from marl_runner.evaluation.playing import (
     BETWEEN_ROUNDS,
     evaluation_seeds,
@@ -26,8 +30,8 @@ from marl_runner.training.data_parallel import running_statistics
 from marl_runner.training.health import Health
 from marl_runner.training.means import TrainingMeans
 from marl_runner.training.peers import Peers
-from marl_runner.training.replay import make_replay
 from marl_runner.training.schedule import Schedule, passed, schedule_for
+from marl_runner.training.sides import Side
 from marl_runner.training.streams import EXPLORATION, OTHER_RANKS, SAMPLING, stream_seed
 
 log = logging.getLogger("marl")
@@ -37,7 +41,9 @@ class Trainer:
     """Trains `policy` in memory. Callbacks receive it; all saving and showing is done by callbacks.
 
     Attributes:
-        config, policy, learner: What is being trained, and how.
+        config, policy, learner: What is being trained, and how. Of several sides, these are the first's.
+        sides: Each learner with its policy. `updating` is the one that is making updates, or did so last.
+        game: Who plays each team, unless all agents are one team with one reward.
         step, updates: Environment steps collected so far, by all processes, and updates made.
         rows: The log, with one row for each evaluation.
         seconds: Time spent in each phase.
@@ -54,35 +60,41 @@ class Trainer:
         env: TeamEnv,
         eval_env: TeamEnv,
         schedule: Schedule | None = None,
+        *,
+        game: Game | None = None,
     ) -> None:
-        self.config, self.policy, self.spec = config, policy, env.spec
+        self.config, self.policy, self.spec, self.game = config, policy, env.spec, game
         self.peers = Peers(config.processes, config.device)
-        self.peers.copy_from_rank_zero(list(policy.state_dict().values()))
-        self._replay: Any  # It comes first, to refuse a batch that is too large before the optimiser loads.
-        self._replay, self._batch_size = make_replay(config, env, policy)
-        try:
-            self.learner = config.algo.make_learner(policy)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        seated = [(own.policy, own.seating) for own in game.learners] if game else [(policy, None)]
+        self.sides: list[Side] = []
+        for name, (own, seating) in zip(config.learning_teams, seated, strict=True):
+            self.peers.copy_from_rank_zero(list(own.state_dict().values()))
+            self.sides.append(Side(name, config.of_team(name), own, env, seating))
+        self.updating, self.learner = self.sides[0], self.sides[0].learner
         self._statistics: list[Any] = []
         """The running statistics that every process takes from rank 0."""
         self.step = self.updates = self._episodes = 0
         self.rows: list[dict[str, Any]] = []
         self.seconds = {"collect": 0.0, "update": 0.0, "evaluate": 0.0}
-        self.schedule = schedule or schedule_for(self.learner, config.algo.needs)
+        self.schedule = schedule or schedule_for(self.sides)
         if self.peers.count > 1:
             self._share_gradients()
-        self._eval_env, self.evaluator = eval_env, evaluator_for(config.algo)(config, eval_env)
-        self._env, self.front = env, self.evaluator.front
+        self.evaluator = (
+            GameEvaluator(config, eval_env, game) if game else evaluator_for(config.algo)(config, eval_env)
+        )
+        self._env, self._eval_env, self.front = env, eval_env, self.evaluator.front
         self.random_play: dict[str, Any] = {}
         weights = getattr(policy, "default_preference", config.algo.weights or [1] * self.spec.n_objectives)
         self._health = Health(config, np.array(weights, float), speaks=self.peers.rank == 0)
         seed = stream_seed(config.seed, OTHER_RANKS + self.peers.rank) if self.peers.rank else config.seed
         self._rng = np.random.default_rng(stream_seed(seed, SAMPLING))
+        self._play = GamePlay(game, env, [side.replay for side in self.sides]) if game else None
+        if self._play:
+            self._health.trains_on_another_task()
         self._collector = TeamCollector(
-            TianshouPolicy(policy, seed=stream_seed(seed, EXPLORATION)),
-            env,
-            self._replay,
+            TianshouPolicy(self._play.lineup if self._play else policy, seed=stream_seed(seed, EXPLORATION)),
+            self._play.table if self._play else env,
+            self._play or self.sides[0].replay,
             seed=seed,
             on_step=self._after_step,
         )
@@ -94,11 +106,14 @@ class Trainer:
     @property
     def replay_bytes(self) -> int:
         """The memory that the full replay takes."""
-        return self._replay.nbytes
+        return sum(side.replay.nbytes for side in self.sides)
 
     @property
     def score(self) -> float | None:
-        """The last evaluation's mean utility, or else its mean return, weighted by any `algo.weights`."""
+        """The last evaluation's mean utility, or else its mean return, weighted by any `algo.weights`.
+
+        In a game it is what `eval.score` says, for the first side.
+        """
         return self.evaluator.score(self.rows[-1]) if self.rows else None
 
     @property
@@ -160,6 +175,8 @@ class Trainer:
         """
         with self._timing("collect"):
             self._collector.policy.explore_at = self.step
+            if self._play:
+                self._play.keep_pool(self.step)
             stats = (
                 self._collector.collect_round() if steps is None else self._collector.collect(n_step=steps)
             )
@@ -168,26 +185,34 @@ class Trainer:
         for episode in stats.episodes:
             self._means.add({"return_mean": episode.total.squeeze(), "length_mean": episode.length})
             self._means.add({f"info/{name}": number for name, number in episode.info.items()})
+            self._means.add(self._play.team_returns(episode) if self._play else None)
             self._health.add_episode(episode)
             self._call("on_episode_end", episode)
         return made / self.peers.count, ended / self.peers.count
 
-    def can_update(self) -> bool:
-        """Say whether each process's replay holds a batch."""
-        return not self.peers.anyone(not self._replay.can_sample(self._batch_size))
+    def can_update(self, side: int = 0) -> bool:
+        """Say whether that side's replay holds a batch in each process."""
+        return not self.peers.anyone(not self.sides[side].replay.can_sample(self.sides[side].batch_size))
 
-    def update(self, count: int) -> None:
-        """Learn from `count` batches of the replay."""
+    def update(self, count: int, side: int = 0) -> None:
+        """Let a side learn from `count` batches of its replay."""
+        own = self.updating = self.sides[side]
+        if self.game and own.config.algo.needs.is_on_policy and not self.can_update(side):
+            if own.replay.can_sample():  # It had no turn in another process, so this rollout goes unused.
+                own.replay.sample()
+            return
+        prefix = f"teams/{own.name}/" if len(self.sides) > 1 else ""
         with self._timing("update"):
-            self.learner.env_steps, by_error = self.step, self.config.replay.priority == "error"
+            own.learner.env_steps, by_error = self.step, own.config.replay.priority == "error"
             for _ in range(count):
-                batch = self._replay.sample(self._batch_size, self._rng)
+                batch = own.replay.sample(own.batch_size, self._rng)
                 self._means.add(*self._call("on_update_start", batch))
-                update = self.learner.update(batch, priorities=by_error)
+                update = own.learner.update(batch, priorities=by_error)
                 if by_error:
-                    self._set_priorities(batch, update.priorities)
+                    own.set_priorities(batch, update.priorities)
                 self.updates += 1
-                self._means.add(update.metrics, *self._call("on_update_end", batch, update))
+                metrics = as_columns(update.metrics, prefix) if prefix else update.metrics
+                self._means.add(metrics, *self._call("on_update_end", batch, update))
             self.peers.copy_from_rank_zero(self._statistics)
         self._call("on_updates_end")
 
@@ -208,13 +233,12 @@ class Trainer:
             on_step = functools.partial(self._call, "on_eval_step")
             own = self.evaluator.during_training(self.policy, on_step) if self.peers.rank == 0 else None
             scores = self.peers.exchange(own)[0]
-        scores |= {f"info/{name}": number for name, number in scores.pop("info", {}).items()}
         row = {
             "step": self.step,
             "episodes": self._episodes,
             "updates": self.updates,
             "seconds": round(sum(self.seconds.values()), 3),
-            **{f"eval/{name}": value for name, value in scores.items()},
+            **as_columns(scores),
             **{f"train/{name}": mean for name, mean in self._means.take(self.peers).items()},
         }
         self.rows.append(row)
@@ -230,10 +254,10 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that the rest of the run depends on, as nested arrays, tensors and plain values."""
+        first, *others = (side.state_dict() for side in self.sides)
         return {
-            "policy": self.policy.state_dict(),
-            "learner": self.learner.state_dict(),
-            "replay": self._replay.state_dict(),
+            **first,
+            **({"other_sides": others, "game": self._play.state_dict()} if self._play else {}),
             "collector": self._collector.state_dict(),
             "schedule": self.schedule.state_dict(),
             "rng": self._rng.bit_generator.state,
@@ -249,10 +273,11 @@ class Trainer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from `state`, and warn if that cannot be exact."""
-        self.policy.load_state_dict(state["policy"])
-        self.learner.load_state_dict(state["learner"])
-        if "replay" in state:
-            self._replay.load_state_dict(state["replay"])
+        saved = [state, *state.get("other_sides", ())]
+        for side, own in zip(self.sides, saved, strict=True):
+            side.load_state_dict(own)
+        if self._play:
+            self._play.load_state_dict(state["game"])
         self.step, self._episodes = state.get("counts", state["collector"]["counts"])
         self.schedule.load_state_dict(state["schedule"])
         self._rng.bit_generator.state = state["rng"]
@@ -271,21 +296,23 @@ class Trainer:
             )
         try:
             self._collector.load_state_dict(state["collector"])
-            if "replay" not in state and not self.finished:
+            if not all("replay" in own for own in saved) and not self.finished:
                 raise InexactRestore("its replay was dropped when it finished")
         except InexactRestore as error:
             log.warning(f"The run continues inexactly, from new episodes: {error}.")
             self._collector.reset_env()
 
     def _share_gradients(self) -> None:
-        try:
-            self.schedule.check_several_processes()
-            self.learner.share_gradients(self.peers.add_up)
-        except NotImplementedError as error:
-            raise UsageError(
-                f"{self.config.algo.name} cannot train in several processes: {error} Run it without torchrun."
-            ) from None
-        self._statistics = running_statistics(self.policy)
+        for side in self.sides:
+            try:
+                self.schedule.check_several_processes()
+                side.learner.share_gradients(self.peers.add_up)
+            except NotImplementedError as error:
+                name = side.config.algo.name
+                raise UsageError(
+                    f"{name} cannot train in several processes: {error} Run it without torchrun."
+                ) from None
+            self._statistics += running_statistics(side.policy)
 
     def _envs(self, evaluation: bool) -> list[TeamEnv]:
         """Return the environments that a callback is about to change."""
@@ -296,6 +323,8 @@ class Trainer:
         return [self._env, self._eval_env] if evaluation and self._eval_env is not self._env else [self._env]
 
     def _expected_return(self, row: Mapping[str, Any]) -> float | None:
+        if self.game:  # A learner's step may gather the rewards of several of the game's.
+            return None
         if "eval/predicted_utility" in row:
             return row["eval/predicted_utility"]
         return self.learner.in_task_units(row["train/value_mean"]) if "train/value_mean" in row else None
@@ -303,12 +332,9 @@ class Trainer:
     def _after_step(self, step: PlayedStep) -> None:
         self._health.add_step(step.outcome)
         if self.config.replay.priority == "insertion":
-            batch = self._replay.newest()
-            self._set_priorities(batch, self.learner.priorities(batch))
+            batch = self.sides[0].replay.newest()
+            self.sides[0].set_priorities(batch, self.learner.priorities(batch))
         self._call("on_step", step)
-
-    def _set_priorities(self, batch: Mapping[str, Any], errors: Any) -> None:
-        self._replay.update_priorities(batch["index"], errors.cpu().numpy())
 
     def _call(self, hook: str, *args: Any) -> list[Any]:
         return [getattr(callback, hook)(self, *args) for callback in self._callbacks]

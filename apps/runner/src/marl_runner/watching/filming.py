@@ -9,12 +9,14 @@ import numpy as np
 from marl_envs import EnvError, TeamEnv
 from marl_morl import PreferencePolicy
 from marl_runner.collection.episodes import PlayedStep
+from marl_runner.contests import Contest
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.fronts import read_preference
-from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play
+from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, plain, play, sampling
 from marl_runner.runs import overrides
 from marl_runner.scoring import open_task
 from marl_runner.settings.identity import Factory
+from marl_runner.settings.idle import is_game
 from marl_runner.storage.atomic import replacing
 from marl_runner.storage.folder import PathLike, RunFolder
 from marl_runner.storage.policy_files import read_policy
@@ -24,6 +26,7 @@ from marl_runner.watching.videos import MIN_FPS, Video, format_of
 MAX_FRAMES = 50_000
 MAX_SIDE = 4096
 """Pixels. Frames go to the file one by one, so only their size bounds the memory."""
+MOST_CAPTIONED = 4
 PAUSE_SECONDS = 1.0
 """How long an episode's last frame stays."""
 
@@ -39,11 +42,12 @@ def watch(
     best: bool = False,
     preference: Sequence[float] | np.ndarray | None = None,
     fps: float | None = None,
+    against: PathLike | None = None,
 ) -> dict[str, Any]:
     """Film the first episodes that `evaluate` plays with the same seed. No display is needed.
 
     Args:
-        folder, env, settings, seed, best: As for `evaluate`.
+        folder, env, settings, seed, best, against: As for `evaluate`.
         out: A .gif or .mp4 file, which is replaced once it is complete. By default watch.gif in the folder.
         episodes: How many to film. At their longest they must fit in 50,000 frames.
         preference: The trade-off that a multi-objective policy is to play; by default its probe preference.
@@ -52,7 +56,7 @@ def watch(
     Returns:
         The "path", the number of "frames" and their "fps". For each episode its undiscounted return in
         "returns" (a list, with several objectives), its "lengths" and, if the task has winners, "won".
-        A multi-objective policy adds its "preference".
+        A multi-objective policy adds its "preference", and a game the returns of each of its "teams".
     """
     path = RunFolder.holding(folder).path / "watch.gif" if out is None else Path(out).expanduser()
     target = path.absolute()  # The environment may change the working folder.
@@ -74,9 +78,26 @@ def watch(
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
         each = None if weights is None else np.tile(weights, (episodes, 1))
         target.parent.mkdir(parents=True, exist_ok=True)
+        contest, squads = None, []
+        if against is not None or is_game(config, task.spec):
+            contest = Contest(config, task, folder, policy, best=best)
+            matches = [] if against is None else contest.matches(contest.ours(), against)
+            squads = [squad for _, squad in matches] or [contest.as_trained()]
         with replacing(target) as file, kind(file, fps) as video:
-            camera = _Camera(task, video, episodes)
-            played = play(policy, task, seeds, camera.on_step, on_reset=camera.on_reset, preferences=each)
+            camera = _Camera(task, video, episodes, contest.roster.teams if contest else {})
+            if contest is None:
+                acting = sampling(policy, config.seed, None)
+                played = play(
+                    policy,
+                    task,
+                    seeds,
+                    camera.on_step,
+                    on_reset=camera.on_reset,
+                    preferences=each,
+                    acting=acting,
+                )
+            else:
+                played = contest.arena.play(squads, seeds, camera.on_step, camera.on_reset)
     result = {
         "path": path,
         "frames": sum(episode.length + 1 for episode in played),
@@ -84,6 +105,9 @@ def watch(
         "returns": [episode.total.squeeze().tolist() for episode in played],
         "lengths": [episode.length for episode in played],
     }
+    if contest is not None:
+        by_team = np.stack([contest.roster.returns(episode) for episode in played], 1)
+        result["teams"] = dict(zip(contest.roster.teams, map(plain, by_team), strict=True))
     if played[0].won is not None:
         result["won"] = [episode.won for episode in played]
     return result if weights is None else result | {"preference": weights.tolist()}
@@ -100,12 +124,15 @@ def _check_length(episodes: int, max_steps: int) -> None:
 
 
 class _Camera:
-    """Follows `play` on the one copy of `task`."""
+    """Follows `play` on the one copy of `task`. It shows the return of each of a game's few `teams`."""
 
-    def __init__(self, task: TeamEnv, video: Video, episodes: int) -> None:
+    def __init__(
+        self, task: TeamEnv, video: Video, episodes: int, teams: Mapping[str, Sequence[int]]
+    ) -> None:
         self._task, self._video, self._episodes = task, video, episodes
         self._episode, self._step = 0, 0
-        self._return = np.zeros(task.spec.n_objectives)
+        self._teams = teams if len(teams) <= MOST_CAPTIONED else {}
+        self._return = np.zeros((len(self._teams) or 1, task.spec.n_objectives))
         self._shape: tuple[int, ...] | None = None
 
     def on_reset(self) -> None:
@@ -115,15 +142,17 @@ class _Camera:
 
     def on_step(self, step: PlayedStep) -> None:
         self._step += 1
-        self._return += step.outcome.reward[0]
+        by_team = [step.outcome.extras["shared_reward"][0, own].mean(0) for own in self._teams.values()]
+        self._return += by_team or step.outcome.reward
         self._shoot(is_last=bool(step.outcome.done[0]))
 
     def _shoot(self, *, is_last: bool) -> None:
         picture = self._task.render()
         self._check_size(picture.shape)
         episode = f"episode {self._episode}/{self._episodes}   " if self._episodes > 1 else ""
-        earned = ", ".join(f"{round(value, 2):zg}" for value in self._return)
-        frame = captioned(picture, f"{episode}step {self._step}", f"return {earned}")
+        earned = (", ".join(f"{round(value, 2):zg}" for value in own) for own in self._return)
+        named = (f"{name} {own}" for name, own in zip(self._teams or ["return"], earned, strict=True))
+        frame = captioned(picture, f"{episode}step {self._step}", "   ".join(named))
         self._video.add(frame, ticks=max(round(PAUSE_SECONDS * self._video.fps), 1) if is_last else 1)
 
     def _check_size(self, shape: tuple[int, ...]) -> None:

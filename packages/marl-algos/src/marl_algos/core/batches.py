@@ -25,11 +25,14 @@ class StepRows:
         frames: [T + 1, B, ...], with each frame's "last_action" added.
         steps: [T, B, ...].
         before, after: [N, ...], the frames on either side of each real step.
+        own_rewards: Whether the steps have "agent_reward", so that each agent has a return of its own.
     """
 
-    def __init__(self, batch: Arrays, frame_fields: Iterable[str], device: torch.device) -> None:
-        self.frames = as_tensors(batch, frame_fields, CPU)
-        self.steps = as_tensors(batch, STEP_FIELDS, CPU)
+    def __init__(
+        self, batch: Arrays, frame_fields: Iterable[str], device: torch.device, *, own_rewards: bool = False
+    ) -> None:
+        self.frames, self.own_rewards = as_tensors(batch, frame_fields, CPU), own_rewards
+        self.steps = as_tensors(batch, STEP_FIELDS + ("agent_reward",) * own_rewards, CPU)
         self.valid = self.steps["valid"]
         n_frames = len(self.frames["first"])
         if n_frames != len(self.valid) + 1 or not self.valid.any():
@@ -60,6 +63,8 @@ class StepRows:
             "action": (self.frames["alive"].shape[-1], *action_shape(task)),
             "reward": (task.n_objectives,),
         }
+        if self.own_rewards:
+            shapes["agent_reward"] = (self.frames["alive"].shape[-1], task.n_objectives)
         for name, shape in shapes.items():
             if list(self.steps[name].shape) != (expected := [*self.valid.shape, *shape]):
                 raise ValueError(f"{name!r} is {list(self.steps[name].shape)}, but must be {expected}.")
@@ -67,7 +72,8 @@ class StepRows:
     def check_finite(self) -> None:
         """Refuse NaN or infinity in a real step."""
         host = self.host
-        fields = [*host.before.items(), *host.after.items(), ("reward", host.select(host.steps["reward"]))]
+        paid = "agent_reward" if self.own_rewards else "reward"
+        fields = [*host.before.items(), *host.after.items(), (paid, host.select(host.steps[paid]))]
         # A sum is much quicker than a test of each number, but it can overflow.
         suspects = ((name, v) for name, v in fields if v.is_floating_point() and not v.sum().isfinite())
         if bad := sorted({name for name, values in suspects if not values.isfinite().all()}):
@@ -84,10 +90,22 @@ class StepRows:
             rows = rows.new_zeros(self.valid.numel(), *rows.shape[1:]).index_copy(0, self._index, rows)
         return rows.unflatten(0, self.valid.shape)
 
+    def endings(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return "terminated", "truncated" and "valid" for each return: [T, B], or [T, B, A] if each has one.
+
+        A team's return ends with the episode, but an agent's own ends when that agent leaves.
+        """
+        terminated, truncated = self.steps["terminated"], self.steps["truncated"]
+        if not self.own_rewards:
+            return terminated, truncated, self.valid
+        before, after = self.frames["alive"][:-1], self.frames["alive"][1:]
+        return terminated[..., None] | ~after, truncated[..., None] & after, self.valid[..., None] & before
+
     def continues(self) -> Tensor:
-        """Return [N], whether the next step of the same episode follows in the batch."""
-        followed = torch.cat([self.valid[1:], torch.zeros_like(self.valid[:1])])
-        return self.select(followed & ~(self.steps["terminated"] | self.steps["truncated"]))
+        """Return [N, 1] or [N, A], whether the next step of the same return follows in the batch."""
+        terminated, truncated, valid = self.endings()
+        followed = torch.cat([valid[1:], torch.zeros_like(valid[:1])])
+        return self.select(followed & ~(terminated | truncated)).view(len(self.before["first"]), -1)
 
     def returns(
         self,
@@ -97,11 +115,10 @@ class StepRows:
         **arguments: float,
     ) -> Tensor:
         """Return the targets [N, ...] of one of marl-ops' estimators, given the value after each step."""
-        rewards, ends = (
-            self.spread(reward.expand_as(next_value)),
-            (self.steps["terminated"], self.steps["truncated"]),
-        )
-        return self.select(estimator(rewards, self.spread(next_value), *ends, valid=self.valid, **arguments))
+        if self.own_rewards and next_value.shape != self.before["alive"].shape:
+            raise ValueError("Each agent has its own reward, so each needs its own value, not the team's.")
+        rewards, (*ends, valid) = self.spread(reward.expand_as(next_value)), self.endings()
+        return self.select(estimator(rewards, self.spread(next_value), *ends, valid=valid, **arguments))
 
     def weighted_mean(self, losses: Tensor) -> Tensor:
         """Return the mean of `losses` [N, X], each times its sequence's "importance" if there is one."""

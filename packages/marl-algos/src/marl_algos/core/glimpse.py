@@ -16,7 +16,7 @@ class Glimpse:
     given: Mapping[str, Any]
     """The settings that the user chose, by dotted key. No choice of the method's replaces one."""
     rewards: Tensor
-    """[N, K] float64, the team's at every step."""
+    """[N, K] float64, the team's at every step, or with own rewards each agent's."""
     lengths: tuple[int, ...]
     """Of each episode."""
     terminated: int
@@ -34,6 +34,10 @@ class Glimpse:
     """Or "continuous", "factored" or "mixed"."""
     is_batched: bool = False
     """Whether the task steps all its copies at once, so that more of them cost little."""
+    has_rivals: bool = False
+    """Whether opponents learn too, so that the task changes as the run goes on."""
+    turn_based: bool = False
+    """Whether players take turns. A step is then one player's move."""
 
     def is_free(self, *keys: str) -> bool:
         """Say whether the user chose none of the settings with these dotted `keys`."""

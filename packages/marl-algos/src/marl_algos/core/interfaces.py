@@ -5,6 +5,7 @@ and "first" [E, A], and for some learners "state" [E, S]. A batch has the frames
 "action" [T, B, A], "reward" [T, B, K], "terminated", "truncated" and "valid" [T, B] with whatever the
 policy asked to have stored. If it has "importance" [B], that weights the loss. Values may be numpy arrays
 or tensors. If the task has `action_parts`, an action has a further axis; see `marl_algos.core.actions`.
+If it has `own_rewards`, a batch also has "agent_reward" [T, B, A, K], which is then what is learned.
 """
 
 import math
@@ -42,6 +43,7 @@ class Task(Protocol):
 
     If a policy acts on further fields, the task also has `extra_shapes`, with the shape of one row of each.
     If an action is more than one choice, it has `action_parts`, as `marl_envs.ActionParts` describes.
+    If each agent is to learn from a reward of its own, it has `own_rewards` set.
     """
 
     @property
@@ -71,6 +73,7 @@ class Sizes:
     obs_shapes: Mapping[str, tuple[int, ...]]
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     action_parts: ActionParts | None = None
+    own_rewards: bool = False
 
     @classmethod
     def of(cls, task: Task) -> "Sizes":
@@ -87,6 +90,7 @@ class Sizes:
             obs_shapes=obs_shapes,
             extra_shapes=extra_shapes,
             action_parts=ActionParts.of(task),
+            own_rewards=bool(getattr(task, "own_rewards", False)),
         )
 
 
@@ -176,6 +180,10 @@ class Policy(nn.Module, ABC):
         """Return the sizes that `task` must have for this policy to act in it; usually the policy's own."""
         return self.task
 
+    def probabilities(self, frame: Arrays, memory: Memory | None = None) -> Tensor | None:
+        """Return [E, A, U], the chance of each action in sampled play, or None if it cannot tell."""
+        return None
+
     @abstractmethod
     def act(
         self,
@@ -240,6 +248,10 @@ class Algorithm(Settings, ABC):
     """Whether its policy serves any preference between objectives, as those of marl-morl do."""
     action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE,)
     """Those that it can play, of "discrete", "continuous", "factored" and "mixed"."""
+    learns_apart: ClassVar[bool] = False
+    """Whether each agent can learn alone: from a reward of its own, or on a turn of its own."""
+    plays_mixed: ClassVar[bool] = False
+    """Whether chance is part of its solution, so that its policies are scored and played by sampling."""
     presets_from: ClassVar[str | None] = None
     """The built-in method whose tuned presets a user's subclass gets, if no class above it has a name."""
     untuned_defaults: ClassVar[Mapping[str, Any]] = {}
@@ -336,6 +348,7 @@ class Algorithm(Settings, ABC):
             raise ValueError(f"The task has {task.n_agents:,} agents, and the limit is {MAX_TEAM:,}.")
         self.check_actions(task)
         self.check_objectives(task.n_objectives)
+        self.check_rewards(task)
         to_act = self.needs.on(task).to_act
         if missing := [name for name in to_act if name not in getattr(task, "extra_shapes", {})]:
             raise ValueError(f"{self.name} acts on {', '.join(missing)}, which the task's extra_shapes lack.")
@@ -383,6 +396,15 @@ class Algorithm(Settings, ABC):
         """Refuse a task whose kind of actions the method cannot play, and name one that can."""
         if action_kind(task) not in self.action_kinds:
             raise ValueError(refusal_of_actions(self.name, self.action_kinds, task))
+
+    def check_rewards(self, task: Task) -> None:
+        """Refuse a task in which each agent has its own reward, if the method needs one for the team."""
+        if getattr(task, "own_rewards", False) and not self.learns_apart:
+            others = "iql, ippo, mappo or masac" if DISCRETE in self.action_kinds else "mappo, masac or matd3"
+            raise ValueError(
+                f"{self.name} needs one reward for the whole team, but with team_reward=own each agent has "
+                f"its own. Set team_reward to mean or sum, or use {others}."
+            )
 
     def check_objectives(self, n_objectives: int) -> None:
         """Refuse a task whose number of objectives does not fit the method or its `weights`."""

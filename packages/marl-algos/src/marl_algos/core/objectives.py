@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_algos.core.batches import StepRows
+from marl_algos.core.interfaces import Policy
 
 
 class Objective(ABC):
@@ -47,3 +48,16 @@ class TeamReward(Objective):
     def reward(self, rows: StepRows) -> Tensor:
         """Return [N, 1]."""
         return rows.select(rows.steps["reward"]).float() @ self.weights.unsqueeze(-1)
+
+
+class OwnReward(TeamReward):
+    """Each agent's own reward, likewise."""
+
+    def reward(self, rows: StepRows) -> Tensor:
+        """Return [N, A]."""
+        return rows.select(rows.steps["agent_reward"]).float() @ self.weights
+
+
+def task_reward(weights: Sequence[float] | None, policy: Policy) -> TeamReward:
+    """Return the team's reward, or each agent's own if the task of `policy` says so."""
+    return (OwnReward if policy.task.own_rewards else TeamReward)(weights, policy.device)

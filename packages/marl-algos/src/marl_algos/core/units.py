@@ -25,7 +25,8 @@ class RewardUnits:
         if self.offset:
             reward = reward - self.offset
             if not self.fixed_length:
-                terminated = rows.select(rows.steps["terminated"]).view(-1, *[1] * (reward.ndim - 1))
+                terminated = rows.select(rows.endings()[0])
+                terminated = terminated.view(*terminated.shape, *[1] * (reward.ndim - terminated.ndim))
                 reward = reward - terminated * (self.offset * self.gamma / (1 - self.gamma))
         return reward if self.unit == 1 else reward / self.unit
 

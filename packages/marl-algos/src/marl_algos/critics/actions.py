@@ -17,14 +17,18 @@ class ActionCritic(nn.Module):
     Attributes:
         per_agent: Whether X is the agents. If not, it is the objectives.
         is_joint: Whether a value depends on every agent's action, and so counts the entropy of all.
+        own_rewards: Whether a joint critic values each agent's own reward, and so only its own entropy.
     """
 
     per_agent = True
     is_joint = False
 
-    def __init__(self, head: nn.Module, actions: ActionVectors | None = None) -> None:
+    def __init__(
+        self, head: nn.Module, actions: ActionVectors | None = None, *, own_rewards: bool = False
+    ) -> None:
         super().__init__()
-        self.head, self.actions = head, actions
+        self.head, self.actions, self.own_rewards = head, actions, own_rewards
+        self.per_agent |= own_rewards
 
     def vectors(self, actions: Tensor, rows: Frames) -> Tensor:
         """Return the `actions` as [..., N, A, size]."""
@@ -44,7 +48,7 @@ class OwnChoiceCritic(ActionCritic):
 
 
 class JointChoiceCritic(OwnChoiceCritic):
-    """Q_i(s, h_i, a_-i, u): the team's value of each of an agent's discrete actions, given the others'."""
+    """Q_i(s, h_i, a_-i, u): the value of each of an agent's discrete actions, given the others'."""
 
     is_joint = True
 

@@ -27,7 +27,8 @@ class Critic(nn.Module):
     Args:
         encoder, head: The head maps features [..., H] to outputs.
         per_agent: Whether each agent has a value of its own. If not, and the encoder gives each agent
-            features, the team's value is the mean over the living.
+            features, the team's value is the mean over the living. If so, and the encoder gives the team one
+            row of features, the head has an output for each agent.
         per_action: Whether the head values each of an agent's actions, as COMA's does, and not the frame.
         auxiliary: Losses that are added to the critic's.
     """
@@ -54,6 +55,8 @@ class Critic(nn.Module):
         if not self.per_agent and outputs.shape[-2] > 1:
             alive = frames["alive"].unsqueeze(-1)
             outputs = (outputs * alive).sum(-2, keepdim=True) / alive.sum(-2, keepdim=True).clamp(min=1)
+        elif self.per_agent and not self.per_action and outputs.shape[-1] > 1:
+            outputs = outputs.transpose(-1, -2)
         return CriticOutput(outputs, memories, features)
 
     def values(self, outputs: Tensor, frames: Frames) -> Tensor:

@@ -21,7 +21,7 @@ from marl_algos.families.policy_gradient import (
 
 @dataclass(frozen=True, kw_only=True)
 class CentralCriticSettings(PolicyGradientSettings):
-    """An actor-critic whose critic gives the team one value: of the state, or of the whole graph of units."""
+    """An actor-critic whose critic values the state, or the whole graph of units, once for each reward."""
 
     normalise_state: bool = True
     """Standardise the state by running statistics, even without `normalise_obs`."""
@@ -63,4 +63,4 @@ class CentralCriticSettings(PolicyGradientSettings):
         if not reads_frames(self.critic_encoder) and self.reads:
             return make_inputs_critic(self, task)
         encoder = make_encoder(self, task, kind=self.critic_encoder, execution="central", history=0)
-        return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=False)
+        return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=task.own_rewards)

@@ -141,8 +141,10 @@ class ControlSettings(OffPolicySettings):
         """Return a critic of the `features`. By default it values the whole team's real numbers."""
         actions = ActionVectors(task)
         size = task.n_agents * (features.size + actions.size) + task.state_size * ("state" in self.reads)
-        head = make_critic_layers(self, size, task.n_objectives if self.multi_objective else 1)
-        return JointRealCritic(head, actions)
+        n_values = task.n_agents if task.own_rewards else task.n_objectives if self.multi_objective else 1
+        return JointRealCritic(
+            make_critic_layers(self, size, n_values), actions, own_rewards=task.own_rewards
+        )
 
     def critic_reads_agents(self, task: Sizes) -> bool:
         """Say whether the critic needs the agents' features, beside any state."""

@@ -11,7 +11,7 @@ from marl_algos.core.actions import DISCRETE, EVERY_KIND, action_kind
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.core.limits import layer_widths
-from marl_algos.core.objectives import Objective, TeamReward
+from marl_algos.core.objectives import Objective, task_reward
 from marl_algos.core.own_code import overrides
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
@@ -80,6 +80,7 @@ class PolicyGradientSettings(NetworkSettings):
 
     presets_from = "mappo"
     action_kinds: ClassVar[tuple[str, ...]] = EVERY_KIND
+    learns_apart = True
     acts_on: ClassVar[tuple[str, ...]] = ()
     """The fields that its actor reads beyond those of the encoder."""
     values_actions: ClassVar[bool] = False
@@ -267,7 +268,7 @@ class PolicyGradientSettings(NetworkSettings):
 
     def make_objective(self, policy: Any) -> Objective:
         """Return what the learner of `policy` maximises."""
-        return TeamReward(self.weights, policy.device)
+        return task_reward(self.weights, policy)
 
     def make_epsilons(self) -> list[Schedule]:
         """Return the share of uniform exploration at each level of the actor."""
@@ -277,11 +278,18 @@ class PolicyGradientSettings(NetworkSettings):
         actor, critic = self.make_actor(task), self.make_critic(task)
         if not is_built_in(next(base for base in type(self).__mro__ if "make_actor" in vars(base))):
             check_actor(self.name, actor, task, self.needs)
+        if not (critic is None or isinstance(critic, Critic)):
+            critic = _as_critic(self, task, critic)
+        if task.own_rewards and critic is not None and not critic.per_agent:
+            raise ValueError(
+                f"The critic of {self.name} gives the team one value, but with team_reward=own each agent "
+                "needs its own. Return a Critic with per_agent=True, or set team_reward to mean or sum."
+            )
         return ActorCriticPolicy(
             self,
             task,
             actor,
-            critic if critic is None or isinstance(critic, Critic) else _as_critic(self, task, critic),
+            critic,
             unit_actions=make_unit_actions(self, task),
             epsilons=self.make_epsilons(),
             last_action=self.last_action,
@@ -309,7 +317,11 @@ class PolicyGradientSettings(NetworkSettings):
             clip=self.clip if is_ppo else None,
             entropy=entropy,
             normalise_advantage=self.normalise_advantage,
+            kl_weight=self._kl_weight(),
         )
+
+    def _kl_weight(self) -> float:
+        return 0.0
 
 
 def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Schedule:
@@ -359,8 +371,12 @@ def make_inputs_critic(settings: PolicyGradientSettings, task: Sizes) -> Critic:
         "agent_id": settings.agent_id and inputs.per_agent,
     }
     encoder = InputsEncoder(inputs, make_network(settings, task, inputs.size, n_rows, kind, **changes))
-    head = make_critic_head(settings, encoder, n_rows, task.n_actions if settings.values_actions else 1)
-    return Critic(encoder, head, per_agent=inputs.per_agent, per_action=settings.values_actions)
+    n_values = task.n_agents if task.own_rewards and not inputs.per_agent else 1
+    head = make_critic_head(
+        settings, encoder, n_rows, task.n_actions if settings.values_actions else n_values
+    )
+    per_agent = inputs.per_agent or task.own_rewards
+    return Critic(encoder, head, per_agent=per_agent, per_action=settings.values_actions)
 
 
 def _as_critic(settings: PolicyGradientSettings, task: Sizes, module: object) -> Critic:

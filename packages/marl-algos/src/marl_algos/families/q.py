@@ -7,7 +7,7 @@ from torch import nn
 
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
-from marl_algos.core.objectives import Objective, TeamReward
+from marl_algos.core.objectives import Objective, task_reward
 from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.encoders.base import Features
@@ -71,7 +71,7 @@ class ValueSettings(NetworkSettings):
 
     def make_objective(self, policy: Any) -> Objective:
         """Return what the learner of `policy` maximises."""
-        return TeamReward(self.weights, policy.device)
+        return task_reward(self.weights, policy)
 
     def policy_options(self, task: Sizes) -> dict[str, Any]:
         """Return the keyword arguments of its policy."""

@@ -132,7 +132,7 @@ class OffPolicyLearner(ValueLearner):
         if lam and bonus is not None:
             # Where the trace goes on, a return stands in for the soft value, and lacks its entropy.
             owed = gamma * lam * alpha * of_all(bonus)
-            reward = reward + torch.where(rows.continues().unsqueeze(-1), owed, 0.0)
+            reward = reward + torch.where(rows.continues(), owed, 0.0)
         return rows.returns(reward, of_all(value), gamma=gamma, lam=lam)
 
     def _features(self, encoder: Encoder, rows: StepRows) -> Tensor:

@@ -73,7 +73,7 @@ class Summed(Outlook):
                 actions = play.choose(torch.rand(rows["alive"].shape, generator=generator).to(alpha.device))
             values = lowest([critic.each_action(features, actions, rows) for critic, features in critics])
         value, entropy = soft_value(play.log_probs, values, alpha=alpha), entropy_of(play.log_probs.detach())
-        if not is_joint:
+        if not is_joint or critics[0][0].own_rewards:
             return Worth(value, entropy, entropy)
         bonus = (entropy * rows["alive"]).sum(-1, keepdim=True)
         return Worth(value + alpha * (bonus - entropy), bonus, entropy)
@@ -92,9 +92,15 @@ class Sampled(Outlook):
         play, critics, rows, alpha, generator = prospect
         assert isinstance(play, Squashed)
         actions, log_density = play.sample(torch.randn(play.mean.shape, generator=generator).to(alpha.device))
-        value = lowest([critic(features, actions, rows) for critic, features in critics])
+        if critics[0][0].own_rewards and actions.requires_grad:  # No agent may move to please another.
+            values = [
+                _apart(critic, features, actions, actions.detach(), rows) for critic, features in critics
+            ]
+        else:
+            values = [critic(features, actions, rows) for critic, features in critics]
+        value = lowest(values)
         bonus = entropy = -log_density
-        if critics[0][0].is_joint:
+        if critics[0][0].is_joint and not critics[0][0].own_rewards:
             bonus = (entropy * rows["alive"]).sum(-1, keepdim=True)
         return Worth(value + alpha * bonus, bonus, entropy.detach())
 
@@ -128,10 +134,8 @@ class Greedy(Outlook):
     def improvable(self, prospect: Prospect, taken: Tensor) -> Worth:
         play, ((critic, features), *_), rows, *_ = prospect
         assert isinstance(play, Deterministic)
-        n_agents = taken.shape[1]
-        if self.apart and n_agents > 1:
-            is_own = torch.eye(n_agents, dtype=torch.bool, device=taken.device)[:, None, :, None]
-            value = critic(features, play.actions.where(is_own, taken), rows).squeeze(-1).T
+        if self.apart and taken.shape[1] > 1:
+            value = _apart(critic, features, play.actions, taken, rows)
         else:
             value = critic(features, play.actions, rows)
         costs = (play.unsquashed.abs() - SATURATED).relu().square()
@@ -139,3 +143,10 @@ class Greedy(Outlook):
             costs = costs + self.penalty * play.actions.square()
         real = play.real_mask * rows["alive"].unsqueeze(-1)
         return Worth(value - (costs * real).sum() / real.sum())
+
+
+def _apart(critic: Any, features: Tensor, own: Tensor, others: Tensor, rows: Frames) -> Tensor:
+    """Return [N, A], each agent's value if it plays its part of `own` [N, A, R], and the rest `others`."""
+    is_own = torch.eye(own.shape[1], dtype=torch.bool, device=own.device)[:, None, :, None]
+    values = critic(features, own.where(is_own, others), rows)
+    return values.diagonal(dim1=0, dim2=2) if critic.own_rewards else values.squeeze(-1).T

@@ -32,6 +32,7 @@ class PolicyGradientLearner(GradientLearner):
         passes, clip: PPO's minibatches and its limit on a ratio. With None there is one plain step.
         entropy: The weight of the bonus for each agent's entropy, by environment steps.
         normalise_advantage: Standardise the advantages of each rollout.
+        kl_weight: With `clip`, the weight of a penalty on the divergence from the policy that acted.
     """
 
     def __init__(
@@ -46,11 +47,13 @@ class PolicyGradientLearner(GradientLearner):
         clip: float | None,
         entropy: Schedule,
         normalise_advantage: bool,
+        kl_weight: float = 0.0,
     ) -> None:
         super().__init__(policy, policy, descent)
         self.policy, self.objective, self.shaping, self.baseline = policy, objective, shaping, baseline
         self.parts |= {"objective": objective, "shaping": shaping, "baseline": baseline}
         self._passes, self._clip, self.entropy, self._normalises = passes, clip, entropy, normalise_advantage
+        self._kl_weight = kl_weight
         self._inputs, self._in_order = normalising_inputs(policy), has_memory(policy)
         self._auxiliary = [module for module in policy.modules() if isinstance(module, AuxiliaryLoss)]
         self._logged: dict[str, list[float]] = defaultdict(list)
@@ -98,6 +101,8 @@ class PolicyGradientLearner(GradientLearner):
         else:
             log_ratio = (log_prob - rows["log_prob"]).clamp(max=20)
             gain = clipped_surrogate(log_ratio, advantage, clip=self._clip)
+            if self._kl_weight:  # Its mean under the old policy is KL(new || old).
+                gain = gain - self._kl_weight * (log_ratio.exp() * (log_ratio - 1) + 1)
             metrics = _drift(log_ratio.detach(), living, self._clip)
         agents = (
             rows["alive"].shape[-1] // log_prob.shape[-1]

@@ -35,7 +35,8 @@ class Rollout(StepRows):
     def __init__(self, batch: Arrays, policy: ActorCriticPolicy, *, in_order: bool) -> None:
         needs = policy.algorithm.needs.on(policy.task)
         offered = (name for name in needs.optional if name in policy.task.extra_shapes)
-        super().__init__(batch, (*policy.frame_fields, *needs.fields, *offered), CPU)
+        fields = (*policy.frame_fields, *needs.fields, *offered)
+        super().__init__(batch, fields, CPU, own_rewards=policy.task.own_rewards)
         policy.check_shapes(self.before)
         self.check_steps(policy.task)
         of_actor = (name for name in batch if name == "epsilon" or name.startswith(MEMORY))

@@ -48,14 +48,16 @@ class RewardShaping:
         self._units = units
         self._norm, self._gamma, self._clip, self._entropy, self._share = norm, gamma, clip, entropy, share
         self._running: Tensor | None = None
-        """[B] each environment's g after the previous rollout."""
+        """[B] or [B, A], each return's g after the previous rollout."""
 
     def __call__(self, reward: Tensor, rows: StepRows, env_steps: int) -> Tensor:
-        """Map `reward` [N, 1] to the one that is learned."""
+        """Map `reward` [N, 1] or [N, A] to the one that is learned."""
         if self._clip is not None:
             reward = reward.clamp(-self._clip, self._clip)
         if self._share:
-            surprise = -rows.before["log_prob"].sum(-1, keepdim=True) / rows.before["alive"].shape[-1]
+            surprise = -rows.before["log_prob"]
+            if not rows.own_rewards:
+                surprise = surprise.sum(-1, keepdim=True) / rows.before["alive"].shape[-1]
             reward = reward + self._share * self._entropy(env_steps) * surprise
         reward = self._units.learned(reward, rows)
         if (norm := self._norm) is None:
@@ -71,15 +73,15 @@ class RewardShaping:
         return self._units.restored(value) if is_plain else None
 
     def _discounted_sums(self, reward: Tensor, rows: StepRows) -> Tensor:
-        rewards, ended = rows.spread(reward.squeeze(-1)), rows.steps["terminated"] | rows.steps["truncated"]
+        rewards, (terminated, truncated, valid) = rows.spread(reward.squeeze(-1)), rows.endings()
         running, totals = torch.zeros_like(rewards[0]), []
         if self._running is not None and self._running.shape == running.shape:
             running = self._running.to(running.device)
-        for now, is_real, is_last in zip(rewards, rows.valid, ended, strict=True):
+        for now, is_real, is_last in zip(rewards, valid, terminated | truncated, strict=True):
             totals.append(self._gamma * running + now)
             running = totals[-1].masked_fill(is_last, 0.0).where(is_real, running)
         self._running = running
-        return rows.select(torch.stack(totals)).unsqueeze(-1)
+        return rows.select(torch.stack(totals)).view(-1, 1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"returns": self._running}

@@ -79,7 +79,8 @@ class ValueLearner(GradientLearner):
 
         Without `learning` the steps are only to be rated, and no statistics change.
         """
-        policy, rows = self.policy, StepRows(batch, self._fields, self.policy.device)
+        policy = self.policy
+        rows = StepRows(batch, self._fields, policy.device, own_rewards=policy.task.own_rewards)
         policy.check_shapes(rows.before)
         rows.check_steps(policy.task)
         self.objective.condition(rows, learning=learning)

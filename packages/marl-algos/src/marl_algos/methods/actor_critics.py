@@ -57,7 +57,7 @@ class CentralV(CentralCriticSettings):
     """Independent actors, updated as one policy over joint actions, with a critic of the state."""
 
     name = "central-v"
-    any_team = True
+    any_team, learns_apart = True, False
 
     def make_actor(self, task: Sizes) -> Actor:
         return make_own_actor(self, task, as_team=True)
@@ -70,6 +70,7 @@ class COMA(PolicyGradientSettings):
     name = "coma"
     action_kinds = ("discrete",)
     any_team = values_actions = True
+    learns_apart = False
     reads = ("state",)
 
     update: Literal["ppo", "a2c", "td"] = "td"

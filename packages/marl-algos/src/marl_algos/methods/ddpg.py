@@ -25,6 +25,7 @@ class MADDPG(ControlSettings):
     """Each agent climbs a critic of the state and the joint action, through its own action. Alone, DDPG."""
 
     name = "maddpg"
+    learns_apart = True
     reads: ClassVar[tuple[str, ...]] = ("state",)
     defining_settings = ("twin_critics", "target_noise", "actor_every", "action_penalty")
     climbs_apart: ClassVar[bool] = True
@@ -88,7 +89,7 @@ class FACMAC(MADDPG):
     """The critic is QMIX of each agent's own, and all actors climb it together."""
 
     name = "facmac"
-    climbs_apart = False
+    climbs_apart = learns_apart = False
 
     action_penalty: float = 1e-3
     mixer_width: int = setting(32, 1, MAX_WIDTH)

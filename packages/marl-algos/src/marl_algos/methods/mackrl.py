@@ -43,6 +43,7 @@ class JAL(CentralCriticSettings):
     """One policy over joint actions that reads every agent's observation. It is not decentralised."""
 
     name = "jal"
+    learns_apart = False
     action_kinds = ("discrete",)
 
     def _read_by_actor(self) -> frozenset[str]:
@@ -65,6 +66,7 @@ class CKJAL(CentralCriticSettings):
     """One policy over joint actions that reads only what the whole team knows in common."""
 
     name = "ck-jal"
+    learns_apart = False
     action_kinds = ("discrete",)
     acts_on = ("common.team", "common.team_mask")
 
@@ -110,6 +112,7 @@ class MACKRL(CentralCriticSettings):
     """The team splits into pairs, and each acts on its common knowledge or delegates to its members."""
 
     name = "mackrl"
+    learns_apart = False
     action_kinds = ("discrete",)
     acts_on = ("common.team", "common.pair", "common.known", "common.pair_mask")
 

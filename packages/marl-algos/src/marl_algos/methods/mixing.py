@@ -22,9 +22,10 @@ from marl_nets import QMixer, VDNMixer
 
 @dataclass(frozen=True, kw_only=True)
 class IQL(QSettings):
-    """Independent Q-learning: each agent learns alone from the team's reward. With one agent, DQN."""
+    """Independent Q-learning: each agent learns alone. With one agent, DQN."""
 
     name = "iql"
+    learns_apart = True
     any_team, reads = True, ()
 
     def make_value(self, task: Sizes, features: Features) -> TeamValue:

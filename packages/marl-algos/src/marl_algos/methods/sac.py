@@ -26,6 +26,7 @@ class SACSettings(ControlSettings, SoftSettings):
     """A squashed Gaussian actor, or on discrete actions a softmax."""
 
     action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE, CONTINUOUS)
+    learns_apart = True
 
     alpha: float = 0.1
     real_entropy: float = setting(-0.5, -10, 0.68)
@@ -89,6 +90,5 @@ class MASAC(SACSettings):
         if task.action_parts is not None:
             return super().make_critic(task, features)
         size = task.state_size + features.size + task.n_agents * task.n_actions
-        return JointChoiceCritic(
-            make_critic_layers(self, size, task.n_actions, task.n_agents), ActionVectors(task)
-        )
+        head = make_critic_layers(self, size, task.n_actions, task.n_agents)
+        return JointChoiceCritic(head, ActionVectors(task), own_rewards=task.own_rewards)

@@ -1,4 +1,4 @@
-"""Discrete soft actor-critic for each agent, on the team's reward."""
+"""Discrete soft actor-critic for each agent."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -17,7 +17,7 @@ class GraphAC(SoftSettings):
     """Soft actor-critic with an encoder, by default a graph, for the actor and for each critic."""
 
     name = "graph-ac"
-    any_team = True
+    any_team = learns_apart = True
     defining_settings = ("twin_critics",)
     shares_encoder: ClassVar[bool] = False
     """Whether the actor reads the features of the first critic."""

@@ -13,6 +13,7 @@ from marl_algos.critics.critic import Critic
 from marl_algos.encoders.base import has_memory
 from marl_algos.encoders.graph import UnitActions
 from marl_algos.heads.actors import Actor
+from marl_algos.heads.categorical import Independent
 from marl_algos.heads.draws import advance_clock, keyed_draws
 from marl_algos.policies.frame import FramePolicy
 from marl_nets import RunningNorm
@@ -91,6 +92,14 @@ class ActorCriticPolicy(FramePolicy):
             stored["log_prob"] = distribution.log_prob(drawn)
             stored |= {DRAWN: drawn} if self.task.action_parts else {}
         return Decision(actions, memories | {"last_action": as_last_action(actions)}, stored)
+
+    @torch.no_grad()
+    def probabilities(self, frame: Arrays, memory: Memory | None = None) -> Tensor | None:
+        if self.epsilons:
+            return None
+        rows = self.finite(self.read(frame, memory))
+        distribution = self.actor(Sequences(one_step(rows), memory or {})).distribution
+        return distribution.log_probs.exp() if isinstance(distribution, Independent) else None
 
     def finite(self, fields: Frames) -> dict[str, Tensor]:
         """Return `fields` if they are finite. Otherwise raise or, if allowed, zero NaN in copies."""

@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from marl_envs.action_parts import first_actions
 from marl_envs.adapters import rendering
@@ -20,11 +20,14 @@ from marl_envs.adapters.graph_finding import entries, wants_graphs
 from marl_envs.adapters.graph_survey import survey
 from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.adapters.info_state import info_state_parts
+from marl_envs.adapters.openspiel import OpenSpielGame
 from marl_envs.adapters.readers import EnvReader, reader_for
-from marl_envs.adapters.single import AdaptedCopy, Rules, outcome_of
+from marl_envs.adapters.single import Rules, outcome_of
+from marl_envs.adapters.turns import copy_of
 from marl_envs.errors import EnvCrash, EnvError, suggest
 from marl_envs.frames import Frame, join_arrays
 from marl_envs.fronts import check_gamma
+from marl_envs.game_tree import GameTree
 from marl_envs.interface import EnvSpec, KnownFront, Outcome, TeamEnv
 from marl_envs.layout.graph_values import is_graph
 from marl_envs.layout.observations import Part
@@ -73,7 +76,7 @@ class AdaptedEnv(TeamEnv):
             for reader in readers:
                 reader.layout = self._layout
             super().__init__(spec, num_envs)
-            self._copies = [AdaptedCopy(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
+            self._copies = [copy_of(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
             self._is_ready_to_draw = readers[0].find("render_mode") == rendering.MODE
             self.renders = rendering.MODE in (rendering.declared(readers[0], "render_modes") or ())
             if isinstance(fps := rendering.declared(readers[0], "render_fps"), Real) and float(fps) > 0:
@@ -94,7 +97,7 @@ class AdaptedEnv(TeamEnv):
                 for place, old in enumerate(self._copies):
                     reader = self._open_to_draw(self._opened)
                     reader.layout = self._layout
-                    self._copies[place] = AdaptedCopy(reader, old.rules, old.index)
+                    self._copies[place] = copy_of(reader, old.rules, old.index)
             self._copies[0].reset(seed=0)
         rendering.picture_of(self._copies[0].reader, self._copies[0].index)
         self.renders = self._is_ready_to_draw = True
@@ -105,6 +108,14 @@ class AdaptedEnv(TeamEnv):
             self._fronts[gamma] = declared_front(self._copies[0].reader, gamma, self.spec.n_objectives)
         front = self._fronts[gamma]
         return None if front is None else dataclasses.replace(front)
+
+    def game_tree(self) -> GameTree | None:
+        game = self._copies[0].reader.env
+        is_whole = isinstance(game, OpenSpielGame) and self.spec.max_steps >= game.max_moves
+        return game.tree(self._layout) if is_whole else None
+
+    def own_observations(self, copies: np.ndarray) -> list[tuple[Mapping, Mapping]]:
+        return [(self._copies[copy].observations, self._copies[copy].infos) for copy in copies.tolist()]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         results = []
@@ -195,7 +206,7 @@ def _probe(
     reader: EnvReader, rules: Rules, index: int, state_layout: str | None, extras: Collection[str]
 ) -> tuple[Rules, EnvSpec, TeamLayout]:
     """Complete `rules` and the layout from what the environment really returns, wrappers and all."""
-    trial = AdaptedCopy(reader, rules, index)
+    trial = copy_of(reader, rules, index)
     frame = trial.reset(seed=0, probe_for=extras)
     if reader.layout.graph is not None:
         reader.layout = survey(trial)
@@ -228,6 +239,8 @@ def _probe(
         extras=("agent_reward", *extra_shapes),
         extra_shapes=extra_shapes,
         discount=reader.declared_discount(),
+        own_rewards=rules.team_reward == "own" and len(reader.layout.agents) > 1,
+        turn_based=reader.layout.turn_based,
     )
     return dataclasses.replace(rules, n_objectives=n_objectives), spec, trial.layout
 
@@ -236,7 +249,7 @@ def _state_parts(reader: EnvReader, image_layout: str) -> tuple[Part, ...] | Non
     """Return how to read `state()`, or None if there is no such method. Its other errors are not hidden."""
     function = reader.state_function()
     # PettingZoo's own only raises, and does not even say NotImplementedError without `metadata`.
-    if not callable(function) or getattr(function, "__func__", None) is ParallelEnv.state:
+    if not callable(function) or getattr(function, "__func__", None) in (ParallelEnv.state, AECEnv.state):
         return None
     with own_code("state()"):
         try:

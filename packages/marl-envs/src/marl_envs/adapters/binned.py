@@ -35,6 +35,9 @@ class BinnedEnv(TeamEnv):
     def known_front(self, gamma: float) -> KnownFront | None:
         return self._task.known_front(gamma)
 
+    def own_observations(self, copies: np.ndarray) -> list[tuple[Mapping, Mapping]] | None:
+        return self._task.own_observations(copies)
+
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         return self._task.call(name, *args, **kwargs)
 

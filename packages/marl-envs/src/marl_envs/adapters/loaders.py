@@ -97,11 +97,41 @@ def vmas_factory(scenario: str) -> Callable[..., Any]:
     return make
 
 
+def openspiel_factory(name: str) -> Callable[..., Any]:
+    if importlib.util.find_spec("pyspiel") is None:
+        raise EnvError("openspiel: games need OpenSpiel. Install the extra: marl-envs[openspiel].")
+    from marl_envs.adapters.openspiel import OpenSpielGame
+
+    pyspiel, short_name = _import("pyspiel"), name.partition("(")[0]
+    kinds = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    if short_name not in kinds:
+        raise EnvError(f"OpenSpiel has no game {short_name!r}. {suggest(short_name, kinds)}")
+    kind = kinds[short_name]
+    if kind.dynamics == kind.Dynamics.MEAN_FIELD:
+        raise EnvError(f"{short_name} is a mean-field game, and has no players to train. Choose another.")
+
+    def make(**args: Any) -> Any:
+        usual = kind.parameter_specification
+        for key in args.keys() - usual.keys():
+            raise EnvError(f"openspiel:{short_name} has no argument {key!r}. {suggest(key, usual)}")
+        args = {k: float(v) if (type(v), type(usual[k])) == (int, float) else v for k, v in args.items()}
+        try:
+            parameters = pyspiel.game_parameters_from_string(name) | args
+            game = pyspiel.load_game(parameters.pop("name"), parameters)
+        except (pyspiel.SpielError, TypeError) as error:
+            raise EnvError(f"OpenSpiel could not load {name}: {error}") from None
+        is_sequential = game.get_type().dynamics == kind.Dynamics.SEQUENTIAL
+        return OpenSpielGame(game if is_sequential else pyspiel.convert_to_turn_based(game))
+
+    return make
+
+
 LOADERS: dict[str, Callable[[str], Callable[..., Any]]] = {
     "pettingzoo": pettingzoo_factory,
     "gym": gym_factory,
     "mo": mo_factory,
     "vmas": vmas_factory,
+    "openspiel": openspiel_factory,
 }
 
 

@@ -56,7 +56,7 @@ class LockstepEnv(TeamEnv):
         self, layout: TeamLayout, num_envs: int, max_steps: int, team_reward: str, **more: Any
     ) -> None:
         """Find the sizes, and any fault of the interface, by a trial step."""
-        self._layout, self._max_steps, self._is_mean = layout, max_steps, team_reward == "mean"
+        self._layout, self._max_steps, self._is_mean = layout, max_steps, team_reward != "sum"
         self.num_envs, self._all = num_envs, np.arange(num_envs)
         self.running, self.time = np.zeros(num_envs, bool), np.zeros(num_envs, np.int64)
         self._frame: Frame = {}
@@ -73,6 +73,7 @@ class LockstepEnv(TeamEnv):
             has_state=False,
             extras=("agent_reward",),
             lockstep=True,
+            own_rewards=team_reward == "own" and len(layout.agents) > 1,
             **more,
         )
         super().__init__(spec, num_envs)

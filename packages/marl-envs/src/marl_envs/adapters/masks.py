@@ -25,7 +25,7 @@ ADVICE = (
 
 def with_masks(reader: EnvReader, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> TeamLayout:
     """Return the reader's layout with the place of the masks, given an episode's start. Warn of any other."""
-    layout, present = reader.layout, reader.listed_agents()
+    layout, present = reader.layout, reader.movers(reader.listed_agents())
     results = {"observation": observations, "info": infos}
     if not any(own.counts for own in layout.actions):
         return layout

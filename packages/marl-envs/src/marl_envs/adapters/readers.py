@@ -62,6 +62,16 @@ class EnvReader(ABC):
         parts = self._lay_out(self.observation_spaces, view=self.layout.view).parts
         return dataclasses.replace(self.layout, parts=parts)
 
+    def reset(self, seed: int) -> Any:
+        return self.env.reset(seed=seed)
+
+    def step(self, joint: Any) -> Any:
+        return self.env.step(joint)
+
+    def movers(self, present: list[Any]) -> list[Any]:
+        """Return those of the agents that are `present` who must act now."""
+        return present
+
     def read_reset(self, result: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
         return self.layout.by_agent(*unpack(result, RESET_RESULTS))
 
@@ -175,6 +185,48 @@ class PettingZooReader(EnvReader):
         return values
 
 
+class TurnReader(PettingZooReader):
+    """A game in which players take turns. A step is one move, and shows only the next player's observation."""
+
+    def __init__(self, env: AECEnv, view: View) -> None:
+        if view.stack > 1:
+            raise EnvError("stack is not for turn-based games. Remove it; algo.encoder=gru gives a memory.")
+        super().__init__(env, view, graphs=False)
+        self.layout = dataclasses.replace(self.layout, turn_based=True)
+
+    def reset(self, seed: int) -> Any:
+        self.env.reset(seed=seed % 2**31)  # Hanabi hands it to C++ as a signed integer.
+        return self.observe([self.env.agent_selection]), dict(self.env.infos)
+
+    def step(self, joint: Any) -> Any:
+        env = self.env
+        env.step(joint[env.agent_selection])
+        # These are read now, as a player who has left is removed from them on its next visit.
+        results = [dict(own) for own in (env.rewards, env.terminations, env.truncations, env.infos)]
+        gone = [agent for agent in env.agents if env.terminations[agent] or env.truncations[agent]]
+        if len(gone) == len(env.agents):
+            return {}, *results
+        for _ in gone:
+            if env.agent_selection in gone:
+                env.step(None)
+        if env.agent_selection in gone or env.agent_selection not in env.agents:
+            raise EnvError(
+                f"agent_selection is {env.agent_selection!r}, who has left the game. Let step(None) remove a "
+                "finished player and select the next, as _was_dead_step does."
+            )
+        return self.observe([env.agent_selection]), *results
+
+    def movers(self, present: list[Any]) -> list[Any]:
+        return [self.env.agent_selection]
+
+    def observe(self, agents: list[Any]) -> dict[Any, Any]:
+        return {agent: self.env.observe(agent) for agent in agents}
+
+    def declared_limit(self) -> int | None:
+        limit = super().declared_limit()
+        return self.find("max_moves") if limit is None else limit * len(self.layout.agents)
+
+
 class GymReader(EnvReader):
     """A lone agent, or a team if observations and actions are Tuple spaces of equal length."""
 
@@ -237,10 +289,7 @@ def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
     """Recognise `env`, or refuse it with the reason. With `graphs`, its observations may hold one."""
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise EnvError(
-                f"{env} is turn-based, but training needs simultaneous moves. "
-                "If the game has a parallel_env(), use that."
-            )
+            return TurnReader(env, view)
         env = aec_to_parallel(env)
     warn_of_running_statistics(env)
     if isinstance(env, gymnasium.vector.VectorEnv):
@@ -254,7 +303,7 @@ def reader_for(env: Any, view: View, *, graphs: bool = False) -> EnvReader:
         return PettingZooReader(env, view, graphs)
     if is_from_old_gym(env):
         raise EnvError(f"{type(env).__name__} {OLD_GYM}")
-    raise EnvError(f"Expected a PettingZoo ParallelEnv or a gymnasium.Env, but got {type(env).__name__}.")
+    raise EnvError(f"Expected a PettingZoo environment or a gymnasium.Env, but got {type(env).__name__}.")
 
 
 def _space(read: Callable[[], Any], is_optional: bool) -> Any:

@@ -97,7 +97,7 @@ class AdaptedCopy:
         self._seed, self._actions, self._numbers = seed, [], InfoNumbers(self.layout)
         self._has_ended_itself = False
         with own_code(f"reset(seed={seed}) of environment copy {self.index}"):
-            result = self.reader.env.reset(seed=seed)
+            result = self.reader.reset(seed)
             try:
                 return self._read_reset(result, probe_for)
             except EnvError as error:
@@ -115,11 +115,11 @@ class AdaptedCopy:
     def step(self, actions: list[Any]) -> CopyStep:
         if not self._present:
             raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
-        joint = self.layout.decode(actions, self._present)
+        joint = self.layout.decode(actions, self.reader.movers(self._present))
         self._actions.append(actions)
         # Reading the result runs the environment's code too, such as a property `agents`.
         with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
-            result = self.reader.env.step(joint)
+            result = self.reader.step(joint)
             try:
                 return self._read_step(result)
             except EnvError as error:
@@ -156,8 +156,7 @@ class AdaptedCopy:
                 self.reader.layout = with_graph(self.reader, observations, infos)
             self.reader.layout = with_masks(self.reader, observations, infos)
             self.reader.layout = with_extras(self.layout, probe_for, infos, self._present)
-        frame = self.layout.encode(observations, self.reader.with_masks(infos, self._present), self._present)
-        self.observations, self.infos = observations, infos
+        frame = self._encode(observations, infos, self._present)
         return self._complete(frame, flags(frame["alive"].shape, True))
 
     def _read_step(self, result: Any) -> CopyStep:
@@ -165,17 +164,25 @@ class AdaptedCopy:
         self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
         agent_reward = self._read_rewards(reply.rewards)
         shown, terminated, truncated = self._follow_agents(reply)
-        # Nobody acts after the end, and many a game cannot say what would be legal there.
-        infos = reply.infos if terminated else self.reader.with_masks(reply.infos, shown)
-        frame = self.layout.encode(
-            reply.observations, infos, shown, last=terminated or truncated, terminated=terminated
-        )
-        self.observations, self.infos = reply.observations, reply.infos
+        frame = self._encode(reply.observations, reply.infos, shown, terminated, truncated)
         frame = self._complete(frame, frame["alive"] > self._frame["alive"], terminated)
-        divisor = max(len(reply.rewards), 1) if self.rules.team_reward == "mean" else 1
+        divisor = max(len(reply.rewards), 1) if self.rules.team_reward != "sum" else 1
         self._numbers.add(reply.infos)
         info = self._numbers.means() if terminated or truncated else {}
         return CopyStep(frame, agent_reward, divisor, terminated, truncated, info)
+
+    def _encode(
+        self,
+        seen: Mapping,
+        infos: Mapping,
+        shown: list[Any],
+        terminated: bool = False,
+        truncated: bool = False,
+    ) -> Frame:
+        self.observations, self.infos = seen, infos
+        # Nobody acts after the end, and many a game cannot say what would be legal there.
+        infos = infos if terminated else self.reader.with_masks(infos, shown)
+        return self.layout.encode(seen, infos, shown, last=terminated or truncated, terminated=terminated)
 
     def _follow_agents(self, reply: Reply) -> tuple[list[Any], bool, bool]:
         """Note who plays on. Return who is in the next frame, and the team's terminated and truncated."""

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_envs.errors import EnvError, refuse_old_gym
-from marl_envs.layout.actions import MAX_ACTIONS, Actions, ActionSet
+from marl_envs.layout.actions import MAX_ACTIONS, Actions, ActionSet, numbers_in
 from marl_envs.layout.observations import flat_ints
 from marl_envs.layout.view import View
 
@@ -74,6 +74,15 @@ class BoxActions(Actions):
             values = np.floor(values) if is_whole else values
         return np.asarray(values.clip(low, high).astype(self.dtype).reshape(values.shape[:-1] + self.shape))
 
+    def entries(self, value: Any) -> tuple[np.ndarray, np.ndarray]:
+        low, high, is_whole = self._range
+        above = numbers_in(value, len(low)).clip(low, high) - low
+        if self.bins:
+            nearest = above / np.where(high > low, high - low, 1) * np.subtract(self.counts, 1)
+            return nearest.round().astype(np.int64), np.empty(0)
+        width = high - low + is_whole
+        return np.empty(0, np.int64), (2 * above + is_whole) / np.where(width > 0, width, 1) - 1
+
     @functools.cached_property
     def _range(self) -> tuple[np.ndarray, np.ndarray, bool]:
         return np.array(self.low), np.array(self.high), np.dtype(self.dtype).kind != "f"
@@ -105,6 +114,16 @@ class NestedActions(Actions):
             values.append(member.values(choices[..., :n_choices], reals[..., :n_reals]))
             choices, reals = choices[..., n_choices:], reals[..., n_reals:]
         return tuple(values) if self.keys is None else dict(zip(self.keys, values, strict=True))
+
+    def entries(self, value: Any) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            given = [value[key] for key in self.keys or range(len(self.members))]
+        except (LookupError, TypeError):
+            raise ValueError(f"it must hold {list(self.keys or range(len(self.members)))}") from None
+        choices, reals = zip(
+            *(m.entries(own) for m, own in zip(self.members, given, strict=True)), strict=True
+        )
+        return np.concatenate(choices), np.concatenate(reals)
 
     def entry_masks(self, mask: Any) -> list[np.ndarray]:
         """A mask may also be nested as the space is, with None or nothing for a member that has none."""

@@ -57,6 +57,10 @@ class Actions(ABC):
     def values(self, choices: np.ndarray, reals: np.ndarray) -> Any:
         """Return the environment's own form of `choices` [..., entries] and `reals` [..., n_reals]."""
 
+    @abstractmethod
+    def entries(self, value: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Undo `values` for one action, or raise `ValueError` with what it must be."""
+
     def decode(self, index: Any) -> Any:
         """Return the environment's own form of action number `index`, or of an array of them."""
         if (highest := np.max(index)) >= self.size or np.min(index) < 0:
@@ -144,10 +148,25 @@ class ActionSet(Actions):
         entries = (choices + self.starts).reshape(choices.shape[:-1] + self.shape).astype(self.dtype)
         return entries if entries.ndim else entries.item()
 
+    def entries(self, value: Any) -> tuple[np.ndarray, np.ndarray]:
+        choices = numbers_in(value, len(self.counts)) - self.starts
+        if ((choices < 0) | (choices >= self.counts) | (choices % 1 != 0)).any():
+            ranges = (f"{low} to {low + n - 1}" for low, n in zip(self.starts, self.counts, strict=True))
+            raise ValueError(f"it must be whole, from {' and from '.join(ranges)}")
+        return choices.astype(np.int64), np.empty(0)
+
     def decode(self, index: Any) -> Any:
         if self.shape == () and type(index) is int and 0 <= index < self.size:  # Arrays take far longer.
             return index + self.starts[0]
         return super().decode(index)
+
+
+def numbers_in(value: Any, count: int) -> np.ndarray:
+    """Return the `count` finite numbers of an action as a vector, or raise `ValueError`."""
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "biuf" or numbers.size != count or not np.isfinite(numbers).all():
+        raise ValueError(f"it must be {'one finite number' if count == 1 else f'{count} finite numbers'}")
+    return numbers.reshape(-1).astype(np.float64)
 
 
 def _is_scalar(values: Any) -> bool:

@@ -64,6 +64,23 @@ class JointActions:
         flags = actions[..., : len(parts.widths)] + parts.starts if parts else actions[..., None]
         return np.asarray(np.take_along_axis(mask, flags.astype(np.int64), -1).all(-1))
 
+    def blank(self, n_copies: int) -> np.ndarray:
+        """Return joint actions [n_copies, A, ...] in which everybody plays as an absent agent does."""
+        shape = (n_copies, len(self._agents))
+        return np.zeros((*shape, self.parts.size), np.float32) if self.parts else np.zeros(shape, np.int64)
+
+    def encode(self, slot: int, value: Any) -> Any:
+        """Undo `decode`, or raise `ValueError` for a `value` that the agent's action space lacks."""
+        own = self._agents[slot]
+        choices, reals = own.entries(value)
+        if own.is_numbered:
+            choices = np.atleast_1d(np.ravel_multi_index(tuple(choices), own.counts))
+        if self.parts is None:
+            return choices[0]
+        action, first_real = np.zeros(self.parts.size, np.float32), len(self.parts.widths)
+        action[: len(choices)], action[first_real : first_real + len(reals)] = choices, reals
+        return action
+
     def decode(self, slot: int, action: Any) -> Any:
         """Return one agent's `action` in its environment's own form. An array may have leading axes."""
         own = self._agents[slot]

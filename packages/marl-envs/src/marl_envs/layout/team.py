@@ -69,6 +69,8 @@ class TeamLayout:
     """Their key there, or the environment's method. "action_mask" is always read too."""
     graph: GraphLayout | None = None
     """How the graph in each observation is read, if there is one. The `parts` are the rest."""
+    turn_based: bool = False
+    """Whether only the player to move observes and acts."""
 
     @classmethod
     def from_spaces(
@@ -119,6 +121,7 @@ class TeamLayout:
             saved.get("mask_place", ""),
             saved.get("mask_name", MASK),
             GraphLayout.from_dict(saved["graph"]) if "graph" in saved else None,
+            saved.get("turn_based", False),
         )
 
     @functools.cached_property

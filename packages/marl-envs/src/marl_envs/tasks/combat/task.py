@@ -82,6 +82,7 @@ class Combat(ArrayTask):
         shapes = entity_shapes(n, views.ENTITY_FEATURES) if options.entities else {}
         if options.common_knowledge:
             shapes |= checked_shapes(num_envs, self.n_allies, n, n_actions)
+        sides = {"allies": agents[: self.n_allies], "enemies": agents[self.n_allies :]}
         spec = EnvSpec(
             agents=agents,
             obs_shapes={"obs": (views.BLOCK * (n - 1) + views.OWN,)},
@@ -91,6 +92,7 @@ class Combat(ArrayTask):
             extras=("won",) + ("agent_reward",) * options.two_sided + tuple(shapes),
             extra_shapes=shapes,
             best_return=options.won_battle_bonus + (not options.use_self_play_reward),
+            sides=sides if options.two_sided else {},
         )
         units: dict[str, np.ndarray] = {
             "position": np.zeros((num_envs, n, 2), np.float32),

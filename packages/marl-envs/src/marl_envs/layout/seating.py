@@ -1,0 +1,121 @@
+"""The part of a game that one policy plays."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from marl_envs.errors import EnvError
+from marl_envs.frames import Frame
+from marl_envs.layout.joint import JointActions
+from marl_envs.layout.team import TeamLayout
+
+
+class Seating:
+    """S equal `seats` of a game, each the slots of the agents that one row of the policy's frames holds.
+
+    Row r is seat r % S of copy r // S. It has no more room than its agents need, so their sizes and their
+    kind of actions are their own. Where there are several seats, the state ends with one flag for each. So
+    do the observations if a seat is a single player, who has no other way to know which one it is.
+    """
+
+    def __init__(self, layout: TeamLayout, seats: Sequence[Sequence[int]]) -> None:
+        self.layout, self.names = layout, [[str(layout.agents[slot]) for slot in seat] for seat in seats]
+        seated = JointActions([layout.actions[slot] for seat in seats for slot in seat])
+        kinds = {
+            tuple((layout.actions[s].choices, layout.actions[s].n_reals) for s in seat) for seat in seats
+        }
+        if len(set(map(len, seats))) > 1 or (seated.parts is not None and len(kinds) > 1):
+            raise EnvError(
+                f"One policy cannot play {' and '.join(map(str, self.names))}, which differ in number or in "
+                "their actions. Make each a team of its own, as docs/games.md shows under 'Teams'."
+            )
+        self.slots = np.array(seats, np.int64)
+        self.is_whole = self.slots.tolist() == [list(range(len(layout.agents)))]
+        self._joint = JointActions([layout.actions[slot] for slot in seats[0]]) if seated.parts else seated
+        self._flags = np.eye(len(seats), len(seats) * (len(seats) > 1), dtype=np.int8)
+        self._shows_seat = len(seats) > 1 and len(seats[0]) == 1
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    @functools.cached_property
+    def obs_shapes(self) -> dict[str, tuple[int, ...]]:
+        if self.is_whole:
+            return self.layout.obs_shapes
+        images = {part.name for slot in self.slots.flat for part in self.layout.parts[slot] if part.is_image}
+        shapes = {name: shape for name, shape in self.layout.obs_shapes.items() if name in images}
+        return {"obs": (self.layout.view.stack * self._vector_size + self._shows_seat * len(self),)} | shapes
+
+    def spec(self, game: Any, *, own_rewards: bool = False) -> Any:
+        """Return the `EnvSpec` of a row, given that of the `game`."""
+        changes: dict[str, Any] = {"own_rewards": own_rewards and self.slots.shape[1] > 1, "sides": {}}
+        if not self.is_whole:
+            changes |= {
+                "agents": tuple(self.names[0]),
+                "obs_shapes": self.obs_shapes,
+                "n_actions": self._joint.n_actions,
+                "action_kind": "discrete",
+                "action_parts": self._joint.parts,
+                "state_size": game.state_size + self._flags.shape[1],
+                "extras": ("agent_reward",),
+                "extra_shapes": {},
+            }
+        return dataclasses.replace(game, **changes)
+
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """Map flags [E, A] to [E * S], whether any agent of each row has its flag set."""
+        return np.asarray(flags[:, self.slots].any(-1).reshape(-1))
+
+    def take(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Map the agents' `values` [E, A, ...] to those [N, a, ...] of the N `rows`."""
+        copies, seats = np.divmod(rows, len(self))
+        return values[copies[:, None], self.slots[seats]]
+
+    def view(self, frame: Frame, rows: np.ndarray) -> Frame:
+        """Return the frame of the `rows`, given the game's."""
+        if self.is_whole:
+            return {name: array[rows] for name, array in frame.items()}
+        copies, seats = np.divmod(rows, len(self))
+        own = copies[:, None], self.slots[seats]
+        view = {name: frame[name][own] for name in (*self.obs_shapes, "action_mask", "alive", "first")}
+        steps = view["obs"].reshape(*own[1].shape, self.layout.view.stack, -1)
+        view["obs"] = steps[..., : self._vector_size].reshape(*own[1].shape, -1)
+        if self._shows_seat:
+            view["obs"] = np.concatenate([view["obs"], self._flags[seats, None]], -1)
+        view["action_mask"] = self._own_mask(view["action_mask"])
+        if "state" in frame:
+            view["state"] = np.concatenate([frame["state"][copies], self._flags[seats]], -1)
+        return view
+
+    def place(self, actions: np.ndarray, rows: np.ndarray, joint: np.ndarray) -> None:
+        """Write the `actions` [N, a, ...] of the `rows` into the game's `joint` [E, A, ...]."""
+        copies, seats = np.divmod(rows, len(self))
+        own, game, parts = (copies[:, None], self.slots[seats]), self.layout.joint.parts, self._joint.parts
+        if game is None:
+            joint[own] = actions
+        elif parts is None:
+            joint[(*own, 0)] = actions
+        else:
+            n_choices, first_real = len(parts.widths), len(game.widths)
+            joint[(*own, slice(n_choices))] = actions[..., :n_choices]
+            joint[(*own, slice(first_real, first_real + max(parts.reals)))] = actions[..., n_choices:]
+
+    @functools.cached_property
+    def _vector_size(self) -> int:
+        vectors = (
+            (part for part in self.layout.parts[slot] if not part.is_image) for slot in self.slots.flat
+        )
+        return max(1, *(sum(math.prod(part.output_shape) for part in own) for own in vectors))
+
+    def _own_mask(self, mask: np.ndarray) -> np.ndarray:
+        game, parts = self.layout.joint.parts, self._joint.parts
+        if game is None or parts is None:  # A single choice comes first in either.
+            return mask[..., : self._joint.n_actions]
+        if not parts.widths:
+            return np.ones((*mask.shape[:-1], 1), bool)
+        pairs = zip(game.starts, parts.widths, strict=False)
+        return np.concatenate([mask[..., start : start + width] for start, width in pairs], -1)
