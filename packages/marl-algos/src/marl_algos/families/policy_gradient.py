@@ -62,6 +62,7 @@ from marl_algos.families.networks import (
 from marl_algos.heads.actors import Actor
 from marl_algos.heads.categorical import CategoricalHead
 from marl_algos.heads.checks import check_actor
+from marl_algos.learners.anchors import Anchors
 from marl_algos.learners.baselines import Baseline, LambdaReturn, TemporalDifference
 from marl_algos.learners.policy_gradient import PolicyGradientLearner
 from marl_algos.learners.rollouts import Passes
@@ -317,11 +318,11 @@ class PolicyGradientSettings(NetworkSettings):
             clip=self.clip if is_ppo else None,
             entropy=entropy,
             normalise_advantage=self.normalise_advantage,
-            kl_weight=self._kl_weight(),
+            anchors=self._anchors(own),
         )
 
-    def _kl_weight(self) -> float:
-        return 0.0
+    def _anchors(self, policy: ActorCriticPolicy) -> Anchors | None:
+        return None
 
 
 def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Schedule:

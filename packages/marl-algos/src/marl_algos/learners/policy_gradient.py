@@ -15,6 +15,7 @@ from marl_algos.core.transfers import as_floats
 from marl_algos.encoders.base import has_memory
 from marl_algos.encoders.inputs import FieldInputs, normalising_inputs
 from marl_algos.heads.base import AuxiliaryLoss, Metrics
+from marl_algos.learners.anchors import Anchors
 from marl_algos.learners.base import GradientLearner
 from marl_algos.learners.baselines import Baseline, Loss
 from marl_algos.learners.rollouts import Passes, Rollout, counted, mean_over
@@ -32,7 +33,7 @@ class PolicyGradientLearner(GradientLearner):
         passes, clip: PPO's minibatches and its limit on a ratio. With None there is one plain step.
         entropy: The weight of the bonus for each agent's entropy, by environment steps.
         normalise_advantage: Standardise the advantages of each rollout.
-        kl_weight: With `clip`, the weight of a penalty on the divergence from the policy that acted.
+        anchors: With `clip`, the policies from which the actor pays to diverge.
     """
 
     def __init__(
@@ -47,13 +48,14 @@ class PolicyGradientLearner(GradientLearner):
         clip: float | None,
         entropy: Schedule,
         normalise_advantage: bool,
-        kl_weight: float = 0.0,
+        anchors: Anchors | None = None,
     ) -> None:
         super().__init__(policy, policy, descent)
         self.policy, self.objective, self.shaping, self.baseline = policy, objective, shaping, baseline
         self.parts |= {"objective": objective, "shaping": shaping, "baseline": baseline}
         self._passes, self._clip, self.entropy, self._normalises = passes, clip, entropy, normalise_advantage
-        self._kl_weight = kl_weight
+        self._anchors = anchors
+        self.parts |= {} if anchors is None else {"anchors": anchors}
         self._inputs, self._in_order = normalising_inputs(policy), has_memory(policy)
         self._auxiliary = [module for module in policy.modules() if isinstance(module, AuxiliaryLoss)]
         self._logged: dict[str, list[float]] = defaultdict(list)
@@ -83,6 +85,8 @@ class PolicyGradientLearner(GradientLearner):
         # This comes last, so that the actor learns on the inputs that it acted on.
         self._observe(rollout, of_state=False)
         self.n_updates += 1
+        if self._anchors is not None:
+            self._anchors.follow(self.n_updates)
 
         metrics = {name: sum(values) / len(values) for name, values in self._logged.items()}
         return Update(metrics, details={"prediction": value, "target": target, "advantage": advantage})
@@ -101,8 +105,8 @@ class PolicyGradientLearner(GradientLearner):
         else:
             log_ratio = (log_prob - rows["log_prob"]).clamp(max=20)
             gain = clipped_surrogate(log_ratio, advantage, clip=self._clip)
-            if self._kl_weight:  # Its mean under the old policy is KL(new || old).
-                gain = gain - self._kl_weight * (log_ratio.exp() * (log_ratio - 1) + 1)
+            if self._anchors is not None:
+                gain = gain - self._anchors.penalty(part, actions, log_prob, log_ratio)
             metrics = _drift(log_ratio.detach(), living, self._clip)
         agents = (
             rows["alive"].shape[-1] // log_prob.shape[-1]

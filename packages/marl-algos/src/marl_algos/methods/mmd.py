@@ -1,39 +1,45 @@
 """Magnetic mirror descent (Sokota et al. 2023), in the deep form of Rudolph et al. (2025)."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from marl_algos.core.interfaces import Task
 from marl_algos.families.idle import Reasons, idle
+from marl_algos.learners.anchors import Anchors
 from marl_algos.methods.actor_critics import IPPO
-from marl_algos.parts import Glimpse, setting
+from marl_algos.parts import POSITIVE, setting
+from marl_algos.policies.actor_critic import ActorCriticPolicy
 
 
 @dataclass(frozen=True, kw_only=True)
 class MMD(IPPO):
-    """PPO that is drawn towards uniform play by its entropy, and held near its last policy by a penalty.
+    """PPO that is held near its last policy, and drawn to uniform play and to a trailing copy of itself.
 
-    Plain self-play circles around a mixed equilibrium. The two together make the last policy settle on it,
-    but for a bias that shrinks with the entropy's weight.
+    Plain self-play circles around a mixed equilibrium. These pulls make the last policy settle on it. That
+    of the entropy leaves a bias, so it is weak, and the trailing magnet does most of the damping.
     """
 
     name = "mmd"
     plays_mixed = True
-    defining_settings = ("entropy", "entropy_end", "clip", "kl_weight")
+    defining_settings = ("entropy", "clip", "lr", "lr_end")
 
     update: Literal["ppo"] = "ppo"
     last_action: bool = False
-    entropy: float = 0.05
+    entropy: float = 0.02
     clip: float = 0.1
+    lr: float = 5e-4
+    lr_end: float | None = 1e-5
     kl_weight: float = setting(0.05, 0)
     """The weight of the penalty on KL(new || old), the divergence from the policy that acted."""
-
-    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
-        return super().defaults_for(task)
+    magnet_weight: float = setting(0.5, 0)
+    """The weight of the penalty on the divergence from a trailing copy of the policy; 0 has no such copy."""
+    magnet_tau: float = setting(0.05, POSITIVE, 1)
+    """That copy moves this share of the way to the policy after every update."""
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task)
-        return reasons | idle(reasons.get("clip", ""), "kl_weight", when="clip" in reasons)
+        reasons |= idle(reasons.get("clip", ""), "kl_weight", when="clip" in reasons)
+        return reasons | idle("algo.magnet_weight is 0", "magnet_tau", when=not self.magnet_weight)
 
-    def _kl_weight(self) -> float:
-        return self.kl_weight
+    def _anchors(self, policy: ActorCriticPolicy) -> Anchors:
+        return Anchors(policy.actor, old=self.kl_weight, magnet=self.magnet_weight, tau=self.magnet_tau)

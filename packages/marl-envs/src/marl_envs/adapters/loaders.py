@@ -32,7 +32,9 @@ def pettingzoo_factory(module_name: str) -> Callable[..., Any]:
     package, _, last = module_name.rpartition(".")
     # A package may offer a module under a name that is no path to it, as MaMuJoCo's does.
     offered = vars(_import(package)).get(last) if package else None
-    module = offered if isinstance(offered, ModuleType) else _import(module_name)
+    with warnings.catch_warnings():  # It is about the way in which we import, which no user can change.
+        warnings.filterwarnings("ignore", "The old environment creation API")
+        module = offered if isinstance(offered, ModuleType) else _import(module_name)
     with own_code(f"Importing {module_name}"):  # A module may load its attributes on demand.
         for name in ("parallel_env", "env"):
             if callable(factory := getattr(module, name, None)):
