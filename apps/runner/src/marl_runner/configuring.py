@@ -74,7 +74,8 @@ def load_with_preset(
         named = {key: method[key] for key in method.keys() & {"algo.name"} - overrides.keys()}
         above = fitting_defaults(overrides, named | own, methods) | own
         above |= _team_start(name, below | above, is_saved="format" in shared)
-        above |= {"steps": first.steps for first, _ in list(loaded.values())[:1]}
+        if loaded and "format" not in shared:  # Its own preset may be of another length than the run.
+            above["steps"] = next(iter(loaded.values()))[0].steps
         with naming_team(name):
             loaded[name] = _load(source if is_preset else below, above, factory)
     (_, (config, preset)), *others = loaded.items()

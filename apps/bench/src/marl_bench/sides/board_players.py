@@ -25,7 +25,9 @@ def _value(own: frozenset[int], other: frozenset[int]) -> int:
     """Return 1, 0 or -1 for the player to move."""
     if any(other.issuperset(line) for line in LINES):
         return -1
-    return max((-_value(other, own | {square}) for square in range(9) if square not in own | other), default=0)
+    return max(
+        (-_value(other, own | {square}) for square in range(9) if square not in own | other), default=0
+    )
 
 
 def two_moves_ahead(observation: dict[str, Any], rng: np.random.Generator) -> int:

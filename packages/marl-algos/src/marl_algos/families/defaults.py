@@ -133,6 +133,11 @@ def q_defaults(task: Glimpse) -> Defaults:
         # Short returns bear a higher rate, and a team that is agreeing on signals must forget its old ones.
         lr, recent = 4e-3, min(max(task.steps // 4, 20_000), 200_000)
         traces |= {"algo.lam": 0.8, "replay.capacity": recent, "algo.epsilon_steps": task.steps // 10}
+    if task.has_rivals:
+        # An action that is rarely tried keeps the value that it had against a rival's old ways. Two such
+        # learners can then hold each other in a truce that either would gain by breaking.
+        recent = min(max(task.steps // 5, 2000), 200_000)
+        traces |= {"replay.capacity": recent, "algo.epsilon_steps": task.steps // 2, "algo.epsilon_end": 0.1}
     rate = task.falling_rate(IMAGE_LR if task.has_images else lr, updates=task.steps // every)
     return defaults | traces | pace | rate
 
@@ -150,6 +155,14 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
         defaults |= {"rollout.length": length, "algo.lam": 0.95}
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
     return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
+
+
+def board_ppo_defaults(task: Glimpse) -> Defaults:
+    """For rivals who take turns, on top of `ppo_defaults`.
+
+    Self-play that is sure of its moves soon repeats a few games, and then loses to a stranger's opening.
+    """
+    return {"algo.entropy": 0.15, "algo.lr": 1e-3} if task.turn_based and task.has_rivals else {}
 
 
 def control_ppo_defaults(task: Glimpse) -> Defaults:

@@ -20,6 +20,7 @@ from marl_algos.encoders.graph import GraphEncoder
 from marl_algos.encoders.inputs import AgentInputs, Inputs
 from marl_algos.encoders.modules import ModuleNetwork
 from marl_algos.families.defaults import (
+    board_ppo_defaults,
     control_ppo_defaults,
     discount_defaults,
     explores_better_unscaled,
@@ -176,7 +177,7 @@ class PolicyGradientSettings(NetworkSettings):
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
         tuned = discount_defaults(task)
         if self.update == "ppo" and self.encoder in ("mlp", "gru", "lstm"):
-            tuned |= ppo_defaults(task, is_recurrent(self.encoder))
+            tuned |= ppo_defaults(task, is_recurrent(self.encoder)) | board_ppo_defaults(task)
         if self.update == "ppo" and task.action_kind != DISCRETE:
             tuned |= control_ppo_defaults(task)
         rewards = reward_defaults(self, task) if self.reward_clip is None else {}
