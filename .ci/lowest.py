@@ -41,7 +41,9 @@ CASES = {
     "marl-morl": Case("packages/marl-morl"),
     "marl-envs": Case("packages/marl-envs"),
     # MOMAland needs a later Gymnasium and PettingZoo than the package itself does.
-    "marl-envs-extras": Case("packages/marl-envs", ("mo", "momaland", "vmas"), (*TASKS, "moocore")),
+    "marl-envs-extras": Case(
+        "packages/marl-envs", ("mo", "momaland", "openspiel", "vmas"), (*TASKS, "moocore")
+    ),
     # Later releases of IPython refuse the lowest psutil.
     "marl-runner": Case(
         "apps/runner", ("onnx", "ray", "wandb"), (*TASKS, "vmas", "ipython==9.5.0"), ("tests",)

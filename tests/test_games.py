@@ -273,10 +273,9 @@ def test_an_exported_mixed_strategy_gives_the_chances_that_a_loaded_one_draws_by
     flags = {name: np.ones((1, 2), bool) for name in ("alive", "first")}
     frame = flags | {"obs": np.ones((1, 2, 1), np.float32), "action_mask": np.ones((1, 2, 3), bool)}
     session = onnxruntime.InferenceSession(marl_runner.export(run).path)
+    seen = {"observation": [1], "action_mask": [1, 1, 1]}
     (chances,), policy = session.run(["probabilities"], frame), load_policy(run)
-    draws = Counter(
-        policy.reset() or policy.act({"player_1": {"observation": [1]}})["player_1"] for _ in range(2000)
-    )
+    draws = Counter(policy.reset() or policy.act({"player_1": seen})["player_1"] for _ in range(2000))
     assert [draws[action] / 2000 for action in range(3)] == pytest.approx(chances[0, 1], abs=0.04)
     assert marl_runner.export(hunt, team="prey", out="prey.onnx").metadata["seats"] == [["prey"]]
 
@@ -286,6 +285,6 @@ def test_a_sweep_of_teams_is_resumed_and_reported_by_its_score(tmp_path):
     arguments = {"settings": HUNT | {"env": script("Chase")}, "steps": 200, "seeds": [1, 2], "out": tmp_path}
     vary = {"teams.prey.algo.lr": [0.001, 0.01]}
     first, again = (marl_runner.sweep(**arguments, vary=vary) for _ in range(2))
-    assert len(first) == 4 and [run.summary for run in first] == [run.summary for run in again]
+    assert [len(runs) for runs in first.values()] == [2, 2] and first == again
     page = marl_runner.report([tmp_path]).read_text()
     assert "return against random play" in page and "lr=0.01" in page

@@ -1,14 +1,16 @@
 """Magnetic mirror descent (Sokota et al. 2023), in the deep form of Rudolph et al. (2025)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from marl_algos.core.interfaces import Task
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.learners.anchors import Anchors
 from marl_algos.methods.actor_critics import IPPO
-from marl_algos.parts import POSITIVE, setting
+from marl_algos.parts import POSITIVE, Glimpse, setting
 from marl_algos.policies.actor_critic import ActorCriticPolicy
+
+UPDATES = 150
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +27,9 @@ class MMD(IPPO):
 
     update: Literal["ppo"] = "ppo"
     last_action: bool = False
-    entropy: float = 0.02
+    entropy: float = 0.05
     clip: float = 0.1
-    lr: float = 5e-4
+    lr: float = 7e-4
     lr_end: float | None = 1e-5
     kl_weight: float = setting(0.05, 0)
     """The weight of the penalty on KL(new || old), the divergence from the policy that acted."""
@@ -35,6 +37,14 @@ class MMD(IPPO):
     """The weight of the penalty on the divergence from a trailing copy of the policy; 0 has no such copy."""
     magnet_tau: float = setting(0.05, POSITIVE, 1)
     """That copy moves this share of the way to the policy after every update."""
+
+    def defaults_for(self, task: Glimpse) -> dict[str, Any]:
+        chosen = super().defaults_for(task)
+        if not task.has_rivals or not task.is_free("collect.envs", "rollout.length"):
+            return chosen
+        # Noise in the advantages keeps a mixed strategy moving, so a long run takes larger batches.
+        length = task.steps // (UPDATES * self.run_defaults["collect.envs"])
+        return chosen | {"rollout.length": min(max(length, 16), 256)}
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task)
