@@ -23,7 +23,14 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/python.md", "docs/multi-objective.md", "docs/simulators.md", "apps/runner/README.md"]
+    "page",
+    [
+        "docs/python.md",
+        "docs/games.md",
+        "docs/multi-objective.md",
+        "docs/simulators.md",
+        "apps/runner/README.md",
+    ],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -219,7 +219,7 @@ def test_what_cannot_work_is_refused_before_the_run(train, tmp_path, algo, env, 
 
 
 def test_an_opponent_of_the_wrong_sizes_or_an_illegal_move_is_named(train, nim, hunt):
-    with pytest.raises(UsageError, match="nim cannot play prey. It was trained for a, b"):
+    with pytest.raises(UsageError, match=r"nim cannot play prey\. It was trained for a, b"):
         train(None, Chase, 100, settings=ONLY_HUNTERS | {"teams.prey.policy": str(nim.folder)})
     with pytest.raises(UsageError, match=r"cannot play a, b.*observations.*\(11,\).*\(12,\)"):
         evaluate(nim, settings={"env.args.most": 9})

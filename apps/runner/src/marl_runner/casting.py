@@ -81,7 +81,7 @@ class Casting:
         return squad, refusals
 
     def named(self, source: str, team: str) -> Player:
-        """Return the player of `team` that "random", PATH.py:FUNCTION, a run folder or a policy file gives."""
+        """Return the player of `team` for "random", PATH.py:FUNCTION, a run folder or a policy file."""
         if source == RANDOM:
             return RandomPlayer()
         if source.endswith(".py"):

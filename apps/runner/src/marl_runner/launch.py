@@ -50,7 +50,7 @@ def open_trainer(
 ) -> Iterator[Trainer]:
     """Build all that a run needs. Whatever is going to be refused is refused here, before any file exists.
 
-    A run that `is_new` first looks at its task. One that is not finds its fixed opponents in its folder `run`.
+    A run that `is_new` first looks at its task. Any other has its fixed opponents in its folder `run`.
     """
     config = _identified(dataclasses.replace(config, device=resolve_device(config.device)), env, is_new)
     dump_toml(config.to_dict())  # It refuses what config.toml could not hold.
@@ -107,7 +107,7 @@ def _identified(config: Config, env: str | Factory | None, is_new: bool) -> Conf
 
 
 def _with_choices(config: Config, chosen: dict[str | None, Layer], peers: Peers) -> Config:
-    """Apply the first process's choices for each team, as the others may have seen other episodes or memory."""
+    """Apply the first process's choices for each team, as others may have seen other episodes or memory."""
     for team, layer in zip(chosen, peers.exchange(list(chosen.values()))[0], strict=True):
         own = config.of_team(team)
         config = config.with_team(

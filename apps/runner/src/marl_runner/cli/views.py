@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from marl_runner.storage.folder import Run
 
 OTHER_ENVIRONMENTS = {
-    "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4 or pettingzoo:pettingzoo.classic.tictactoe_v3",
+    "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4, or a turn-based game",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
     "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
     "vmas:SCENARIO": "Such as vmas:navigation, if VMAS is installed",

@@ -123,8 +123,8 @@ def _members(config: Config, agents: tuple[str, ...]) -> dict[str, Slots]:
         teams[name] = tuple(slot for slot, agent in enumerate(agents) if team_of.get(agent) == name)
     if teams and (missing := [agent for agent in agents if agent not in team_of]):
         raise UsageError(
-            f"No team has {_listed(missing)}. Add {'it' if len(missing) == 1 else 'them'} to a team's agents, "
-            'or to a new team, such as one with policy = "random".'
+            f"No team has {_listed(missing)}. Every agent needs one, which may be a new team with "
+            'policy = "random".'
         )
     return teams
 

@@ -49,7 +49,7 @@ class Arena:
         on_step: OnStep | None = None,
         on_reset: Callable[[], object] | None = None,
     ) -> list[Episode]:
-        """Play an episode from each of the `seeds`. The `squads` take turns, and all chance follows the seeds."""
+        """Play an episode from each of the `seeds`. All chance follows them, and the `squads` take turns."""
         numbers = {player: n for n, player in enumerate(dict.fromkeys(p for s in squads for p in s.values()))}
         owners = np.zeros((len(squads), self._table.spec.n_agents), np.int64)
         for own, squad in zip(owners, squads, strict=True):
@@ -107,7 +107,7 @@ class Arena:
         return scores | ({"returns": plain(returns), "agent_return_mean": agents} if each else {})
 
     def _outcomes(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return each team's returns [N, teams, K], and 1 for a win and -1 for a loss if there are winners."""
+        """Return each team's returns [N, teams, K], and in a game with winners its results: 1, 0 or -1."""
         returns = np.array([self.roster.returns(episode) for episode in episodes])
         if "agent_won" in episodes[0].totals:
             first = [slots[0] for slots in self.roster.teams.values()]

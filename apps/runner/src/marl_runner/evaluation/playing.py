@@ -27,7 +27,7 @@ def samples(policy: Policy, sample: bool | None) -> bool:
 
 
 def sampling(policy: Policy, seed: int, sample: bool | None = True) -> dict[str, Any]:
-    """Return the arguments of `act` with which `policy` draws as it did when training ended, if it `samples`."""
+    """Return the arguments of `act` with which a `policy` that `samples` draws as when training ended."""
     if not samples(policy, sample):
         return {}
     return {"explore_at": AFTER_EVERY_SCHEDULE, "generator": torch.Generator().manual_seed(seed)}

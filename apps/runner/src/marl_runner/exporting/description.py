@@ -34,7 +34,7 @@ MEANINGS = {
     MEMORY: f"Zeros at first, then the previous step's output of this name with {NEXT} before it.",
     NEXT + MEMORY: "To pass in at the next step.",
     "actions": "Each agent's greedy action, numbered from 0. Those of absent agents mean nothing.",
-    "probabilities": "The chance of each action. The strategy is mixed, so draw from these and ignore actions.",
+    "probabilities": "The chance of each action. Draw from these, as the strategy is mixed.",
 }
 SEATS = (
     "A row holds the agents of one seat, and any seat may be in any row. If there are several seats of one "

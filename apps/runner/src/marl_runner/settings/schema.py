@@ -45,7 +45,7 @@ OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     name: str = "predator-prey"
-    """A built-in task, pettingzoo:MODULE, gym:ID, mo:ID, vmas:SCENARIO, openspiel:GAME or PATH.py:FUNCTION."""
+    """A built-in task, or another form such as pettingzoo:MODULE, gym:ID or PATH.py:FUNCTION."""
     args: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of the environment."""
     identity: str | None = field(default=None, compare=False)

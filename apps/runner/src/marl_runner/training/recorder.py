@@ -113,7 +113,7 @@ class Recorder(Callback):
             save_checkpoint(self._folder.checkpoints, trainer.step, state, KEEP if keep_replay else 1)
 
     def _keep_opponents(self, trainer: Trainer) -> None:
-        """Copy each fixed policy into the run, which then outlasts any change to the run that it came from."""
+        """Copy each fixed policy into the run, so that it outlasts any change to where it came from."""
         for name, player in trainer.game.fixed.items() if trainer.game else ():
             if isinstance(player, PolicyPlayer):
                 source = {"copied_from": source_key(str(trainer.config.teams[name].policy))}

@@ -186,7 +186,7 @@ class PettingZooReader(EnvReader):
 
 
 class TurnReader(PettingZooReader):
-    """A game in which players take turns. A step is one move, and shows only the next player's observation."""
+    """A turn-based game. A step is one move, and shows only the next player's observation."""
 
     def __init__(self, env: AECEnv, view: View) -> None:
         if view.stack > 1:

@@ -8,7 +8,7 @@ from marl_envs.tasks.base import ArrayTask, agent_names, full_team_frame, untime
 
 
 class Bimatrix(ArrayTask):
-    """One step, which pays the players `first` and `second` [U, U], by the first's action and the second's."""
+    """One step, which pays the players `first` and `second` [U, U], indexed by their two actions."""
 
     def __init__(self, num_envs: int, first: np.ndarray, second: np.ndarray, team_reward: str) -> None:
         self._payoffs = np.stack([first, second], -1)[..., None].astype(np.float32)
