@@ -136,9 +136,7 @@ def test_a_moved_environment_file_and_a_lone_policy_file_can_be_used(marl, tmp_p
     assert marl(f"train --init-from alone.safetensors --steps 8 {task}")[0] == 0
 
 
-def test_a_battle_reports_its_win_rate_and_takes_one_side_only(marl):
+def test_a_battle_reports_its_win_rate(marl):
     assert marl("train --algo vdn --env combat:3m --steps 16 --set eval.episodes=2 --out run")[0] == 0
     assert json.loads(marl("eval run --episodes 4 --json")[1])["win_rate"] == 0
-    status, _, err = marl("train --env combat:3m --env-arg two_sided=true")
-    assert (status, "learn to lose" in err) == (2, True)
     assert marl("list")[1].count("combat:") == 2  # One row for all the maps, and one for the mix.

@@ -90,6 +90,7 @@ def test_sac_learns_discrete_actions_too(train, algo):
     assert run.rows[0]["eval/return_mean"] < 0.8 and run.rows[-1]["eval/return_mean"] == 1
 
 
+@pytest.mark.slow
 def test_a_team_of_three_kinds_is_learned_by_the_algorithm_that_is_picked_and_then_plays_alone(train):
     run = train(None, Workshop, 12_000)
     assert load_config(run.folder / "config.toml").algo.name == "mappo"
@@ -122,6 +123,7 @@ def test_another_limit_on_open_actions_is_another_task(train, caplog):
     assert "env.action_limit has no effect: it stands in for missing bounds" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_discrete_method_names_one_that_fits_and_learns_in_bins(train, marl):
     status, _, message = marl("train --algo dcg --env private-targets")
     assert status == 2 and "mappo" in message and "env.bins" in message

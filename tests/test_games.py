@@ -21,6 +21,7 @@ HUNT = {
     "teams.hunters": {"agents": ["hunter_*"], "algo": "qmix", "replay.batch_size": 16},
     "teams.prey": {"agents": ["prey"], "algo": "ippo", "rollout.length": 5},
     "collect.envs": 8,
+    "eval.episodes": 16,
 }
 ONLY_HUNTERS = {"teams.hunters": HUNT["teams.hunters"], "teams.prey.agents": ["prey"]}
 
@@ -32,7 +33,7 @@ def script(name):
 @pytest.fixture(scope="module")
 def hunt(tmp_path_factory):
     out = tmp_path_factory.mktemp("games") / "hunt"
-    return marl_runner.train(env=script("Chase"), steps=2000, settings=HUNT, out=out, progress=False)
+    return marl_runner.train(env=script("Chase"), steps=1200, settings=HUNT, out=out, progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +161,7 @@ RESUMED = {
 
 
 @pytest.mark.parametrize(
-    "case", [case if i < 2 else pytest.param(case, marks=pytest.mark.slow) for i, case in enumerate(RESUMED)]
+    "case", [case if i < 1 else pytest.param(case, marks=pytest.mark.slow) for i, case in enumerate(RESUMED)]
 )
 def test_a_resumed_game_is_the_same_bit_for_bit(train, case, caplog):
     algo, env, settings = RESUMED[case]

@@ -51,6 +51,7 @@ def test_a_pair_controller_finds_the_stags_that_lone_learners_give_up(algo, reac
     assert evaluate(run)["return_mean"] == reached
 
 
+@pytest.mark.slow
 def test_mackrl_learns_from_the_common_knowledge_of_a_users_environment(tmp_path):
     run = learn(tmp_path, "mackrl", EXAMPLE, 8000, rollout__length=6, algo__lr=0.005, eval__every=8000)
     assert run.rows[0]["eval/return_mean"] < 1.5

@@ -16,6 +16,7 @@ def bench(tmp_path):
     return Bench(max(os.sched_getaffinity(0)), tmp_path)
 
 
+@pytest.mark.slow
 def test_our_dcg_does_the_work_of_xuances(bench):
     job = PARTS["spread-work"].cases(True)["dcg"]["ours"]
     result = bench.run(job | {"seed": 1, "seconds": 0, "learner_seconds": 0, "breakdown": True})

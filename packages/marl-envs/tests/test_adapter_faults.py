@@ -4,7 +4,6 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import parallel_to_aec
 
 from marl_envs import EnvCrash, EnvError, make_env
@@ -79,14 +78,6 @@ def test_an_exception_is_reported_with_its_copy_seed_and_traceback(zoo, play):
     expected = r"(?s)Step 2 \(seed 1\) of environment copy 5 raised.*in falls_over.*ZeroDivisionError"
     with pytest.raises(EnvCrash, match=expected):
         play(env, 2)
-
-
-def test_a_turn_based_game_is_refused():
-    class Chess(AECEnv):
-        metadata = {"name": "chess"}  # noqa: RUF012
-
-    with pytest.raises(EnvError, match=r"chess is turn-based.*simultaneous moves.*parallel_env\(\)"):
-        make_env(Chess)
 
 
 def test_the_turn_based_form_of_a_simultaneous_game_is_converted(zoo, play):

@@ -10,7 +10,7 @@ from marl_envs.tasks.crp.picture import CAR_COLOURS
 from marl_envs.tasks.item_gathering.picture import picture as item_picture
 
 UNDRAWN = {"two-step", "penalty", "hard-penalty", "cue", "ck-matrix", "mo-penalty", "dialogue", "tiger"}
-UNDRAWN |= {"stag-hunt", "shared-plant", "private-targets", "two-targets"}
+UNDRAWN |= {"stag-hunt", "shared-plant", "private-targets", "two-targets", "prisoners-dilemma", "biased-rps"}
 
 
 def cells(image, colour, rows):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
-from marl_envs import EnvError, InexactRestore, check_env, make_env
+from marl_envs import InexactRestore, check_env, make_env
 
 SPREAD = "pettingzoo:mpe2.simple_spread_v4"
 SPEAKER = "pettingzoo:mpe2.simple_speaker_listener_v4"
@@ -119,7 +119,7 @@ def test_a_game_that_keeps_data_under_the_name_state_has_no_state():
         assert not env.spec.has_state
 
 
-def test_tic_tac_toe_is_refused_as_turn_based():
+def test_tic_tac_toe_is_played_in_turns():
     pytest.importorskip("pygame")
-    with pytest.raises(EnvError, match="turn-based"):
-        make("pettingzoo:pettingzoo.classic.tictactoe_v3")
+    with make("pettingzoo:pettingzoo.classic.tictactoe_v3") as env:
+        assert env.spec.turn_based and env.reset([0] * env.num_envs)["acting"][0].tolist() == [True, False]

@@ -41,7 +41,7 @@ def exploitability(run: Run, job: Json) -> Json:
 
 
 def board(run: Run, job: Json) -> Json:
-    figures = {}
+    figures: Json = {}
     for rival, against in (("random", "random"), (job["rival"], f"{RIVALS}:{job['rival']}")):
         seats = evaluate(run, episodes=2 * GAMES, seed=job["seed"], against=against)["teams"].values()
         for seat, own in zip(("first", "second"), seats, strict=True):
@@ -51,7 +51,7 @@ def board(run: Run, job: Json) -> Json:
 
 def sides(run: Run, job: Json) -> Json:
     """Return what each trained team, and a random one in its place, earns against the trained opponent."""
-    figures = {}
+    figures: Json = {}
     for team, table in marl_runner.versus([run, "random"], episodes=GAMES, seed=job["seed"])[
         "tables"
     ].items():

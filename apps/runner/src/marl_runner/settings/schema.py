@@ -173,8 +173,8 @@ class EvalSettings(Settings):
 class SelfPlaySettings(Settings):
     pool: int = setting(10, 1, 1000)
     """The latest copies of the learning policies that a game keeps, to play and be scored against."""
-    every: int = setting(10_000, 1, share_of_run=0.05, least_default=1)
-    """Steps between those copies."""
+    every: int = setting(10_000, 1, share_of_run=0.05, least_default=1000)
+    """Steps between those copies. The default is never under 1,000."""
     past_share: float = setting(0.0, 0, 1)
     """The share of training episodes in which one team meets a copy from the pool, and not the latest."""
 

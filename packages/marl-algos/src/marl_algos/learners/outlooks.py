@@ -149,4 +149,4 @@ def _apart(critic: Any, features: Tensor, own: Tensor, others: Tensor, rows: Fra
     """Return [N, A], each agent's value if it plays its part of `own` [N, A, R], and the rest `others`."""
     is_own = torch.eye(own.shape[1], dtype=torch.bool, device=own.device)[:, None, :, None]
     values = critic(features, own.where(is_own, others), rows)
-    return values.diagonal(dim1=0, dim2=2) if critic.own_rewards else values.squeeze(-1).T
+    return values.squeeze(-1).T if values.shape[-1] == 1 else values.diagonal(dim1=0, dim2=2)
