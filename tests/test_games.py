@@ -259,6 +259,20 @@ def test_cross_play_gives_a_table_and_a_picture(marl, nim, hunt):
     assert tables["hunters"]["scores"][0][1]["return_mean"] == 3 and tables.keys() == {"hunters", "prey"}
 
 
+def test_a_self_play_policy_goes_on_in_one_seat_and_plays_no_other(train, nim):
+    teams = {"teams.a.agents": "a", "teams.b": {"agents": "b", "policy": "random"}, "init_from": nim.folder}
+    run = train(None, Nim, 1, settings=teams)
+    assert run.rows[0]["eval/score"] > 0.5
+    with pytest.raises(UsageError, match="cannot play b"):
+        evaluate(run, against=run)
+    assert marl_runner.versus([nim, run], episodes=2)["tables"].keys() == {"a", "b"}
+
+
+def test_agents_who_learn_from_one_reward_are_scored_against_others_by_their_own(train):
+    run = train("ippo", "prisoners-dilemma", 1500, settings={"env.team_reward": "sum"})
+    assert evaluate(run, episodes=2, against=script("takes_two"))["return_mean"] == 0
+
+
 def test_the_commands_speak_of_each_team(marl, hunt):
     assert "hunters  return 3.00" in marl("eval --episodes 2 --against random", hunt.folder)[1]
     assert "3.00 for hunters" in marl("watch --out hunt.gif", hunt.folder)[1]
@@ -287,5 +301,14 @@ def test_a_sweep_of_teams_is_resumed_and_reported_by_its_score(tmp_path):
     vary = {"teams.prey.algo.lr": [0.001, 0.01]}
     first, again = (marl_runner.sweep(**arguments, vary=vary) for _ in range(2))
     assert [len(runs) for runs in first.values()] == [2, 2] and first == again
+    alone = {
+        "env": script("Chase"),
+        "algo": "ippo",
+        "steps": 100,
+        "out": tmp_path / "alone",
+        "progress": False,
+    }
+    marl_runner.train(**alone)
     page = marl_runner.report([tmp_path]).read_text()
+    assert "qmix and ippo" in page and "teams=hunters,prey" in page and "teams=none" in page
     assert "return against random play" in page and "lr=0.01" in page

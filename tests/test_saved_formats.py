@@ -107,3 +107,15 @@ def test_a_run_with_checksums_keeps_its_task_and_its_edits(tmp_path):
     assert evaluate(lone, env="spread", episodes=2)["length_mean"] == 3
     edits = resume(folder, steps=80, progress=False).summary["edits"]
     assert edits == [{"step": 32, "changes": {"algo.lr": [0.002, 0.001]}}]
+
+
+@pytest.mark.parametrize("name", ["teams", "turns"])
+def test_a_game_keeps_each_team_and_its_pool(name, tmp_path, caplog):
+    """MAPPO against VDN in combat, and mmd on tic-tac-toe. Both were stopped with past selves in play."""
+    pytest.importorskip("pygame")
+    folder = shutil.copytree(Path(__file__).parent / "saved" / f"format-2-{name}", tmp_path / "run")
+    last, teams = logged(folder)[-1], evaluate(folder, episodes=2, against="random")["teams"]
+    assert list(teams) == {"teams": ["red", "blue"], "turns": ["player_1", "player_2"]}[name]
+    run = resume(folder, steps=last["step"] + 32, progress=False)
+    assert run.summary["updates"] > last["updates"] and "against_past" in run.summary["eval"]
+    assert "inexactly" not in caplog.text

@@ -1,6 +1,7 @@
 """Find the player for each team of a game: a saved policy that fits its agents, a script, or random play."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,14 @@ from marl_runner.storage.folder import RunFolder
 from marl_runner.storage.policy_files import read_other_policies, read_policy, source_key
 
 RANDOM = "random"
+PLAYERS = "A player is random, a run folder, a policy file, or a function that is named as PATH.py:FUNCTION."
+
+
+def player_name(given: object) -> str:
+    """Return the text that names a player, or refuse what is neither text nor a path."""
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"{given!r} cannot be a player. {PLAYERS}")
+    return os.fspath(given)
 
 
 def seats_of(policy: Policy) -> list[list[str]]:
@@ -61,7 +70,8 @@ class Casting:
             return squad[team]
         slots, refusal = self._roster.teams[team], None
         for policy in policies:
-            if len(seats_of(policy)) == 1 or len(slots) > 1:
+            # A policy that is told its seat knows nothing of any other.
+            if not self._spec.turn_based and (len(seats_of(policy)) == 1 or len(slots) > 1):
                 try:
                     return self._player(policy, Seating(self._roster.layout, [slots]), source)
                 except UsageError as error:
@@ -93,10 +103,7 @@ class Casting:
     def read(self, source: str, *, best: bool = False) -> list[Policy]:
         """Return the policies of all the teams that a run has trained, or the one in a file."""
         if not (path := Path(source).expanduser()).exists():
-            raise UsageError(
-                f"There is nothing at {source}. A player is random, a run folder, a policy file or "
-                "PATH.py:FUNCTION."
-            )
+            raise UsageError(f"There is nothing at {source}. {PLAYERS}")
         is_run = path.is_dir() and RunFolder.team_at(path) is None
         others = read_other_policies(path, best=best, device=self._device) if is_run else []
         return [read_policy(path, best=best, device=self._device), *others]

@@ -15,15 +15,15 @@ from marl_envs.parts import (
     UNSEEDED,
     RandomPlay,
     doubts_about,
-    looks_competitive,
     play_at_random,
     repeats_from_seed,
 )
 from marl_runner.collection.envs import needs_of, open_env
-from marl_runner.collection.roster import Roster, game_tree, pays_each_by_default
+from marl_runner.collection.roster import Roster, pays_each_by_default
 from marl_runner.collection.views import graph_settings, open_with_view
 from marl_runner.errors import UsageError, naming_team
 from marl_runner.fitting import check_actions, check_objectives, check_size, roster_of, tasks_of
+from marl_runner.rivals import game_settings, glimpse_from_seats
 from marl_runner.settings.algorithms import bound_to_weights, own_defaults
 from marl_runner.settings.identity import Factory
 from marl_runner.settings.layers import Layer
@@ -91,7 +91,7 @@ def look_at(config: Config, factory: Factory | None, keys: set[str]) -> Look:
             played = play_at_random(env, int(np.clip(config.steps // 20, *RANDOM_STEPS)))
             view |= graph_settings(env, played, config.env)
             if roster is not None:
-                view |= {key: own for key, own in _game_settings(env, roster, played).items() if key in keys}
+                view |= {key: own for key, own in game_settings(env, roster, played).items() if key in keys}
             return Look(view, played, batched or repeats_from_seed(env, seed=0, most_steps=50), roster)
         except (EnvError, EnvCrash) as error:  # The fault may be a rare one, which the run never meets.
             if env.layout.graph is not None:  # Graphs cannot be stored without a look at their sizes.
@@ -129,12 +129,15 @@ def choose_settings(config: Config, keys: set[str], look: Look, team: str | None
     glimpse = _glimpse(config, keys, played)
     if look.roster is not None:
         has_rivals = look.view.get("eval.score", config.eval.score) != "return"
-        glimpse = _from_seats(glimpse, played, look.roster, team, has_rivals=has_rivals)
+        glimpse = glimpse_from_seats(glimpse, played, look.roster, team, has_rivals=has_rivals)
     chosen = config.algo.defaults_for(glimpse)
     if config.init_from is not None:  # These would change the policy that the weights must fit.
         keys = keys - bound_to_weights(type(config.algo))
-    most = config.eval.episodes if look.roster is None else GAME_EPISODES
-    evaluation = {key: value for key, value in _evaluation(config, keys, played, most).items() if key in keys}
+    # In a game the learning teams share the episodes against each kind of opponent.
+    bounds = (4 * len(look.roster.learning), GAME_EPISODES) if look.roster else (4, config.eval.episodes)
+    evaluation = {
+        key: value for key, value in _evaluation(config, keys, played, bounds).items() if key in keys
+    }
     return look.view | _checked(config, keys, chosen) | evaluation
 
 
@@ -198,53 +201,12 @@ def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
     )
 
 
-def _from_seats(
-    whole: Glimpse, played: RandomPlay, roster: Roster, team: str | None, *, has_rivals: bool
-) -> Glimpse:
-    """Return the glimpse of a game with the rewards and the actions of one learner."""
-    seats, rewards = roster.learners[team], whole.rewards
-    if played.agent_rewards:
-        paid = roster.share(np.concatenate(played.agent_rewards), np.ones((1, played.spec.n_agents), bool))
-        rewards = torch.from_numpy(paid[:, seats.seating.slots.reshape(-1)]).flatten(0, 1)
-    # However long a game is, a seat's own part of it may vary.
-    is_part = played.spec.turn_based or seats.task.n_agents == 1 or seats.task.own_rewards
-    return dataclasses.replace(
-        whole,
-        given={"algo.fixed_length": False, **whole.given} if is_part else whole.given,
-        rewards=rewards,
-        extra_shapes=seats.task.extra_shapes,
-        action_kind=seats.task.action_kind,
-        has_rivals=has_rivals,
-        turn_based=played.spec.turn_based,
-    )
-
-
-def _game_settings(env: TeamEnv, roster: Roster, played: RandomPlay) -> Layer:
-    """Rank policies by their own return only if no learner can gain at the cost of another."""
-    slots = [slot for team in roster.learning for slot in roster.teams[team]]
-    if len(roster.learning) < 2 or not played.agent_rewards:
-        return {}
-    everyone = np.ones((1, env.spec.n_agents), bool)
-    episodes = [roster.share(rewards, everyone) for rewards in played.agent_rewards]
-    steps = np.concatenate(episodes)[:, slots]
-    if (steps == steps[:, :1]).all() and steps.any():
-        return {}
-    if len(roster.teams) == 2 and game_tree(env) is not None:
-        return {"eval.score": "exploitability"}
-    are_agents = len(roster.teams) == env.spec.n_agents and len(roster.learners) == 1
-    # If rewards trade off, their sum varies less than it would if they were unrelated.
-    trade_off = steps.sum(1).var(0).sum() < 0.5 * steps.var(0).sum()
-    if are_agents and steps.any() and not (trade_off or looks_competitive(episodes, slots)):
-        return {}
-    return {"eval.score": "against_random"} | ({"self_play.past_share": 0.5} if env.spec.sides else {})
-
-
-def _evaluation(config: Config, keys: set[str], played: RandomPlay, most: int) -> Layer:
+def _evaluation(config: Config, keys: set[str], played: RandomPlay, bounds: tuple[int, int]) -> Layer:
     """Keep each evaluation to a small part of the run, and let long ones come more rarely."""
     usual = float(np.mean(played.lengths))
     # A team that has learned may last much longer than random play, and so may one that is stuck.
     longest = usual if len(set(played.lengths)) == 1 else min(10 * usual, played.spec.max_steps)
-    chosen: Layer = {"eval.episodes": int(np.clip(max(0.02 * config.steps, 400) / longest, 4, most))}
+    chosen: Layer = {"eval.episodes": int(np.clip(max(0.02 * config.steps, 400) / longest, *bounds))}
     if config.algo.multi_objective:
         each = 0.1 * config.steps / (config.front.preferences * usual)
         chosen["front.episodes"] = int(np.clip(each, 1, config.front.episodes))

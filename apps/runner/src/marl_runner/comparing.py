@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_envs.lookup import is_file_name
-from marl_runner.casting import RANDOM
+from marl_runner.casting import RANDOM, player_name
 from marl_runner.contests import Contest
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds
@@ -39,7 +39,7 @@ def versus(
     """Play each of the `players` against each, itself included, in the game of the first run.
 
     Args:
-        players: Up to 32 run folders or policy files, "random", or PATH.py:FUNCTION.
+        players: A list of up to 32 run folders or policy files, "random", or PATH.py:FUNCTION.
         episodes: For each pair. The first of the pair takes each of its teams in turn.
         out: A .png, .svg or .pdf file to draw the tables in, or a folder for versus.png.
         env, seed, best, sample: As for `evaluate`.
@@ -49,7 +49,7 @@ def versus(
         share a policy. A table has "rows" and "columns" of players, and in "scores" a row's against a column
         as `evaluate` gives them, or None if the two cannot meet. With `out`, "picture" is the file.
     """
-    sources = [os.fspath(own) for own in ([players] if isinstance(players, str | os.PathLike) else players)]
+    sources = [player_name(own) for own in ([players] if isinstance(players, str | os.PathLike) else players)]
     saved = [source for source in sources if source != RANDOM and not is_file_name(source)]
     if not saved or len(sources) > MOST_PLAYERS:
         raise UsageError(
@@ -62,7 +62,9 @@ def versus(
     )
     with open_task(policy, saved[0], env, changes) as (config, copies):
         contest = Contest(config, copies, saved[0], policy, best=best, sample=sample)
-        seeds = evaluation_seeds(config.seed, AFTER_TRAINING, config.eval.episodes)
+        seeds = evaluation_seeds(
+            config.seed, AFTER_TRAINING, max(config.eval.episodes, len(contest.roster.teams))
+        )
         entrants = [contest.entrant(source) for source in sources]
         for source in saved[1:]:
             _warn_of_another_game(source, read_policy(source, best=best).notes, TaskRecord.read(policy.notes))
@@ -78,7 +80,8 @@ def versus(
     if refusal and not met:
         raise refusal
     names, roster = _short_names(sources), contest.roster
-    if len(roster.learners) == 1 and len(roster.learning) == len(roster.teams):
+    plays_all = all(len(own) == len(roster.teams) for own in (*entrants, *(s["teams"] for s in met.values())))
+    if plays_all and len(roster.learners) == 1:
         by_title = {"all seats": met}
     else:
         by_title = {

@@ -26,7 +26,7 @@ from marl_runner.settings.loading import keys_of, resolve
 from marl_runner.settings.presets import list_presets, preset_plugins
 from marl_runner.settings.schema import GRAPH_LIMITS, OF_A_LEARNER, VIEW, Config, EnvSettings
 from marl_runner.settings.tasks import TaskRecord
-from marl_runner.settings.teams import by_team, fitting_defaults, of_learner, read_teams
+from marl_runner.settings.teams import by_team, learner_layers, of_learner, read_teams
 from marl_runner.settings.values import convert
 from marl_runner.storage.folder import RunFolder
 
@@ -63,21 +63,19 @@ def load_with_preset(
     if not (listed or flagged):
         return _load(source if is_preset else shared, overrides, factory)
     teams, loaded = read_teams(listed, flagged), dict[str, tuple[Config, str | None]]()
-    written = {name: of_learner(listed.get(name, {})) for name in teams if teams[name].has_learner}
-    # A saved run has all of a further team's settings, which are no more the user's choice than the first's.
-    saved = {name: own for name, own in written.items() if "format" in shared and "fit" in own}
-    chosen = {n: ({} if n in saved else written[n]) | of_learner(flagged.get(n, {})) for n in written}
-    methods = [saved.get(name, {}) | own for name, own in chosen.items()]
-    for (name, own), method in zip(chosen.items(), methods, strict=True):
-        below = without(shared, set(of_learner(shared))) | saved[name] if name in saved else shared
-        below = below if "format" in shared else fitting_defaults(below, own, methods)
-        named = {key: method[key] for key in method.keys() & {"algo.name"} - overrides.keys()}
-        above = fitting_defaults(overrides, named | own, methods) | own
-        above |= _team_start(name, below | above, is_saved="format" in shared)
-        if loaded and "format" not in shared:  # Its own preset may be of another length than the run.
-            above["steps"] = next(iter(loaded.values()))[0].steps
+    learning = [name for name, team in teams.items() if team.has_learner]
+    for name, (below, above) in learner_layers(learning, (shared, listed), (overrides, flagged)).items():
+        if "format" not in shared:  # Saved settings have no gaps.
+            above |= _team_start(name, below | above)
+            # Its own preset may be of another length than the run.
+            above |= {"steps": loaded[learning[0]][0].steps} if loaded else {}
         with naming_team(name):
             loaded[name] = _load(source if is_preset else below, above, factory)
+    for key in of_learner(overrides):
+        if "format" not in shared and all(key in listed.get(n, {}) | flagged.get(n, {}) for n in learning):
+            warnings.warn(
+                f"{key} has no effect: every team sets its own. Use teams.NAME.{key}.", stacklevel=1
+            )
     (_, (config, preset)), *others = loaded.items()
     learners = {name: {key: getattr(own, key) for key in OF_A_LEARNER} for name, (own, _) in others}
     return dataclasses.replace(config, teams=teams, learners=learners), preset
@@ -92,10 +90,8 @@ def _teams_of_start(layer: Layer) -> dict[str, Layer]:
     return {name: without(own, set(of_learner(own))) for name, own in teams.items()}
 
 
-def _team_start(name: str, layer: Layer, *, is_saved: bool) -> Layer:
+def _team_start(name: str, layer: Layer) -> Layer:
     """Return a team's own weights to start from, or else an algorithm that suits any team, if it has none."""
-    if is_saved:
-        return {}
     if start := convert("init_from", layer.get("init_from"), str | None):
         own = RunFolder(start).team(name)
         return {"init_from": str(own.path)} if own.policy.is_file() else {}

@@ -1,13 +1,12 @@
 """Saved policies in a game: as they were trained, or each team alone among other players."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from marl_algos import Policy
 from marl_envs import TeamEnv
 from marl_envs.lookup import is_file_name
-from marl_runner.casting import RANDOM, Casting
+from marl_runner.casting import RANDOM, Casting, player_name
 from marl_runner.collection.game import Squad
 from marl_runner.collection.players import Player
 from marl_runner.collection.roster import Roster
@@ -52,7 +51,7 @@ class Contest:
 
     def entrant(self, source: PathLike) -> dict[str, Player]:
         """Return the teams that another run was trained for. Random play or a script plays them all."""
-        if (name := os.fspath(source)) == RANDOM or is_file_name(name):
+        if (name := player_name(source)) == RANDOM or is_file_name(name):
             return {team: self._casting.named(name, team) for team in self.roster.teams}
         return self._trained(self._casting.read(name, best=self._best), name)
 
@@ -74,13 +73,11 @@ class Contest:
         """
         if len(teams := list(self.roster.teams)) < 2:
             raise UsageError(f"{self._config.env.short_name} has one agent, so nobody can play against it.")
-        if (name := os.fspath(against)) == RANDOM or is_file_name(name):
+        if (name := player_name(against)) == RANDOM or is_file_name(name):
             theirs, refusals = self.entrant(name), list[UsageError]()
         else:
-            policies, wanted = (
-                self._casting.read(name, best=self._best),
-                [t for t in teams if list(ours) != [t]],
-            )
+            policies = self._casting.read(name, best=self._best)
+            wanted = [team for team in teams if list(ours) != [team]]
             theirs, refusals = self._casting.wherever_they_fit(policies, name, wanted)
         others = theirs | (self._fixed([team for team in teams if team not in theirs]) if theirs else {})
         matches: list[Match] = [

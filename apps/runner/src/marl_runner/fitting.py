@@ -184,6 +184,15 @@ def check_fit(policy: Policy, spec: EnvSpec, env_name: str) -> None:
         raise UsageError(f"The policy does not fit {env_name}: {'; '.join(differences)}. {advice}")
 
 
+def check_same_seats(source: Policy, task: EnvSpec) -> None:
+    """Refuse to start a learner in a game from weights that were trained on another part of it."""
+    if differences := size_differences(source, task):
+        raise UsageError(
+            f"The weights of init_from are for other seats or another game: {'; '.join(differences)}. "
+            "Keep that run's environment, teams and team_reward. It can still be a fixed team's policy."
+        )
+
+
 def _actions_of(task: Task) -> object:
     parts = getattr(task, "action_parts", None)
     if parts is None:

@@ -15,7 +15,15 @@ from marl_runner.collection.game import Game
 from marl_runner.devices import resolve_device, torch_threads
 from marl_runner.errors import naming_team
 from marl_runner.evaluation.evaluators import evaluator_for
-from marl_runner.fitting import check_fit, copy_weights, layout_for, new_policy, roster_of, tasks_of
+from marl_runner.fitting import (
+    check_fit,
+    check_same_seats,
+    copy_weights,
+    layout_for,
+    new_policy,
+    roster_of,
+    tasks_of,
+)
 from marl_runner.own_code import warning_of_surprises
 from marl_runner.settings.files import dump_toml
 from marl_runner.settings.identity import Factory, identify
@@ -120,6 +128,8 @@ def _first_policy(config: Config, copies: TeamEnv, task: EnvSpec, init_from: str
     policy = new_policy(config, task, stream_seed(config.seed, WEIGHTS) ^ side)
     if init_from is not None:
         source, record = read_policy(init_from), TaskRecord.of_config(config)
+        if "seats" in source.notes or len(task.agents) < copies.spec.n_agents:
+            check_same_seats(source, task)
         check_fit(source, task, config.env.name)
         copy_weights(source, policy)
         if changes := (TaskRecord.read(source.notes) or record).changes_to(record):

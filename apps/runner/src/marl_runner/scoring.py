@@ -100,8 +100,15 @@ def evaluate(
             if against is None:
                 scores = contest.arena.own_play(contest.as_trained(), seeds, on_step, each=True)
             else:
-                matches = contest.matches(contest.ours(), against)
+                matches = contest.matches(ours := contest.ours(), against)
                 scores = contest.arena.against(matches, seeds, on_step, each=True)
+                if unscored := [team for team in ours if team not in scores["teams"]]:
+                    why = (
+                        "the episodes are too few"
+                        if len(seeds) < len(matches)
+                        else f"{against} has no opponent"
+                    )
+                    log.info(f"Not scored, as {why}: {', '.join(unscored)}.")
                 scores["against"] = os.fspath(against)
     return (
         scores | ({"sampled": True} if samples(policy, sample) else {}) | ({"noise": noise} if noise else {})

@@ -1,7 +1,7 @@
 """Play an environment at random, and report what training would see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class EnvReport:
     warnings: list[str]
     graphs: str | None = None
     """How the observed graphs are read, and the size of the largest, if there are any."""
+    agent_return_mean: dict[str, list[float]] = field(default_factory=dict)
+    """Each agent's own by its name, if they differ."""
 
 
 def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
@@ -61,7 +63,11 @@ def check_env(env: TeamEnv, *, episodes: int = 10) -> EnvReport:
     repeats = all(repeats_from_seed(env, seed) for seed in seeds[:3])
     rewards, layout = np.concatenate(played.rewards), env.layout
     graph, (most_nodes, most_edges) = layout.graph, played.largest_graph
+    own = np.concatenate(played.agent_rewards).sum(0) / episodes if played.agent_rewards else np.zeros((1, 1))
     return EnvReport(
+        agent_return_mean=dict(zip(env.spec.agents, own.tolist(), strict=True))
+        if np.ptp(own, 0).any()
+        else {},
         spec=env.spec,
         actions_per_agent=[sum(own.choices) for own in layout.actions],
         episodes=episodes,
@@ -95,7 +101,7 @@ def doubts_about(
     spec, rewards = played.spec, np.concatenate(played.rewards)
     if shared is None:
         shared = [] if spec.own_rewards or spec.turn_based or spec.sides else [range(spec.n_agents)]
-    if len(shared) != 1 and played.agent_rewards:
+    if [len(slots) for slots in shared] != [spec.n_agents] and played.agent_rewards:
         rewards = np.concatenate(played.agent_rewards).reshape(-1, spec.n_objectives)
     doubts = {
         "The rewards look competitive: when one agent gains, another loses. In one team reward they cancel. "

@@ -12,7 +12,7 @@ from marl_runner.cli.views import describe_return
 
 
 def versus(
-    players: Annotated[tuple[str, ...], tyro.conf.arg(metavar="DIR")],
+    players: Annotated[tuple[str, ...], tyro.conf.arg(metavar="DIR [DIR ...]", help_behavior_hint="")],
     /,
     episodes: int = 100,
     out: Annotated[str, tyro.conf.arg(metavar="FILE.png")] = "versus.png",
@@ -53,6 +53,10 @@ def _describe(result: Mapping[str, Any]) -> str:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines.append(f"Mean return of each row as {title}, against each column")
         lines += ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in cells] + [""]
+    played = f"Each pair played {result['episodes']:,} episodes over all its seats."
     return "\n".join(
-        [*lines, f"Each pair played {result['episodes']:,} episodes. Picture: {result['picture']}"]
+        [
+            *lines,
+            f"{played} Picture: {result['picture']}",
+        ]
     )

@@ -58,7 +58,8 @@ def _describe_game(scores: Mapping[str, Any]) -> str:
     noise = f", under noise of {scores['noise']:g}" if "noise" in scores else ""
     lines = [f"{how} play {rival or f'against {against}'}, over {played}{noise}", *_team_lines(scores)]
     for kind, title in (("against_random", "Against random play"), ("against_past", "Against past selves")):
-        lines += [title, *_team_lines(scores[kind])] if kind in scores else []
+        if kind in scores:
+            lines += [f"{title}, over {scores[kind]['episodes']} episodes", *_team_lines(scores[kind])]
     exact = [f"Exploitability {digits(scores['exploitability'], 4)}"] if "exploitability" in scores else []
     return "\n".join(lines + exact)
 
@@ -188,6 +189,7 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
         shapes = f"a graph and {size} numbers" if size else "a graph"
     extras = {name: shape for name, shape in spec.extra_shapes.items() if not name.startswith("graph.")}
     returns = ", ".join(map(digits, report.return_mean))
+    each = list(report.agent_return_mean.items())[:MOST_TEAMS_SHOWN]
     facts = {
         "Agents": f"{spec.n_agents}: {', '.join(spec.agents)}; "
         + ("they take turns" if spec.turn_based else f"{report.present_share:.0%} present"),
@@ -203,7 +205,7 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
         f"{report.reward_range[0]:.3g} to {report.reward_range[1]:.3g}",
         "Episodes": f"{report.length_mean:.1f} steps on average, at most {spec.max_steps:,}; "
         f"{report.terminated} of {report.episodes} terminated",
-        "Random return": returns,
+        "Random return": returns + "".join(f"; {agent} {', '.join(map(digits, own))}" for agent, own in each),
         "Speed": f"{report.steps_per_second:,.0f} steps a second, for one copy",
         "Seeding": "a seed repeats its episode" if report.repeats_from_seed else "NOT determined by the seed",
         "Refused": "nothing"

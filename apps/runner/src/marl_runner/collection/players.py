@@ -136,7 +136,8 @@ class ScriptPlayer(Player):
                 raise ValueError("the action mask forbids it")
         except ValueError as error:
             raise UsageError(
-                f"{self._name} returned {value!r} for {offer['agent']}, but {error}. Return one legal action."
+                f"{self._name} returned {value!r} for {offer['agent']}, but {error}. Return one legal "
+                "action. If it is for other agents, score only the team that it opposes, as DIR/teams/NAME."
             ) from None
         return action
 

@@ -33,6 +33,7 @@ class Roster:
     Attributes:
         teams: The slots of those who are scored together, by name. They are the configured teams if there
             are several, or else the task's own sides, or else each agent alone.
+        scored_by: The extra that holds their rewards. An agent alone is scored by its own, whatever the rule.
         shared: The slots of each group that has one reward, with its rule, "mean" or "sum".
         learners: By the name of each of the config's `learning_teams`.
     """
@@ -44,6 +45,7 @@ class Roster:
         groups = _members(config, spec.agents) or sides or {"": tuple(slots.values())}
         rules = {name: _rule(config, spec, name) for name in groups}
         self.teams = groups if len(groups) > 1 else {agent: (slot,) for agent, slot in slots.items()}
+        self.scored_by = "shared_reward" if len(groups) > 1 else "agent_reward"
         self.shared = [(groups[name], rule) for name, rule in rules.items() if rule != "own"]
         self._shares = np.array(
             [np.bincount(own, minlength=len(slots)) / len(own) for own in self.teams.values()]
@@ -77,7 +79,7 @@ class Roster:
 
     def returns(self, episode: Episode) -> np.ndarray:
         """Return each team's, as [teams, K]. One whose agents have their own rewards gets their mean."""
-        return self._shares @ episode.totals["shared_reward"]
+        return self._shares @ episode.totals[self.scored_by]
 
     def describe(self, slots: Slots) -> str:
         return _listed([str(self.layout.agents[slot]) for slot in slots])

@@ -101,8 +101,10 @@ class GameEvaluator(ReturnEvaluator):
         by_team = (scores if self._kind == "return" else scores["against_random"])["teams"]
         for name, seats in reversed(self._game.roster.learners.items()):  # The first's is the run's.
             weights = self._config.of_team(name).algo.weights or [1]
+            is_all = self._kind == "return" and len(seats.teams) == len(by_team)
+            parts = [scores] if is_all else [by_team[team] for team in seats.teams]
             means, errors = (
-                np.array([np.atleast_1d(by_team[team][key]) for team in seats.teams]) * weights
+                np.array([np.atleast_1d(part[key]) for part in parts]) * weights
                 for key in ("return_mean", "return_se")
             )
             score, error = float(means.sum(1).mean()), float(np.linalg.norm(errors) / len(errors))

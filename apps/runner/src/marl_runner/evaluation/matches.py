@@ -98,6 +98,7 @@ class Arena:
         for place in np.unique(places).tolist():
             own = places == place
             teams[names[place]] = _summary(returns[own], None if results is None else results[own])
+            teams[names[place]]["episodes"] = int(own.sum())
             means = agent_returns([episodes[i] for i in np.flatnonzero(own)], self._table.spec.agents)
             agents |= dict(list(means.items())[slot] for slot in self.roster.teams[names[place]])
         common = {

@@ -37,9 +37,9 @@ MEANINGS = {
     "probabilities": "The chance of each action. Draw from these, as the strategy is mixed.",
 }
 SEATS = (
-    "A row holds the agents of one seat, and any seat may be in any row. If there are several seats of one "
-    "agent each, obs ends with a flag for each seat, of which that of the row's is 1. In a turn-based game, "
-    "run a player's row on its own turns only, with first set on its first, and keep a memory for each."
+    "A row holds the agents of one seat, and any seat may be in any row. If there are seat_flags, obs ends "
+    "with one for each of those agents, and the row's own is 1. In a turn-based game, run a player's row "
+    "on its own turns only, with first set on its first, and keep a memory for each."
 )
 ENCODING = {
     "observation": "A part is found by following its path of keys and indices. Of kind numbers or bytes it "
@@ -93,8 +93,11 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
     if "layout" in policy.notes:
         layout = TeamLayout.from_dict(policy.notes["layout"])
         if seats := policy.notes.get("seats"):
-            layout = _of_agents(layout, [agent for seat in seats for agent in seat])
+            seated = [agent for seat in seats for agent in seat]
+            flags = list(map(str, layout.agents)) if layout.turn_based else seated * (len(seats[0]) == 1)
             description |= {"seats": seats, "turn_based": layout.turn_based}
+            description |= {"seat_flags": flags} if len(flags) > 1 else {}
+            layout = _of_agents(layout, seated)
         description["agents"] = [
             {
                 "name": name,

@@ -67,7 +67,7 @@ def method_settings(run: SavedRun) -> dict[str, Value]:
         key: own_seed.sub("N", value) if isinstance(value, str) else value
         for key, value in run.settings.items()
         if key in OF_THE_METHOD
-        or not (key == "algo.name" or key.startswith(("env.", *NO_EFFECT)) or ROSTER.fullmatch(key))
+        or not (key.endswith("algo.name") or key.startswith(("env.", *NO_EFFECT)) or ROSTER.fullmatch(key))
     }
 
 
@@ -88,7 +88,10 @@ def task_settings(run: SavedRun) -> dict[str, Value]:
 
 def _kind(run: SavedRun) -> str:
     """A graph policy says how it acts even if all runs agree: central play is not like the rest."""
-    name = str(run.settings["algo.name"])
+    names = (
+        value for key, value in run.settings.items() if re.fullmatch(r"(teams\.[^.]+\.)?algo\.name", key)
+    )
+    name = " and ".join(dict.fromkeys(map(str, names)))
     if not run.execution:
         return name
     return f"{name} ({run.execution})" if "graph" in name else f"{name} (graph, {run.execution})"
@@ -122,6 +125,9 @@ def _name_tasks(runs: Sequence[SavedRun], warnings: list[str]) -> dict[str, list
             )
         for run in own:
             settings = task_settings(run) | {"env.name": name, "env.identity": identity}
+            settings = {key: settings[key] for key in settings if not _is_opponent(key)} | {
+                "env.teams": _teams(run)
+            }
             namesakes[name + _was(run, of_task=True)].append((settings, run))
     tasks = defaultdict(list)
     for name, pairs in namesakes.items():
@@ -134,6 +140,18 @@ def _name_tasks(runs: Sequence[SavedRun], warnings: list[str]) -> dict[str, list
         for task, (_, run) in zip(names, pairs, strict=True):
             tasks[task].append(run)
     return tasks
+
+
+def _is_opponent(key: str) -> bool:
+    return key.startswith("teams.") and key.endswith(".policy")
+
+
+def _teams(run: SavedRun) -> str:
+    """Return the names of a run's teams, each with the player of a fixed one."""
+    rules = run.task.rules
+    names = dict.fromkeys(key.split(".")[1] for key in rules if ROSTER.fullmatch(key))
+    each = (f"{name}:{rules.get(f'teams.{name}.policy', '')}".removesuffix(":") for name in names)
+    return ",".join(each) or "none"
 
 
 def _identities(runs: Sequence[SavedRun], warnings: list[str]) -> list[str]:

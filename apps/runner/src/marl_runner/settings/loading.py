@@ -64,6 +64,10 @@ def load_team_settings(name: str, layer: Layer) -> TeamSettings:
     table = f"teams.{name}"
     keyed = {f"{table}.{key}": value for key, value in layer.items()}
     _check_keys(keyed, {table: TeamSettings})
+    if callable(layer.get("policy")):
+        raise UsageError(
+            f"{table}.policy is a function, which config.toml cannot hold. Give PATH.py:FUNCTION."
+        )
     team = _build(TeamSettings, table, keyed, 0)
     if team.policy is None or team.policy.lower() == "random":
         return dataclasses.replace(team, policy=team.policy and "random")

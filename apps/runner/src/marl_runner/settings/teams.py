@@ -13,8 +13,10 @@ from marl_runner.settings.schema import OF_A_LEARNER, TABLES, Config, TeamSettin
 MOST_TEAMS = 64
 EXAMPLE = 'as in [teams.prey] with agents = ["agent_0"]'
 
+Split = tuple[Layer, dict[str, Layer]]
 
-def by_team(layer: Layer) -> tuple[Layer, dict[str, Layer]]:
+
+def by_team(layer: Layer) -> Split:
     """Return the keys of `layer` that belong to no team, and those of each team without "teams.NAME."."""
     rest, teams = Layer(), dict[str, Layer]()
     for key, value in layer.items():
@@ -63,7 +65,28 @@ def read_teams(listed: Mapping[str, Layer], flagged: Mapping[str, Layer]) -> dic
     return teams
 
 
-def fitting_defaults(shared: Layer, own: Layer, all_own: list[Layer]) -> Layer:
+def learner_layers(names: list[str], source: Split, flags: Split) -> dict[str, tuple[Layer, Layer]]:
+    """Return the source and the overrides to load each of these teams from, as if it were a run by itself.
+
+    A team's own keys beat the shared ones. But a saved run has all of a further team's settings, which are
+    then that team's source, and no more the user's choice than the first team's.
+    """
+    (shared, listed), (overrides, flagged) = source, flags
+    is_saved, layers = "format" in shared, {}
+    own = {name: of_learner(listed.get(name, {}) | flagged.get(name, {})) for name in names}
+    for name in names:
+        below, above, all_own = shared, own[name], list(own.values())
+        if not is_saved:
+            below = _defaults(shared, above, all_own)
+        elif "fit" in listed.get(name, {}):
+            below = without(shared, set(of_learner(shared))) | of_learner(listed[name])
+            above = of_learner(flagged.get(name, {}))
+        method = {"algo.name": own[name]["algo.name"]} if "algo.name" in own[name].keys() - overrides else {}
+        layers[name] = below, _defaults(overrides, method | above, all_own) | above
+    return layers
+
+
+def _defaults(shared: Layer, own: Layer, all_own: list[Layer]) -> Layer:
     """Return the `shared` keys less those that a team's `own` replace, or that only suit another's method."""
     if "algo.name" not in own:
         return without(shared, set(own))

@@ -42,6 +42,8 @@ def warn_of_ignored(config: Config, env: TeamEnv, tasks: Mapping[str | None, Env
     for name, task in tasks.items():
         own = config.of_team(name)
         ignored = of_run | _of_learner(idle_settings(own, task), True)
+        if task.n_agents == 1 < env.spec.n_agents and "algo.sharing" in ignored:
+            ignored["algo.sharing"] = "each seat has one agent; for separate weights, make each player a team"
         for warning in as_warnings(ignored, [*own.asked, *_edited(own, ignored)]):
             log.warning(f"In team {name}, {warning}" if config.learners else warning)
         of_run = {}  # What all of them share is said once.

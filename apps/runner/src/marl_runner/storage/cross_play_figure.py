@@ -44,7 +44,9 @@ def _draw(axes: Axes, title: str, table: Mapping[str, Any], weights: Sequence[fl
     for (row, column), value in np.ndenumerate(returns):
         if not np.isnan(value):
             is_dark = np.mean(image.to_rgba(np.array(value))[:3]) < 0.5
-            axes.text(column, row, digits(value), ha="center", va="center", color="w" if is_dark else "k")
+            axes.text(
+                column, row, digits(value, like=size), ha="center", va="center", color="w" if is_dark else "k"
+            )
     axes.set_xticks(range(returns.shape[1]), map(as_text, table["columns"]), rotation=35, ha="right")
     axes.set_yticks(range(len(returns)), map(as_text, table["rows"]))
     axes.set(title=as_text(f"Mean return as {title}"), xlabel="opponent", ylabel="player")

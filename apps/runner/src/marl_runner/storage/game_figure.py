@@ -20,7 +20,7 @@ def game_figure(rows: LogRows, title: str, teams: Sequence[str], weights: Sequen
     shown = [kind for kind in PANELS if f"eval/{kind}return_mean" in rows[-1]]
     is_solved = "eval/exploitability" in rows[-1]
     figure = Figure(figsize=(3.4 * (len(shown) + is_solved) + 0.6, 3.8), layout="constrained")
-    panels = list(figure.subplots(1, len(shown) + is_solved, squeeze=False)[0])
+    panels = list(figure.subplots(1, len(shown) + is_solved, sharex=True, squeeze=False)[0])
     figure.suptitle(as_text(title))
     for axes in panels:
         axes.set_xlabel("environment steps")

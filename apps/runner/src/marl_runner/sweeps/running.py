@@ -242,7 +242,9 @@ def _outcome(job: Job, error: str | None) -> str:
     discard(job.folder.error)
     summary = job.folder.read_summary()
     if "score" in summary["eval"]:
-        return f"score {digits(summary['eval']['score'])} in {summary['train_seconds']:.0f} s"
+        teams = summary["eval"]["teams"].items()
+        each = ", ".join(f"{name} {digits(own['score'])}" for name, own in teams if "score" in own)
+        return f"score {each or digits(summary['eval']['score'])} in {summary['train_seconds']:.0f} s"
     evaluator = evaluator_for(job.config.algo)
     scores = ", ".join(map(digits, np.atleast_1d(summary["eval"][evaluator.headline])))
     return f"{evaluator.headline_name} {scores} in {summary['train_seconds']:.0f} s"

@@ -85,9 +85,11 @@ class Health:
         self, score: float, error: float, random_play: Mapping[str, Any], best: float | None
     ) -> None:
         """Judge the last `score`, given its standard `error`. `best` is the most possible."""
-        if not random_play or not self._was_paid or (best is not None and score >= best):
+        if not random_play or not self._was_paid:
             return
         random = random_play["score"]
+        if best is not None and max(score, random + 1e-9) >= best:
+            return
         if score - random <= 2 * math.hypot(error, random_play["score_se"]) + 1e-6 * abs(random):
             is_dense = getattr(self._config.algo, "encoder", None) == "mlp"
             memory = ", or algo.encoder=gru if the agents must remember" if is_dense else ""

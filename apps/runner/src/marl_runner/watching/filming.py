@@ -58,7 +58,8 @@ def watch(
         "returns" (a list, with several objectives), its "lengths" and, if the task has winners, "won".
         A multi-objective policy adds its "preference", and a game the returns of each of its "teams".
     """
-    path = RunFolder.holding(folder).path / "watch.gif" if out is None else Path(out).expanduser()
+    run, team = RunFolder.holding(folder), RunFolder.team_at(folder)
+    path = (run.team(team) if team else run).path / "watch.gif" if out is None else Path(out).expanduser()
     target = path.absolute()  # The environment may change the working folder.
     kind = format_of(path)
     if fps is not None and not MIN_FPS <= fps <= kind.max_fps:
@@ -84,7 +85,7 @@ def watch(
             matches = [] if against is None else contest.matches(contest.ours(), against)
             squads = [squad for _, squad in matches] or [contest.as_trained()]
         with replacing(target) as file, kind(file, fps) as video:
-            camera = _Camera(task, video, episodes, contest.roster.teams if contest else {})
+            camera = _Camera(task, video, episodes, contest.roster if contest else None)
             if contest is None:
                 acting = sampling(policy, config.seed, None)
                 played = play(
@@ -124,14 +125,13 @@ def _check_length(episodes: int, max_steps: int) -> None:
 
 
 class _Camera:
-    """Follows `play` on the one copy of `task`. It shows the return of each of a game's few `teams`."""
+    """Follows `play` on the one copy of `task`. It shows the return of each team, if a `roster` has few."""
 
-    def __init__(
-        self, task: TeamEnv, video: Video, episodes: int, teams: Mapping[str, Sequence[int]]
-    ) -> None:
+    def __init__(self, task: TeamEnv, video: Video, episodes: int, roster: Roster | None) -> None:
         self._task, self._video, self._episodes = task, video, episodes
         self._episode, self._step = 0, 0
-        self._teams = teams if len(teams) <= MOST_CAPTIONED else {}
+        self._teams = roster.teams if roster and len(roster.teams) <= MOST_CAPTIONED else {}
+        self._paid = roster.scored_by if roster else ""
         self._return = np.zeros((len(self._teams) or 1, task.spec.n_objectives))
         self._shape: tuple[int, ...] | None = None
 
@@ -142,7 +142,7 @@ class _Camera:
 
     def on_step(self, step: PlayedStep) -> None:
         self._step += 1
-        by_team = [step.outcome.extras["shared_reward"][0, own].mean(0) for own in self._teams.values()]
+        by_team = [step.outcome.extras[self._paid][0, own].mean(0) for own in self._teams.values()]
         self._return += by_team or step.outcome.reward
         self._shoot(is_last=bool(step.outcome.done[0]))
 
@@ -151,7 +151,10 @@ class _Camera:
         self._check_size(picture.shape)
         episode = f"episode {self._episode}/{self._episodes}   " if self._episodes > 1 else ""
         earned = (", ".join(f"{round(value, 2):zg}" for value in own) for own in self._return)
-        named = (f"{name} {own}" for name, own in zip(self._teams or ["return"], earned, strict=True))
+        named = (
+            f"{name} {own}"
+            for name, own in zip([f"{t}:" for t in self._teams] or ["return"], earned, strict=True)
+        )
         frame = captioned(picture, f"{episode}step {self._step}", "   ".join(named))
         self._video.add(frame, ticks=max(round(PAUSE_SECONDS * self._video.fps), 1) if is_last else 1)
 

@@ -20,6 +20,7 @@ class Seating:
     Row r is seat r % S of copy r // S. It has no more room than its agents need, so their sizes and their
     kind of actions are their own. Where there are several seats, the state ends with one flag for each. So
     do the observations if a seat is a single player, who has no other way to know which one it is.
+    In a turn-based game there is a flag for every player, so that the sizes do not depend on who else plays.
     """
 
     def __init__(self, layout: TeamLayout, seats: Sequence[Sequence[int]]) -> None:
@@ -37,7 +38,9 @@ class Seating:
         self.is_whole = self.slots.tolist() == [list(range(len(layout.agents)))]
         self._joint = JointActions([layout.actions[slot] for slot in seats[0]]) if seated.parts else seated
         self._flags = np.eye(len(seats), len(seats) * (len(seats) > 1), dtype=np.int8)
-        self._shows_seat = len(seats) > 1 and len(seats[0]) == 1
+        if layout.turn_based and not self.is_whole:
+            self._flags = np.eye(len(layout.agents), dtype=np.int8)[self.slots[:, 0]]
+        self._obs_flags = self._flags.shape[1] * (len(seats[0]) == 1)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -48,7 +51,7 @@ class Seating:
             return self.layout.obs_shapes
         images = {part.name for slot in self.slots.flat for part in self.layout.parts[slot] if part.is_image}
         shapes = {name: shape for name, shape in self.layout.obs_shapes.items() if name in images}
-        return {"obs": (self.layout.view.stack * self._vector_size + self._shows_seat * len(self),)} | shapes
+        return {"obs": (self.layout.view.stack * self._vector_size + self._obs_flags,)} | shapes
 
     def spec(self, game: Any, *, own_rewards: bool = False) -> Any:
         """Return the `EnvSpec` of a row, given that of the `game`."""
@@ -84,7 +87,7 @@ class Seating:
         view = {name: frame[name][own] for name in (*self.obs_shapes, "action_mask", "alive", "first")}
         steps = view["obs"].reshape(*own[1].shape, self.layout.view.stack, -1)
         view["obs"] = steps[..., : self._vector_size].reshape(*own[1].shape, -1)
-        if self._shows_seat:
+        if self._obs_flags:
             view["obs"] = np.concatenate([view["obs"], self._flags[seats, None]], -1)
         view["action_mask"] = self._own_mask(view["action_mask"])
         if "state" in frame:
