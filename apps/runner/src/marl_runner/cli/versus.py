@@ -47,9 +47,9 @@ def versus(
 def _describe(result: Mapping[str, Any]) -> str:
     lines = []
     for title, table in result["tables"].items():
-        cells = [["", *table["columns"]]]
+        cells, met = [["", *table["columns"]]], [own for row in table["scores"] for own in row if own]
         for name, row in zip(table["rows"], table["scores"], strict=True):
-            cells.append([name, *("-" if scores is None else describe_return(scores) for scores in row)])
+            cells.append([name, *(describe_return(own, met) if own else "-" for own in row)])
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines.append(f"Mean return of each row as {title}, against each column")
         lines += ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in cells] + [""]

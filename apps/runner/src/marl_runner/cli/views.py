@@ -45,10 +45,11 @@ def describe_scores(scores: Mapping[str, Any], end: str = "") -> str:
     return text + (info and f"\nFrom the info: {info}")
 
 
-def describe_return(scores: Mapping[str, Any]) -> str:
-    """Return the mean return with its standard error, for each objective."""
+def describe_return(scores: Mapping[str, Any], among: Iterable[Mapping[str, Any]] = ()) -> str:
+    """Return the mean return with its standard error, with the digits of the largest that it is `among`."""
+    like = max((abs(mean) for own in among for mean in by_objective(own["return_mean"])), default=0)
     pairs = zip(by_objective(scores["return_mean"]), by_objective(scores["return_se"]), strict=True)
-    return ", ".join(_with_error(mean, error, 2) for mean, error in pairs)
+    return ", ".join(_with_error(mean, error, 2, like) for mean, error in pairs)
 
 
 def _describe_game(scores: Mapping[str, Any]) -> str:
@@ -69,12 +70,13 @@ def _team_lines(scores: Mapping[str, Any]) -> list[str]:
     lines, width = [], max(map(len, teams))
     for name, own in teams.items():
         results = "".join(f", {own[key]:.1%} {word}" for key, word in RESULTS.items() if key in own)
-        lines.append(f"  {name:{width}}  return {describe_return(own)}{results}")
+        lines.append(f"  {name:{width}}  return {describe_return(own, teams.values())}{results}")
     return lines
 
 
-def _with_error(mean: float, error: float, decimals: int) -> str:
-    return f"{digits(mean, decimals, like=error)} +/- {digits(error, decimals, like=mean)}"
+def _with_error(mean: float, error: float, decimals: int, like: float = 0) -> str:
+    size = max(abs(mean), error, like)
+    return f"{digits(mean, decimals, like=size)} +/- {digits(error, decimals, like=size)}"
 
 
 def _describe_returns(scores: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from marl_envs import EnvError, TeamEnv
 from marl_morl import PreferencePolicy
 from marl_runner.collection.episodes import PlayedStep
+from marl_runner.collection.roster import Roster
 from marl_runner.contests import Contest
 from marl_runner.errors import UsageError
 from marl_runner.evaluation.fronts import read_preference
