@@ -247,3 +247,23 @@ def test_a_wrong_address_is_refused_at_once(tmp_path):
             with pytest.raises(UsageError, match=message):
                 sweep(envs=["penalty"], out=tmp_path, ray_address=given)
     assert not list(tmp_path.glob("*/*"))
+
+
+@pytest.mark.slow
+def test_a_game_takes_its_opponents_to_a_node_and_brings_back_every_team(cluster, tmp_path):
+    games, both = (
+        HERE.with_name("games.py"),
+        {"teams.hunters.agents": "hunter_*", "teams.prey.agents": "prey"},
+    )
+    settings = both | {"env": f"{games}:Chase", "eval.episodes": 4}
+    source = train(settings=settings, steps=1, out=tmp_path / "source", progress=False)
+    vary = {"teams.prey.policy": ["none", str(source.folder), f"{games}:steady_prey"]}
+    there, here = (
+        sweep(settings=settings, vary=vary, steps=1, seeds=[1], out=tmp_path / name, ray_address=address)
+        for name, address in (("there", cluster.address), ("here", None))
+    )
+    for (ours,), (theirs,) in zip(here.values(), there.values(), strict=True):
+        assert load_config(ours.folder / "config.toml") == load_config(theirs.folder / "config.toml")
+        assert (logged(ours), ours.summary["task"]) == (logged(theirs), theirs.summary["task"])
+        teams = (sorted(path.name for path in (run.folder / "teams").iterdir()) for run in (ours, theirs))
+        assert next(teams) == next(teams)

@@ -21,6 +21,7 @@ CASES = {
     "soft": {"algo": "graph-ac", "env": "combat:3m", "env.args.max_steps": 4, "algo.critic_warmup": 0},
     "envelope": {"algo": "envelope", "env": f"{HERE}:Fork", "front.preferences": 3},
     "bc": {"algo": "bc", "env": "tiger", "env.args.max_steps": 4},
+    "game": {"algo": "mmd", "env": "biased-rps", "self_play.past_share": 0.5, "self_play.every": 32},
 }
 SCRIPT = """
 import hashlib, json, os, signal, sys

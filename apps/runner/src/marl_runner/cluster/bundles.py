@@ -65,6 +65,15 @@ def pack_policy(name: str) -> FileBundle:
     return _pack(path, path, [RunFolder(path).policy]) if path.is_dir() else _pack(path, path.parent, [path])
 
 
+def pack_opponent(name: str) -> FileBundle:
+    """Pack a policy file, or those of all the teams of a run, under the same last name."""
+    if not (path := Path(name)).is_dir():
+        return pack_policy(name)
+    run = RunFolder(path)
+    teams = sorted(run.teams.glob(f"*/{run.policy.name}"))
+    return _pack(path, path.parent, [run.policy, *teams, *[run.config] * bool(teams)])
+
+
 def _imported(file: Path, home: Path) -> Iterator[Path]:
     """Yield the source files in `home` that `file` imports, with whole packages."""
     with contextlib.suppress(SyntaxError, ValueError):  # The run reports that, with its place.

@@ -11,6 +11,7 @@ from typing import Any
 
 from marl_algos import Policy, load_policy
 from marl_algos.settings import rules_of
+from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
 from marl_runner.settings.tasks import ARGUMENTS, RULES, TaskRecord
@@ -76,6 +77,7 @@ def _history_of(config: Config, step: int, saved: Mapping[str, Any] | None, fold
     # A key that only one of two releases or algorithms has is no edit. Nor is a file that has moved.
     keys = {key for key in before | now if key.startswith(ARGUMENTS) or (key in before and key in now)}
     keys -= {key for key in _paths(config) if not Path(str(before.get(key))).exists()}
+    keys -= {key for key in keys if key.startswith("teams.") and _has_moved(str(before[key]), str(now[key]))}
     before, now = ({key: own[key] for key in own if key in keys} for own in (before, now))
     words, changes = as_changes(before, now), differences(before, now)
     if old_task.identity not in (None, task.identity):
@@ -108,6 +110,11 @@ def _paths(config: Config) -> list[str]:
         "init_from",
         *(f"algo.{name}" for name, rule in rules_of(type(config.algo)).items() if rule.get("is_path")),
     ]
+
+
+def _has_moved(old: str, new: str) -> bool:
+    file = Path(old.rpartition(":")[0] if is_file_name(old) else old)
+    return file.is_absolute() and not file.exists() and Path(old).name == Path(new).name
 
 
 def _settings_in(file: Path, config: Config) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from typing import Any
 import ray
 
 from marl_algos.settings import rules_of
-from marl_runner.cluster.bundles import pack_code, pack_env, pack_policy
+from marl_envs.lookup import is_file_name
+from marl_runner.cluster.bundles import FileBundle, pack_code, pack_env, pack_opponent, pack_policy
 from marl_runner.settings.layers import flatten
+from marl_runner.settings.schema import Config
 from marl_runner.storage.atomic import discard, replacing
 from marl_runner.storage.folder import RunFolder
 from marl_runner.storage.logs import update_event_file
@@ -90,12 +92,7 @@ class RayWorker:
         if self._actor is None:
             self._actor = ray.remote(NodeRuns).options(**self._resources).remote()
         folder, settings = job.folder, flatten(job.folder.read_config().items())
-        bundles = {"env.name": pack_env(settings["env.name"])}
-        bundles |= {f"algo.{key}": pack_code(settings[f"algo.{key}"]) for key in job.config.classes}
-        for table, record in (("", job.config), ("algo.", job.config.algo)):
-            for name, value in record.changes().items():
-                if rules_of(type(record))[name].get("is_path"):
-                    bundles[table + name] = pack_policy(value)
+        bundles = _bundles(job.config, settings)
         files = {path.relative_to(folder.path).as_posix(): path.read_bytes() for path in run_files(folder)}
         begun = self._actor.begin.remote(metadata.version("marl-runner"), settings, bundles, files, job.wandb)
         del files
@@ -103,7 +100,10 @@ class RayWorker:
         while True:
             parcel = self._wait(self._actor.parcel.remote())
             if parcel.chosen is not None:
-                folder.write_config(job.config.changed(parcel.chosen))
+                config = job.config
+                for team, chosen in parcel.chosen.items():
+                    config = config.with_team(team, config.of_team(team).changed(chosen))
+                folder.write_config(config)
             unpack(parcel, folder)
             if parcel.is_last:
                 return parcel.error
@@ -117,3 +117,20 @@ class RayWorker:
                 log.warning(excuse)
                 excuse = ""
         raise _Stopped
+
+
+def _bundles(config: Config, settings: dict[str, Any]) -> dict[str, FileBundle]:
+    """Return the files that a node needs for a run with these saved `settings`, by their key."""
+    bundles = {"env.name": pack_env(settings["env.name"])}
+    for name in config.learning_teams:
+        own, prefix = config.of_team(name), f"teams.{name}." if name in config.learners else ""
+        bundles |= {f"{prefix}algo.{key}": pack_code(settings[f"{prefix}algo.{key}"]) for key in own.classes}
+        for table, record in ((prefix, own), (f"{prefix}algo.", own.algo)):
+            for key, value in record.changes().items():
+                if rules_of(type(record))[key].get("is_path"):
+                    bundles[table + key] = pack_policy(value)
+    for name, team in config.teams.items():
+        if team.policy not in (None, "random"):
+            source = str(team.policy)
+            bundles[f"teams.{name}.policy"] = (pack_code if is_file_name(source) else pack_opponent)(source)
+    return bundles

@@ -20,6 +20,8 @@ from marl_runner.training.trainer import Trainer
 
 SECONDS_BETWEEN_PARCELS = 1.0
 
+Chosen = dict[str | None, dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -29,8 +31,8 @@ class Parcel:
     removed: list[str]
     is_last: bool = False
     error: str | None = None
-    chosen: dict[str, Any] | None = None
-    """The settings that the run chose for its task, by dotted key. The caller's config.toml must get them."""
+    chosen: Chosen | None = None
+    """What the run chose for each learning team, by dotted key. The caller's config.toml must get them."""
 
 
 def run_files(folder: RunFolder) -> list[Path]:
@@ -39,7 +41,8 @@ def run_files(folder: RunFolder) -> list[Path]:
     logs = (folder.metrics, *event_files(folder))
     single = (folder.policy, folder.best, folder.curve, folder.front, folder.summary)
     many = (*sorted(folder.checkpoints.glob("*.zip")), *sorted(folder.snapshots.glob("*.safetensors")))
-    return [path for path in (*kept_aside, *many, *logs, *single) if path.is_file()]
+    of_teams = sorted(folder.teams.rglob("*.safetensors"))
+    return [path for path in (*kept_aside, *of_teams, *many, *logs, *single) if path.is_file()]
 
 
 class NodeRuns(Callback):
@@ -65,7 +68,7 @@ class NodeRuns(Callback):
             (self._folder.path / name).write_bytes(data)
         self._sent, self._sent_at = self._stamps(), time.monotonic()
         self._parcels: queue.Queue[Parcel] = queue.Queue(maxsize=1)
-        self._chosen: dict[str, Any] | None = None
+        self._chosen: Chosen | None = None
         threading.Thread(target=self._train, args=(wandb,), daemon=True).start()
 
     def parcel(self) -> Parcel:
@@ -73,7 +76,10 @@ class NodeRuns(Callback):
 
     def on_start(self, trainer: Trainer) -> None:
         noted = ("fit", "given", "asked", "auto", "device", "env.identity")
-        self._chosen = {key: trainer.config.get(key) for key in (*noted, *trainer.config.auto)}
+        teams = {name: trainer.config.of_team(name) for name in trainer.config.learning_teams}
+        self._chosen = {
+            name: {key: own.get(key) for key in (*noted, *own.auto)} for name, own in teams.items()
+        }
 
     def on_iteration_end(self, trainer: Trainer) -> None:
         # Packing in the trainer's own thread, while it writes nothing, gives a folder that is whole.
