@@ -194,10 +194,10 @@ def test_a_file_plays_real_tasks_as_its_policy_does(name, settings, tasks, tmp_p
 @pytest.mark.slow
 @pytest.mark.parametrize("best", sorted(ROOT.glob("tests/saved/*/best.*")), ids=lambda best: best.parent.name)
 def test_runs_of_earlier_releases_export(best, tmp_path):
-    run = best.parent
-    exported = marl_runner.export(run, out=tmp_path / "team.onnx", best=True)
-    assert exported.same == exported.compared
-    assert exported.metadata["step"] == read_policy(run, best=True).notes["step"]
+    for folder in list(best.parent.glob("teams/*")) or [best.parent]:
+        exported = marl_runner.export(folder, out=tmp_path / "team.onnx", best=True)
+        assert exported.same == exported.compared
+        assert exported.metadata["step"] == read_policy(folder, best=True).notes["step"]
 
 
 @pytest.mark.slow
