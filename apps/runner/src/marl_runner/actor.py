@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ from marl_runner.evaluation.fronts import read_preference
 from marl_runner.evaluation.playing import samples, sampling
 from marl_runner.fitting import check_fit, layout_for
 from marl_runner.registry import GivenAlgorithm
-from marl_runner.storage.folder import PathLike, RunFolder
-from marl_runner.storage.policy_files import read_other_policies, read_policy, team_path
+from marl_runner.storage.folder import PathLike
+from marl_runner.storage.policy_files import read_policies, team_path
 
 
 class Actor:
@@ -169,11 +168,9 @@ def load_policy(
     that one `team`.
     """
     path = team_path(path, team)
-    policy = read_policy(path, best=best, device=device, algo=algo)
+    policy, *others = read_policies(path, best=best, device=device, algo=algo)
     if "layout" not in policy.notes:
         raise UsageError(f"{path} was not saved by a run. Load it with marl_algos.load_policy.")
-    is_run = Path(path).expanduser().is_dir() and RunFolder.team_at(path) is None
-    others = read_other_policies(path, best=best, device=device) if is_run else []
     if env is None:
         return Actor(policy, sample=sample, seed=seed, others=others)
     needs, view = policy.algorithm.needs, _for_play(TeamLayout.from_dict(policy.notes["layout"])).view

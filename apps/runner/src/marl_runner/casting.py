@@ -16,7 +16,7 @@ from marl_runner.evaluation.playing import samples
 from marl_runner.fitting import size_differences
 from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import RunFolder
-from marl_runner.storage.policy_files import read_other_policies, read_policy, source_key
+from marl_runner.storage.policy_files import read_policies, read_policy, source_key
 
 RANDOM = "random"
 PLAYERS = "A player is random, a run folder, a policy file, or a function that is named as PATH.py:FUNCTION."
@@ -101,12 +101,10 @@ class Casting:
         return self.any_seat(self.read(source), source, team)
 
     def read(self, source: str, *, best: bool = False) -> list[Policy]:
-        """Return the policies of all the teams that a run has trained, or the one in a file."""
+        """Return the `read_policies` of a player that is neither random nor a function."""
         if not (path := Path(source).expanduser()).exists():
             raise UsageError(f"There is nothing at {source}. {PLAYERS}")
-        is_run = path.is_dir() and RunFolder.team_at(path) is None
-        others = read_other_policies(path, best=best, device=self._device) if is_run else []
-        return [read_policy(path, best=best, device=self._device), *others]
+        return read_policies(path, best=best, device=self._device)
 
     def fixed(self, config: Config, run: RunFolder | None, teams: Sequence[str]) -> dict[str, Player]:
         """Return the players that `config` fixes among the `teams`. Its `run` has a copy of each policy."""

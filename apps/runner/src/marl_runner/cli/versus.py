@@ -54,9 +54,4 @@ def _describe(result: Mapping[str, Any]) -> str:
         lines.append(f"Mean return of each row as {title}, against each column")
         lines += ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in cells] + [""]
     played = f"Each pair played {result['episodes']:,} episodes over all its seats."
-    return "\n".join(
-        [
-            *lines,
-            f"{played} Picture: {result['picture']}",
-        ]
-    )
+    return "\n".join([*lines, f"{played} Picture: {result['picture']}"])

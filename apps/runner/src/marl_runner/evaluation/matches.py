@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +14,13 @@ from marl_runner.collection.game import Squad
 from marl_runner.collection.lineup import Lineup
 from marl_runner.collection.roster import Roster, game_tree
 from marl_runner.collection.table import Table
+from marl_runner.evaluation.evaluators import Scores
 from marl_runner.evaluation.exploitability import exploitability
 from marl_runner.evaluation.fronts import OnStep
 from marl_runner.evaluation.playing import agent_returns, plain, play, standard_error, summarise
 
 RESULTS = {"win_rate": 1, "draw_rate": 0, "loss_rate": -1}
 
-Scores = dict[str, Any]
 Match = tuple[str, Squad]
 """The team that is scored, and a player for every team."""
 

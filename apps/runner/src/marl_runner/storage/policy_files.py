@@ -43,6 +43,15 @@ def source_key(path: str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
+def read_policies(
+    path: PathLike, *, best: bool = False, device: str = "cpu", algo: Any = None
+) -> list[Policy]:
+    """Return the policies of all the teams that a run has trained, or the one of a team's folder or file."""
+    first = read_policy(path, best=best, device=device, algo=algo)
+    is_run = Path(path).expanduser().is_dir() and RunFolder.team_at(path) is None
+    return [first, *(read_other_policies(path, best=best, device=device) if is_run else [])]
+
+
 def read_other_policies(path: PathLike, *, best: bool = False, device: str = "cpu") -> list[Policy]:
     """Return the policies of the run's learning teams, but for the one that `read_policy` finds at `path`."""
     run = RunFolder.holding(path)
