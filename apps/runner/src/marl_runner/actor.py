@@ -9,18 +9,23 @@ import numpy as np
 import torch
 
 from marl_algos import Policy
+from marl_algos.parts import LAST_REWARD
 from marl_envs import EnvError, TeamLayout, make_env
 from marl_envs.parts import Frame, stacked
+from marl_morl import PointPolicy
 from marl_runner.casting import seating_by_name
 from marl_runner.collection.lineup import Lineup
 from marl_runner.collection.players import PolicyPlayer
 from marl_runner.errors import UsageError
-from marl_runner.evaluation.fronts import read_preference
+from marl_runner.evaluation.fronts import read_preference, read_target
 from marl_runner.evaluation.playing import samples, sampling
 from marl_runner.fitting import check_fit, layout_for
 from marl_runner.registry import GivenAlgorithm
+from marl_runner.settings.tasks import TaskRecord
 from marl_runner.storage.folder import PathLike
 from marl_runner.storage.policy_files import read_policies, team_path
+
+Vector = Sequence[float] | np.ndarray
 
 
 class Actor:
@@ -30,6 +35,7 @@ class Actor:
         policy: The torch policy behind it, which acts on batches of frames. Any `others` play further teams.
         agents: Those that it plays.
         preference: [K] the trade-off that a multi-objective policy was last given; None is its default.
+        target: [K] in place of that, the point of its front that it plays.
     """
 
     def __init__(
@@ -56,20 +62,38 @@ class Actor:
             self._acting = {"generator": torch.Generator().manual_seed(seed)}
         self.agents = [agent for slot, agent in enumerate(self._layout.agents) if self._owners[0, slot] >= 0]
         self.preference: np.ndarray | None = None
+        self.target: np.ndarray | None = None
         self.reset()
 
-    def reset(self, preference: Sequence[float] | np.ndarray | None = None) -> None:
+    @property
+    def points(self) -> np.ndarray:
+        """[P, K] the returns that a policy which keeps a front, as pcn's does, can take as its `target`."""
+        if not isinstance(self.policy, PointPolicy):
+            raise AttributeError(f"A {self.policy.algorithm.name} policy keeps no points. Train pcn.")
+        return self.policy.points
+
+    def reset(self, preference: Vector | None = None, *, target: Vector | None = None) -> None:
         """Clear the agents' memories. Call it whenever the environment is reset.
 
-        A multi-objective policy plays for `preference` from now on.
+        A multi-objective policy plays for `preference` from now on, or the one of its `points` that is
+        nearest to `target`.
         """
-        if preference is not None:
-            self.preference = read_preference(self.policy, preference)
+        if target is not None:
+            self.preference, self.target = None, read_target(self.policy, target, preference)
+        elif preference is not None:
+            self.preference, self.target = read_preference(self.policy, preference), None
         self._memory: dict[str, torch.Tensor] | None = None
         self._frame: Frame = {}
         self._has_moved = np.zeros(self._owners.shape, bool)
 
-    def act(self, observation: Any, info: Any = None, agents: Collection[Hashable] | None = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        info: Any = None,
+        agents: Collection[Hashable] | None = None,
+        *,
+        reward: Any = None,
+    ) -> Any:
         """Return what the environment's `step` takes, for those of the agents that it plays.
 
         In a turn-based game, give {player: observation} for the player to move, and get {player: action}.
@@ -79,6 +103,7 @@ class Actor:
             info: Likewise. It is needed only if it holds the action masks. Masks that come from a method
                 of the environment go in it too, under "action_mask".
             agents: PettingZoo's `env.agents`, if agents can leave early. By default, all that observe.
+            reward: As the last `step` returned it. Only pcn and a policy for a utility need it.
         """
         any_team = self.policy.algorithm.needs.any_team
         try:
@@ -105,8 +130,10 @@ class Actor:
         if self._layout.turn_based:
             frame["first"], self._has_moved = alive & ~self._has_moved, alive | self._has_moved
         frame = stacked(frame, self._frame, frame["first"], self._layout.view.stack)
-        if self.preference is not None:
-            frame["preference"] = self.preference
+        asked = {"preference": self.preference, "target": self.target}
+        frame |= {name: own for name, own in asked.items() if own is not None}
+        if LAST_REWARD in self.policy.algorithm.needs.to_act:
+            frame[LAST_REWARD] = self._team_reward(reward)[None]
         if self._team is not self.policy:
             frame |= {"acting": alive, "owner": self._owners}
         decision = self._team.act(frame, self._memory, **self._acting)
@@ -116,6 +143,23 @@ class Actor:
         return layout.decode(decision.actions[0].tolist(), present)
 
     __call__ = act
+
+    def _team_reward(self, reward: Any) -> np.ndarray:
+        """Return [K] from what a step has paid, by the rule that the policy was trained under."""
+        n_objectives, task = self.policy.task.n_objectives, TaskRecord.read(self.policy.notes)
+        if self._memory is None:
+            return np.zeros(n_objectives, np.float32)
+        advice = "Pass what the last step returned, as in act(observation, reward=reward)."
+        if reward is None:
+            raise UsageError(f"This policy must know what the episode has paid so far. {advice}")
+        each = np.asarray(list(reward.values()) if isinstance(reward, Mapping) else reward, np.float32)
+        is_team = self._layout.form != "gym"
+        if not (each.size == n_objectives or (is_team and each.size and each.size % n_objectives == 0)):
+            raise UsageError(f"reward={reward!r} must have {n_objectives} numbers for each agent. {advice}")
+        if not np.isfinite(each).all():
+            raise UsageError(f"reward={reward!r} must be finite. {advice}")
+        is_summed = task is not None and task.rules.get("env.team_reward") == "sum"
+        return (np.sum if is_summed else np.mean)(each.reshape(-1, n_objectives), 0)
 
     def _own(self, present: list[Hashable]) -> list[Hashable]:
         own = [agent for agent in present if self._owners[0, self._layout.slot(agent)] >= 0]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from marl_algos.parts import Glimpse
+from marl_algos.utilities import utility_function, utility_of
 from marl_envs import EnvCrash, EnvError, TeamEnv
 from marl_envs.lookup import is_batched
 from marl_envs.parts import (
@@ -130,6 +131,8 @@ def choose_settings(config: Config, keys: set[str], look: Look, team: str | None
     if look.roster is not None:
         has_rivals = look.view.get("eval.score", config.eval.score) != "return"
         glimpse = glimpse_from_seats(glimpse, played, look.roster, team, has_rivals=has_rivals)
+    if utility := utility_of(config.algo):
+        glimpse, keys = _paid_by(utility, glimpse, played, config.algo.gamma), keys - {"algo.gamma"}
     chosen = config.algo.defaults_for(glimpse)
     if config.init_from is not None:  # These would change the policy that the weights must fit.
         keys = keys - bound_to_weights(type(config.algo))
@@ -199,6 +202,16 @@ def _glimpse(config: Config, keys: set[str], played: RandomPlay) -> Glimpse:
         action_kind=played.spec.action_kind,
         is_batched=played.spec.lockstep or is_batched(config.env.name),
     )
+
+
+def _paid_by(utility: str, glimpse: Glimpse, played: RandomPlay, gamma: float) -> Glimpse:
+    """Return what a learner gets under a `utility`: a step's gain in it, in episodes that all terminate."""
+    gains, function = [], utility_function(utility)
+    for rewards in played.rewards:
+        so_far = (gamma ** np.arange(len(rewards))[:, None] * rewards).cumsum(0)
+        gains.append(np.diff(function(np.vstack([np.zeros(rewards.shape[1]), so_far]))))
+    paid = torch.from_numpy(np.concatenate(gains)[:, None])
+    return dataclasses.replace(glimpse, rewards=paid, terminated=len(glimpse.lengths))
 
 
 def _evaluation(config: Config, keys: set[str], played: RandomPlay, bounds: tuple[int, int]) -> Layer:

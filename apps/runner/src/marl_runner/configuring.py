@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from marl_algos.utilities import utility_of
 from marl_envs.lookup import env_plugins, is_built_in, is_continuous, is_game
 from marl_runner.errors import UsageError, naming_team
 from marl_runner.picking import FOR_TEAMS, fitting_algorithm
@@ -165,7 +166,10 @@ def _inherited(start: Path, own: Layer) -> Layer:
     ]
     algo = {"name": type(algorithm), **{name: getattr(algorithm, name) for name in kept}}
     if run.has_settings:
-        env = run.read_config().get("env", {})
+        saved = run.read_config()
+        env = saved.get("env", {})
+        if utility_of(algorithm):  # Only the run's settings say where a user's function is.
+            algo["utility"] = saved.get("algo", {}).get("utility", algo["utility"])
         measured = [name for name in GRAPH_LIMITS if f"env.{name}" in anew]  # The graphs may now be larger.
         return flatten([("algo", algo), ("env", {name: env[name] for name in env if name not in measured})])
     task = TaskRecord.read(policy.notes)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from marl_algos import Algorithm, Policy, Task
 from marl_algos.parts import TooLarge, weight_limit
+from marl_algos.utilities import utility_of
 from marl_envs import EnvSpec, TeamEnv, TeamLayout
 from marl_runner.collection.roster import Roster, Seats
 from marl_runner.errors import UsageError, naming_team
@@ -108,6 +109,8 @@ def _check_seats(config: Config, seats: Seats, game: EnvSpec) -> None:
             f"{algo.name} learns a front for one team with one reward. With own rewards, teams or turns, "
             "choose a scalar algorithm such as mappo, and give it algo.weights."
         )
+    elif utility_of(algo):
+        problem = "algo.utility is for one team with one reward. With teams or turns, use algo.weights."
     elif game.turn_based and not algo.learns_apart:
         problem = (
             f"{algo.name} needs one reward for agents that move at once, but these players take turns. "

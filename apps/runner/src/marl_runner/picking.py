@@ -6,7 +6,7 @@ from marl_envs.lookup import is_built_in, is_continuous, is_game
 from marl_runner.errors import UsageError
 from marl_runner.registry import DEFAULT_ALGORITHM, find_algorithm
 from marl_runner.settings.identity import POMDP, Factory
-from marl_runner.settings.layers import Layer
+from marl_runner.settings.layers import Layer, has_trade_off
 from marl_runner.settings.loading import load_env_settings
 from marl_runner.settings.schema import CollectSettings
 from marl_runner.settings.values import convert
@@ -42,5 +42,5 @@ def fitting_algorithm(chosen: Layer, factory: Factory | None) -> str:
                 return FOR_PLAYERS if game_tree(copy) is None else FOR_MIXED_STRATEGIES
     except (UsageError, EnvError, EnvCrash, ValueError):  # The run meets the same fault, and explains it.
         return DEFAULT_ALGORITHM
-    wants_front = spec.n_objectives > 1 and "algo.weights" not in chosen
+    wants_front = spec.n_objectives > 1 and not has_trade_off(chosen)
     return default_for(spec.action_kind, spec.n_agents, wants_front=wants_front)

@@ -19,8 +19,8 @@ from marl_runner.configuring import load_config, view_of
 from marl_runner.contests import Contest
 from marl_runner.devices import torch_threads
 from marl_runner.errors import UsageError
-from marl_runner.evaluation.evaluators import evaluator_for
-from marl_runner.evaluation.fronts import FrontScorer, OnStep, read_preference
+from marl_runner.evaluation.evaluators import PointEvaluator, evaluator_for
+from marl_runner.evaluation.fronts import FrontScorer, OnStep, read_preference, read_target
 from marl_runner.evaluation.noise import read_noise
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, play, samples, sampling
 from marl_runner.fitting import check_fit
@@ -57,6 +57,7 @@ def evaluate(
     noise: float = 0.0,
     on_step: OnStep | None = None,
     against: PathLike | None = None,
+    target: Sequence[float] | np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Play a saved policy on episodes that training never saw, and return its scores.
 
@@ -79,6 +80,7 @@ def evaluate(
         on_step: Called with each step that is played, as `Callback.on_step` is. `StepLog.write` fits.
         against: "random", another run or PATH.py:FUNCTION. Each team that the run trained then takes its
             turn alone among these opponents, and the scores are its own.
+        target: A return [K]. A policy that keeps a front, as pcn's does, plays the point nearest to it.
 
     Returns:
         What `marl eval --json` prints. "returns" has each episode's, and "info" the environment's numbers.
@@ -87,10 +89,13 @@ def evaluate(
     noise = read_noise(noise)
     policy = read_policy(folder, best=best, device=device, algo=algo)
     chosen = None if preference is None else read_preference(policy, preference)
+    point = None if target is None else read_target(policy, target, preference)
     changes = overrides(settings, seed=seed, **{"eval.episodes": episodes})
     with open_task(policy, folder, env, changes) as (config, copies):
-        if against is None and not is_game(config, copies.spec):
-            evaluator = evaluator_for(policy.algorithm)(config, copies, noise)
+        if against is None and point is not None:
+            scores = PointEvaluator(config, copies, noise).at_target(policy, point, on_step)
+        elif against is None and not is_game(config, copies.spec):
+            evaluator = evaluator_for(config.algo)(config, copies, noise)
             scores = evaluator.after_training(policy, chosen, sampling(policy, config.seed, sample), on_step)
         else:
             contest = Contest(
@@ -250,7 +255,7 @@ def _say_what_is_played(
         key for key in changes if key.startswith(("algo.", "replay.", "update.", "rollout.", "checkpoint."))
     ]
     ignored = ignored_settings(config, spec) | dict.fromkeys(
-        set(saved) - {"algo.gamma"}, "the policy is already trained"
+        set(saved) - {"algo.gamma", "algo.utility"}, "the policy is already trained"
     )
     ignored |= {f"env.{name}": "only training limits a graph's size" for name in GRAPH_LIMITS}
     for warning in as_warnings(ignored, changes):

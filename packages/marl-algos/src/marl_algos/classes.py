@@ -7,7 +7,7 @@ import importlib.util
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from marl_algos.definitions import defining
@@ -81,10 +81,11 @@ def _notebook_source(kind: type) -> str:
     return _notebook_sources[kind]
 
 
-def import_class(reference: str) -> Any:
-    """Return what `reference` names. This runs the file's code, once in each process.
+def import_class(reference: str, what: str = "class") -> Any:
+    """Return the class, or else the `what`, that `reference` names.
 
-    A file that imports marl_runner is a script. Only the statements that the class needs are run.
+    This runs the file's code, once in each process. A file that imports marl_runner is a script. Only the
+    statements that the class needs are run.
     """
     if reference in _handed_out:
         return _handed_out[reference]
@@ -113,10 +114,11 @@ def import_class(reference: str) -> Any:
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        own = [k for k, v in vars(module).items() if isinstance(v, type) and v.__module__ == module.__name__]
+        kind, node = (type, ast.ClassDef) if what == "class" else (FunctionType, ast.FunctionDef)
+        own = [k for k, v in vars(module).items() if isinstance(v, kind) and v.__module__ == module.__name__]
         if path and (statements := script_statements(path)):
-            own = [each.name for each in statements if isinstance(each, ast.ClassDef)]
-        raise ValueError(f"{place} has no class {name!r}. It defines: {', '.join(own) or 'none'}.") from None
+            own = [each.name for each in statements if isinstance(each, node)]
+        raise ValueError(f"{place} has no {what} {name!r}. It defines: {', '.join(own) or 'none'}.") from None
 
 
 def _own_file(kind: type) -> Path | None:

@@ -4,8 +4,9 @@ A Q-learner is a `QSettings` with `make_mixer` or `make_value`. An actor-critic 
 with `make_actor` or `make_critic`. Any of them takes a class as its `encoder`.
 """
 
+from marl_algos.core.accrual import LAST_REWARD
 from marl_algos.core.batches import StepRows
-from marl_algos.core.frames import Sequences
+from marl_algos.core.frames import MappedFrames, Sequences
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Frames, Sizes
 from marl_algos.core.limits import TooLarge, weight_limit
@@ -13,32 +14,43 @@ from marl_algos.core.objectives import Objective, TeamReward
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
 from marl_algos.critics.inputs import CriticInputs
+from marl_algos.encoders.actions import ActionVectors
 from marl_algos.encoders.base import Encoder, Features
-from marl_algos.encoders.inputs import AgentInputs, Inputs
+from marl_algos.encoders.inputs import AgentInputs, Inputs, normalising_inputs
+from marl_algos.encoders.messages import MessageEncoder
+from marl_algos.families.central_critic import CentralCriticSettings
 from marl_algos.families.defaults import unit_of
-from marl_algos.families.idle import idle_in_coordination
-from marl_algos.families.making import make_encoder, make_head
-from marl_algos.families.networks import MAX_ROUNDS, MAX_WIDTH
-from marl_algos.families.policy_gradient import PolicyGradientSettings
+from marl_algos.families.idle import idle_in_coordination, idle_in_schedule
+from marl_algos.families.making import make_encoder, make_head, make_unit_actions
+from marl_algos.families.networks import MAX_ROUNDS, MAX_WIDTH, NetworkSettings, make_descent, make_needs
+from marl_algos.families.policy_gradient import PolicyGradientSettings, make_actor_head
 from marl_algos.families.q import QSettings
 from marl_algos.heads.actors import Actor
 from marl_algos.heads.base import AuxiliaryLoss, Distribution, Head
 from marl_algos.heads.categorical import CategoricalHead
+from marl_algos.learners.base import GradientLearner
+from marl_algos.learners.policy_gradient import PolicyGradientLearner
 from marl_algos.learners.q import QLearner
+from marl_algos.learners.rollouts import Rollout
+from marl_algos.policies.actor_critic import ActorCriticPolicy
 from marl_algos.policies.frame import FramePolicy
-from marl_algos.policies.value import ActorPolicy, QPolicy
+from marl_algos.policies.value import ActorPolicy, QPolicy, ValueNetwork
 from marl_algos.settings import POSITIVE, setting
 from marl_algos.values.team import CoordinationValue, MixedValue, TeamValue, chosen
 
 __all__ = [
+    "LAST_REWARD",
     "MAX_ROUNDS",
     "MAX_WIDTH",
     "POSITIVE",
+    "ActionVectors",
     "Actor",
+    "ActorCriticPolicy",
     "ActorPolicy",
     "AgentInputs",
     "AuxiliaryLoss",
     "CategoricalHead",
+    "CentralCriticSettings",
     "CoordinationValue",
     "Critic",
     "CriticInputs",
@@ -48,14 +60,20 @@ __all__ = [
     "FramePolicy",
     "Frames",
     "Glimpse",
+    "GradientLearner",
     "Head",
     "Inputs",
+    "MappedFrames",
+    "MessageEncoder",
     "MixedValue",
+    "NetworkSettings",
     "Objective",
+    "PolicyGradientLearner",
     "PolicyGradientSettings",
     "QLearner",
     "QPolicy",
     "QSettings",
+    "Rollout",
     "Schedule",
     "Sequences",
     "Sizes",
@@ -63,10 +81,17 @@ __all__ = [
     "TeamReward",
     "TeamValue",
     "TooLarge",
+    "ValueNetwork",
     "chosen",
     "idle_in_coordination",
+    "idle_in_schedule",
+    "make_actor_head",
+    "make_descent",
     "make_encoder",
     "make_head",
+    "make_needs",
+    "make_unit_actions",
+    "normalising_inputs",
     "setting",
     "unit_of",
     "weight_limit",

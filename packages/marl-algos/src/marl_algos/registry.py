@@ -11,63 +11,120 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 from marl_algos.classes import import_class, is_built_in
 
-__all__ = ["BUILT_IN", "DEFAULT", "algorithm_plugins", "default_for", "find_algorithm", "reference_needed"]
+__all__ = [
+    "BUILT_IN",
+    "DEFAULT",
+    "FAMILIES",
+    "FIRST_CHOICES",
+    "algorithm_plugins",
+    "default_for",
+    "find_algorithm",
+    "reference_needed",
+]
 
 DEFAULT = "dcg"
-BUILT_IN = {
-    "iql": ("marl_algos:IQL", "Independent Q-learning; with one agent, DQN (dqn)"),
-    "vdn": ("marl_algos:VDN", "The team's value is the sum of the agents'"),
-    "qmix": ("marl_algos:QMIX", "A monotone mix of the agents' values, weighted by the state"),
-    "qplex": ("marl_algos:QPLEX", "A dueling mix that can represent any team value"),
-    "qtran": ("marl_algos:QTRAN", "A free joint value, and a sum that is held to its best action"),
-    "dcg": ("marl_algos:DCG", "Utilities and pairwise payoffs on a graph, maximised by max-plus"),
-    "dcg-s": ("marl_algos:DCGS", "DCG with a bias that reads the state in training"),
-    "ippo": (
-        "marl_algos:IPPO",
-        "PPO for each agent, with a critic on its own history; with one agent, PPO (ppo)",
-    ),
-    "mappo": ("marl_algos:MAPPO", "PPO for each agent, with a critic of the state"),
-    "mmd": ("marl_algos:MMD", "Magnetic mirror descent, for games that need a mixed strategy"),
-    "isac": ("marl_algos:ISAC", "Soft actor-critic for each agent; with one agent, SAC (sac)"),
-    "masac": ("marl_algos:MASAC", "Soft actor-critic with a critic of the state and every action"),
-    "maddpg": ("marl_algos:MADDPG", "Deterministic actors on such a critic; with one agent, DDPG (ddpg)"),
-    "matd3": ("marl_algos:MATD3", "maddpg with twin critics and smoothed targets; with one agent, TD3 (td3)"),
-    "facmac": ("marl_algos:FACMAC", "Deterministic actors that climb a QMIX of their own critics together"),
-    "iac": ("marl_algos:IAC", "Independent actor-critic, on each agent's own TD error"),
-    "central-v": ("marl_algos:CentralV", "Independent actors updated as one, with a critic of the state"),
-    "coma": ("marl_algos:COMA", "Each agent's advantage is over its own other actions"),
-    "jal": ("marl_algos:JAL", "One policy over joint actions that sees all; not decentralised"),
-    "ck-jal": ("marl_algos:CKJAL", "One policy over joint actions, on the team's common knowledge"),
-    "mackrl": ("marl_algos:MACKRL", "Pairs act on their common knowledge, or delegate to their members"),
-    "graph-qmix": ("marl_algos:GraphQMIX", "Q-learning on a graph of units, with a mixer for any team size"),
-    "graph-hqmix": ("marl_algos:GraphHQMIX", "graph-qmix with the agents mixed in learned groups"),
-    "graph-ac": ("marl_algos:GraphAC", "Soft actor-critic with twin critics, by default on a graph of units"),
-    "graph-shared-ac": ("marl_algos:GraphSharedAC", "graph-ac with one encoder for the actor and the critic"),
-    "graph-pg": (
-        "marl_algos:GraphPG",
-        "The policy gradient of whole episodes, by default on a graph of units",
-    ),
-    "bgn": ("marl_algos:BGN", "A recurrent actor-critic that also learns to predict the exact belief"),
-    "ah-ch": ("marl_algos.methods.belief:AhCh", "bgn without the loss on the belief"),
-    "ah-cb": ("marl_algos.methods.belief:AhCb", "The actor reads the history, and the critic the belief"),
-    "ah-cs": ("marl_algos.methods.belief:AhCs", "The critic reads the state"),
-    "ah-chs": ("marl_algos.methods.belief:AhChs", "The critic reads the history and the state"),
-    "ah-csb": ("marl_algos.methods.belief:AhCsb", "The critic reads the state and the belief"),
-    "ab-cb": ("marl_algos.methods.belief:AbCb", "Both read the belief, so the filter is needed to act"),
-    "af-cf": ("marl_algos.methods.belief:AfCf", "Both read the last few frames"),
-    "bc": ("marl_algos:BC", "Behaviour cloning of the solver, or of a trained ab-cb"),
-    "envelope": ("marl_morl:Envelope", "One network of vector values, for every trade-off of objectives"),
-    "scalarised": ("marl_morl:Scalarised", "One network of utilities, for every trade-off"),
-    "ols": ("marl_morl:OLS", "Optimistic linear support: a scalar policy for each corner weight"),
-    "gpi-ls": ("marl_morl:GPILS", "One network, trained on corner weights, that acts by policy improvement"),
-    "mo-vdn": ("marl_morl:MOVDN", "Envelope for a team, whose vector value is the sum of the agents'"),
-    "mo-dcg": ("marl_morl:MODCG", "Envelope for a team, with vector utilities and payoffs on a graph"),
-    "capql": ("marl_morl:CAPQL", "Soft actor-critic on continuous actions, for every trade-off"),
+FIRST_CHOICES = ("mappo", "vdn", "dcg", "masac", "envelope")
+"""Those that most users should start from."""
+FAMILIES = {
+    "Q-learning": {
+        "iql": ("marl_algos:IQL", "Independent Q-learning; with one agent, DQN (dqn)"),
+        "vdn": ("marl_algos:VDN", "The team's value is the sum of the agents'"),
+        "qmix": ("marl_algos:QMIX", "A monotone mix of the agents' values, weighted by the state"),
+        "ow-qmix": ("marl_algos:OWQMIX", "qmix that fits the best joint actions at the cost of the others"),
+        "qplex": ("marl_algos:QPLEX", "A dueling mix that can represent any team value"),
+        "qtran": ("marl_algos:QTRAN", "A free joint value, and a sum that is held to its best action"),
+        "dcg": ("marl_algos:DCG", "Utilities and pairwise payoffs on a graph, maximised by max-plus"),
+        "dcg-s": ("marl_algos:DCGS", "DCG with a bias that reads the state in training"),
+        "pqn": (
+            "marl_algos:PQN",
+            "Q(lambda) on fresh rollouts, with no replay or target, under any team value",
+        ),
+    },
+    "Policy gradients": {
+        "ippo": (
+            "marl_algos:IPPO",
+            "PPO for each agent, with a critic on its own history; with one agent, PPO (ppo)",
+        ),
+        "mappo": ("marl_algos:MAPPO", "PPO for each agent, with a critic of the state"),
+        "happo": ("marl_algos:HAPPO", "PPO with an actor for each agent; they improve one after another"),
+        "mat": ("marl_algos:MAT", "A transformer that picks each agent's action in turn; not decentralised"),
+        "mmd": ("marl_algos:MMD", "Magnetic mirror descent, for games that need a mixed strategy"),
+        "iac": ("marl_algos:IAC", "Independent actor-critic, on each agent's own TD error"),
+        "central-v": ("marl_algos:CentralV", "Independent actors updated as one, with a critic of the state"),
+        "coma": ("marl_algos:COMA", "Each agent's advantage is over its own other actions"),
+    },
+    "Off-policy actor-critics": {
+        "isac": ("marl_algos:ISAC", "Soft actor-critic for each agent; with one agent, SAC (sac)"),
+        "masac": ("marl_algos:MASAC", "Soft actor-critic with a critic of the state and every action"),
+        "maddpg": ("marl_algos:MADDPG", "Deterministic actors on such a critic; with one agent, DDPG (ddpg)"),
+        "matd3": (
+            "marl_algos:MATD3",
+            "maddpg with twin critics and smoothed targets; with one agent, TD3 (td3)",
+        ),
+        "facmac": (
+            "marl_algos:FACMAC",
+            "Deterministic actors that climb a QMIX of their own critics together",
+        ),
+    },
+    "Joint policies and common knowledge": {
+        "jal": ("marl_algos:JAL", "One policy over joint actions that sees all; not decentralised"),
+        "ck-jal": ("marl_algos:CKJAL", "One policy over joint actions, on the team's common knowledge"),
+        "mackrl": ("marl_algos:MACKRL", "Pairs act on their common knowledge, or delegate to their members"),
+    },
+    "Graphs of units": {
+        "graph-qmix": (
+            "marl_algos:GraphQMIX",
+            "Q-learning on a graph of units, with a mixer for any team size",
+        ),
+        "graph-hqmix": ("marl_algos:GraphHQMIX", "graph-qmix with the agents mixed in learned groups"),
+        "graph-ac": (
+            "marl_algos:GraphAC",
+            "Soft actor-critic with twin critics, by default on a graph of units",
+        ),
+        "graph-shared-ac": (
+            "marl_algos:GraphSharedAC",
+            "graph-ac with one encoder for the actor and the critic",
+        ),
+        "graph-pg": (
+            "marl_algos:GraphPG",
+            "The policy gradient of whole episodes, by default on a graph of units",
+        ),
+    },
+    "One agent with hidden state": {
+        "bgn": ("marl_algos:BGN", "A recurrent actor-critic that also learns to predict the exact belief"),
+        "ah-ch": ("marl_algos.methods.belief:AhCh", "bgn without the loss on the belief"),
+        "ah-cb": ("marl_algos.methods.belief:AhCb", "The actor reads the history, and the critic the belief"),
+        "ah-cs": ("marl_algos.methods.belief:AhCs", "The critic reads the state"),
+        "ah-chs": ("marl_algos.methods.belief:AhChs", "The critic reads the history and the state"),
+        "ah-csb": ("marl_algos.methods.belief:AhCsb", "The critic reads the state and the belief"),
+        "ab-cb": ("marl_algos.methods.belief:AbCb", "Both read the belief, so the filter is needed to act"),
+        "af-cf": ("marl_algos.methods.belief:AfCf", "Both read the last few frames"),
+        "bc": ("marl_algos:BC", "Behaviour cloning of the solver, or of a trained ab-cb"),
+    },
+    "Several objectives": {
+        "envelope": ("marl_morl:Envelope", "One network of vector values, for every trade-off of objectives"),
+        "scalarised": ("marl_morl:Scalarised", "One network of utilities, for every trade-off"),
+        "ols": ("marl_morl:OLS", "Optimistic linear support: a scalar policy for each corner weight"),
+        "gpi-ls": (
+            "marl_morl:GPILS",
+            "One network, trained on corner weights, that acts by policy improvement",
+        ),
+        "mo-vdn": ("marl_morl:MOVDN", "Envelope for a team, whose vector value is the sum of the agents'"),
+        "mo-qmix": ("marl_morl:MOQMIX", "Envelope for a team, with a monotone mix of the agents' utilities"),
+        "mo-dcg": ("marl_morl:MODCG", "Envelope for a team, with vector utilities and payoffs on a graph"),
+        "capql": ("marl_morl:CAPQL", "Soft actor-critic on continuous actions, for every trade-off"),
+        "mo-mappo": ("marl_morl:MOMAPPO", "One PPO policy for every trade-off, for one agent or a team"),
+        "pcn": ("marl_morl:PCN", "Plays any point of the front that it has found, even in a dent"),
+    },
 }
+BUILT_IN = {name: entry for family in FAMILIES.values() for name, entry in family.items()}
 """Each name's class, and a line that says what it is."""
 FOR_ONE_AGENT = {"dqn": "iql", "ddqn": "iql", "ppo": "ippo", "sac": "isac", "ddpg": "maddpg", "td3": "matd3"}
 """Our names for methods that people know by their single-agent ones. A plug-in may take any of those."""
-RESERVED = BUILT_IN.keys() - {"qplex", "qtran", "isac", "masac", "maddpg", "matd3", "facmac", "capql", "mmd"}
+RESERVED = BUILT_IN.keys() - {
+    *("qplex", "qtran", "isac", "masac", "maddpg", "matd3", "facmac", "capql", "mmd"),
+    *("pqn", "ow-qmix", "happo", "mat", "mo-qmix", "mo-mappo", "pcn"),
+}
 """Plug-ins could take the other names before they were built in, and so still can."""
 
 IMPORTED: dict[str, Any] = {}
@@ -122,8 +179,8 @@ def default_for(action_kind: str, n_agents: int, *, wants_front: bool) -> str:
     """Return the method for a task whose user has named none. `wants_front` is for unweighted objectives."""
     if action_kind == "discrete":
         return DEFAULT
-    if action_kind == "continuous" and wants_front:
-        return "capql"
+    if wants_front:
+        return "capql" if action_kind == "continuous" else "mo-mappo"
     return "ippo" if n_agents == 1 else "mappo"
 
 

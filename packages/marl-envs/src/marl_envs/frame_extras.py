@@ -24,10 +24,15 @@ Observed graphs, side by side, padded with zeros to N nodes and M edges. Agents 
     graph.agents         [A, 2] int32  an agent's graph, or 0 if it is absent; the row of its node, or -1
     graph.vectors        [A, D]        the rest of its observation
     graph.targets        [A, K] int32  the row that each of its last K actions picks, or -1
+
+What every task can show, for its K objectives:
+
+    team.last_reward     [K]           the team's reward for the step that led here; zeros at a start
 """
 
 Shapes = dict[str, tuple[int, ...]]
 
+LAST_REWARD = "team.last_reward"
 COMMON_FIELDS = tuple(f"common.{name}" for name in ("team", "team_mask", "pair", "known", "pair_mask"))
 ENTITY_FIELDS = tuple(
     f"entity.{name}" for name in ("features", "position", "ally", "enemy", "alive", "visible", "in_range")

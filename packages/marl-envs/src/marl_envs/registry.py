@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from marl_envs import plugins
 from marl_envs.adapters.loaders import LOADERS, file_factory, is_file_name
 from marl_envs.errors import EnvError, check_count, suggest
-from marl_envs.frame_extras import BATTLE_ARGUMENTS
+from marl_envs.frame_extras import BATTLE_ARGUMENTS, LAST_REWARD
 from marl_envs.tasks.combat.scenarios import SCENARIOS
 from marl_envs.tasks.tabular.names import GENERATORS, is_pomdp
 
@@ -37,10 +37,14 @@ TASKS: dict[str, str] = {
     "two-step": "tasks.matrix.games:two_step",
     "penalty": "tasks.matrix.games:penalty",
     "hard-penalty": "tasks.matrix.games:hard_penalty",
+    "anti-coordination": "tasks.matrix.games:anti_coordination",
     "cue": "tasks.cue:Cue",
+    "relay": "tasks.relay:Relay",
     "ck-matrix": "tasks.matrix.common_knowledge:CommonKnowledgeMatrix",
     "stag-hunt": "tasks.stag_hunt:StagHunt",
     "mo-penalty": "tasks.matrix.games:mo_penalty",
+    "lottery": "tasks.picks:Lottery",
+    "two-picks": "tasks.picks:TwoPicks",
     "dialogue": "tasks.dialogue.task:Dialogue",
     "crp": "tasks.crp.task:crp",
     "crp-small": "tasks.crp.task:crp_small",
@@ -52,6 +56,12 @@ TASKS: dict[str, str] = {
     "combat:mix": "tasks.combat.mix:combat_mix",
 }
 """Where each task's builder is in this package, or a dictionary that holds it under the task's name."""
+RESERVED = TASKS.keys() - {
+    *CONTINUOUS,
+    *GAMES,
+    *("hard-penalty", "stag-hunt", "anti-coordination", "relay", "lottery", "two-picks"),
+}
+"""Plug-ins could take the other names before they were built in, and so still can."""
 MAX_COPIES, MAX_FRAME_NUMBERS = 10_000_000, 1_000_000_000
 ALWAYS_FITS = 256
 """So many copies of any built-in task stay below `MAX_FRAME_NUMBERS`."""
@@ -59,7 +69,7 @@ ALWAYS_FITS = 256
 
 def list_tasks() -> dict[str, tuple[str, dict[str, Any]]]:
     """Return each built-in task's one-line description and its arguments with their defaults."""
-    tasks = {name: _builder(name) for name in TASKS}
+    tasks = {name: _builder(name) for name in filter(is_built_in, TASKS)}
     return {name: ((task.__doc__ or "").partition("\n")[0], _defaults(task)) for name, task in tasks.items()}
 
 
@@ -68,28 +78,31 @@ def env_plugins() -> plugins.Claims:
     return plugins.resolve_claims(
         plugins.declared_plugins("marl.envs"),
         "environment",
-        lambda name: name in TASKS or ":" in name or is_file_name(name),
+        lambda name: name in RESERVED or ":" in name or is_file_name(name),
     )
 
 
 def is_built_in(name: str) -> bool:
     """Say whether `list_tasks` has this name, without importing any task."""
-    return name in TASKS
+    if name in RESERVED or name not in TASKS:
+        return name in TASKS
+    claims = env_plugins()
+    return name not in claims.usable and name not in claims.refused
 
 
 def is_continuous(name: str) -> bool:
     """Say whether it is a built-in task with continuous actions."""
-    return name in CONTINUOUS
+    return name in CONTINUOUS and is_built_in(name)
 
 
 def is_game(name: str) -> bool:
     """Say whether it is a built-in task that pays each agent, and not the team."""
-    return name in GAMES
+    return name in GAMES and is_built_in(name)
 
 
 def is_batched(name: str) -> bool:
     """Say whether the task steps all its copies at once, so that more of them cost next to nothing."""
-    if name in TASKS or is_pomdp(name):
+    if is_built_in(name) or is_pomdp(name):
         return True
     plugin = _find_plugin(name)
     return plugin is not None and plugins.builds_batches(plugins.load_factory(plugin))
@@ -134,7 +147,8 @@ def make_env(
             POMDP switches them on, and an adapted environment's are read from its infos. Names that the
             task cannot supply are ignored, so look for them in `spec.extras`. "state" asks for a large
             POMDP's state, or for the info's of a Gymnasium environment without `state()`. Where the
-            observations are graphs, any "entity." field asks for the "graph." fields in its place.
+            observations are graphs, any "entity." field asks for the "graph." fields in its place. Any task
+            supplies "team.last_reward".
         team_reward: "mean" or "sum", over the agents that were given a reward at the step. "own" gives the
             mean too, and sets `spec.own_rewards`, so that each agent learns from its "agent_reward".
         own_state: With False, `state()` is never called, and the state joins the observations.
@@ -151,6 +165,25 @@ def make_env(
     check_count("num_envs", num_envs, 1, MAX_COPIES)
     if isinstance(extras, str):
         raise EnvError(f"extras={extras!r} must be a collection of names, such as [{extras!r}].")
+    if LAST_REWARD in extras:
+        from marl_envs.adapters.wrapped import ShowingRewards
+
+        return ShowingRewards(
+            make_env(
+                source,
+                num_envs,
+                args=args,
+                max_steps=max_steps,
+                extras=[name for name in extras if name != LAST_REWARD],
+                team_reward=team_reward,
+                own_state=own_state,
+                image_layout=image_layout,
+                one_hot=one_hot,
+                allow_nan=allow_nan,
+                first_copy=first_copy,
+                view=view,
+            )
+        )
     if (
         view
         and view.selects
@@ -172,7 +205,7 @@ def make_env(
         args |= catalog.switches(extras) | ({} if max_steps is None else {"max_steps": max_steps})
         return _build_if_it_fits(functools.partial(catalog.make_pomdp_task, source, **args), num_envs)
     batch_args = args if max_steps is None else {**args, "max_steps": max_steps}
-    if isinstance(source, str) and source in TASKS:
+    if isinstance(source, str) and is_built_in(source):
         return _binned(_make_task(source, num_envs, batch_args, team_reward), view)
     if isinstance(source, str) and source.startswith("smac:"):
         from marl_envs.tasks.combat.smac import SmacEnv

@@ -8,11 +8,14 @@ from marl_morl.corners import TooManyCorners, corner_weights
 from marl_morl.driver import DialogueDriver, legal_from_additive
 from marl_morl.fronts import convex_coverage_set, pareto_front
 from marl_morl.inference import Inference, fit_preference, infer_preference
-from marl_morl.interfaces import PreferencePolicy, RoundLearner
+from marl_morl.interfaces import PointPolicy, PreferencePolicy, RoundLearner
 from marl_morl.methods.capql import CAPQL
 from marl_morl.methods.envelope import MODCG, MOVDN, Envelope, Scalarised
 from marl_morl.methods.gpi import GPILS
+from marl_morl.methods.mo_mappo import MOMAPPO
+from marl_morl.methods.mo_qmix import MOQMIX
 from marl_morl.methods.ols import OLS
+from marl_morl.methods.pcn import PCN
 from marl_morl.metrics import (
     adaptation_error,
     coverage,
@@ -30,12 +33,16 @@ __all__ = [
     "CAPQL",
     "GPILS",
     "MODCG",
+    "MOMAPPO",
+    "MOQMIX",
     "MOVDN",
     "OLS",
+    "PCN",
     "DialogueDriver",
     "Envelope",
     "Inference",
     "LinearSupport",
+    "PointPolicy",
     "PreferencePolicy",
     "RoundLearner",
     "Scalarised",

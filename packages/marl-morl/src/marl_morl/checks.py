@@ -48,3 +48,14 @@ def check_returns(returns: ArrayLike, name: str = "returns", *, allow_empty: boo
             f"{name} has shape {list(points.shape)}. Pass [N, K]: a row per return, a column per objective."
         )
     return points
+
+
+def check_target(target: ArrayLike, n_objectives: int, n_rows: int = 1) -> Floats:
+    """Return [n_rows, K] from a return [K] to aim at, or from one for each row."""
+    given = as_floats(getattr(target, "cpu", lambda: target)(), "The target")
+    if given.shape not in ((n_objectives,), (1, n_objectives), (n_rows, n_objectives)):
+        raise ValueError(
+            f"The target has the shape {list(given.shape)}. Give a return for each of the {n_objectives} "
+            "objectives, in the order the environment reports them."
+        )
+    return np.broadcast_to(given, (n_rows, n_objectives)).copy()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from marl_algos import Decision, Learner, Policy
@@ -28,10 +29,11 @@ class PreferencePolicy(Policy):
         return check_preference(self.algorithm.weights or np.ones(n_objectives), n_objectives)
 
     @abstractmethod
-    def predict(self, frame: Mapping[str, Any]) -> Tensor:
+    def predict(self, frame: Mapping[str, Any]) -> Tensor | None:
         """Return the discounted return [E, K] that it expects from an episode's first frame.
 
-        A policy that learns only the preference's utility returns that, as [E, 1].
+        A policy that learns only the preference's utility returns that, as [E, 1]. One whose values read
+        the state, which only training has, returns None.
         """
 
     def explored_preference(self, decision: Decision) -> Tensor | None:
@@ -54,6 +56,22 @@ class PreferencePolicy(Policy):
                 f"Got {len(checked)} preferences for {n_rows} environments. Give one, or one each."
             )
         return torch.as_tensor(checked, dtype=torch.float32, device=self.device).expand(n_rows, -1)
+
+
+class PointPolicy(PreferencePolicy):
+    """A policy that keeps a front of returns, and plays the one nearest to its frame's "target".
+
+    That is [E, K] or [K]. Without it, the policy plays the point that is best for the preference.
+    """
+
+    @property
+    @abstractmethod
+    def points(self) -> np.ndarray:
+        """[P, K] the returns that it can aim at, in ascending order."""
+
+    @abstractmethod
+    def nearest(self, target: ArrayLike) -> np.ndarray:
+        """Return the one of the `points` [K] that it plays for a `target` [K]."""
 
 
 Play = Callable[[Policy, np.ndarray], np.ndarray]

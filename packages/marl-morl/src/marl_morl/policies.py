@@ -44,12 +44,13 @@ class TakesPreference(FramePolicy, PreferencePolicy):
         given = {**frame, "preferences": preference.unsqueeze(1)}
         decision = super().act(given, memory, explore_at=explore_at, generator=generator)  # type: ignore[safe-super]
         decision.memory["preference"] = preference.contiguous()
+        if self.algorithm.needs.is_on_policy:  # Its steps teach nothing about any other preference.
+            decision.stored["preference"] = decision.memory["preference"]
         return decision
 
     def read(self, frame: Mapping[str, Any], memory: Frames | None) -> dict[str, Tensor]:
-        return super().read(frame, memory) | {
-            "preferences": self.objective_units.preferences(frame["preferences"])
-        }
+        given = frame["preferences"] if "preferences" in frame else self.preference_in(frame).unsqueeze(1)
+        return super().read(frame, memory) | {"preferences": self.objective_units.preferences(given)}
 
     def draw_preferences(self, count: int, rng: np.random.Generator) -> Tensor:
         """Return `count` preferences [count, K] to explore or learn with."""
@@ -82,9 +83,10 @@ class ConditionedPolicy(TakesPreference, QPolicy):
         return self.search(features, rows)[0].squeeze(1)
 
     @torch.no_grad()
-    def predict(self, frame: Mapping[str, Any]) -> Tensor:
-        preference = self.preference_in(frame)
-        rows = self.read({**frame, "preferences": preference.unsqueeze(1)}, None)
+    def predict(self, frame: Mapping[str, Any]) -> Tensor | None:
+        if getattr(self.value, "reads_state", False):
+            return None
+        preference, rows = self.preference_in(frame), self.read(frame, None)
         features = self.encoder({name: values.unsqueeze(0) for name, values in rows.items()})[0][0]
         actions, source = self.search(features, rows)
         value = self.value(features, actions, {**rows, "preferences": source}).squeeze(1)

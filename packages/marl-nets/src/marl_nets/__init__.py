@@ -5,6 +5,7 @@ from marl_nets.encoders import Encoder
 from marl_nets.graphs import make_edges
 from marl_nets.images import ImageEncoder
 from marl_nets.layers import MLP
+from marl_nets.messages import Attention, Messages
 from marl_nets.mixers import QMixer, StateBias, VDNMixer
 from marl_nets.noisy import NoisyLinear, make_noisy, remove_noise, sample_noise
 from marl_nets.normalisers import RunningNorm
@@ -19,12 +20,14 @@ from marl_nets.windows import Window
 
 __all__ = [
     "MLP",
+    "Attention",
     "CoordinationGraph",
     "Encoder",
     "GraphBatch",
     "GraphMixer",
     "HierarchicalMixer",
     "ImageEncoder",
+    "Messages",
     "NoisyLinear",
     "ObservedGraphs",
     "QMixer",

@@ -19,6 +19,7 @@ from marl_runner.cli.flags import (
     Project,
     Spec,
     Steps,
+    Target,
     Weights,
     output_to_standard_error,
     read_sampling,
@@ -121,6 +122,7 @@ def evaluate(
     best: bool = False,
     device: str = "cpu",
     preference: Weights = None,
+    target: Target = None,
     sample: bool = False,
     greedy: bool = False,
     against: Against = None,
@@ -141,6 +143,7 @@ def evaluate(
         best: Play the run's best policy instead of its last.
         device: Where the policy runs.
         preference: Play this one trade-off between the objectives, instead of scoring the whole front.
+        target: Play the point of pcn's front that is nearest to this return.
         sample: Draw the actions as at the end of training.
         greedy: Take the likeliest actions, even of a mixed strategy.
         against: Score each trained team against random play, another run or PATH.py:FUNCTION.
@@ -160,6 +163,7 @@ def evaluate(
             best=best,
             device=device,
             preference=read_weights(preference),
+            target=read_weights(target, "target"),
             sample=read_sampling(sample, greedy),
             against=against,
             on_step=None if record is None else marl_runner.StepLog(record).write,

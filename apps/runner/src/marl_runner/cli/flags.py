@@ -22,17 +22,16 @@ Spec = Annotated[str | None, tyro.conf.arg(metavar="SPEC")]
 Steps = Annotated[str | None, tyro.conf.arg(metavar="N")]
 Against = Annotated[str | None, tyro.conf.arg(metavar="random|DIR")]
 Weights = Annotated[str | None, tyro.conf.arg(metavar="W1,W2,...")]
+Target = Annotated[str | None, tyro.conf.arg(metavar="R1,R2,...")]
 
 
-def read_weights(text: str | None) -> list[float] | None:
+def read_weights(text: str | None, what: str = "preference") -> list[float] | None:
     if text is None:
         return None
     try:
         return [float(word) for word in re.split(r"\s*,\s*|\s+", text.strip("[]() "))]
     except ValueError:
-        raise UsageError(
-            f"The preference {text!r} must be numbers with commas between, as in 0.8,0.2."
-        ) from None
+        raise UsageError(f"The {what} {text!r} must be numbers with commas between, as in 0.8,0.2.") from None
 
 
 def read_sampling(sample: bool, greedy: bool) -> bool | None:

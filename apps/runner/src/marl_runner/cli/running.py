@@ -16,6 +16,7 @@ from importlib import metadata
 
 import tyro
 
+from marl_algos.utilities import UtilityError
 from marl_envs import EnvCrash, EnvError
 from marl_envs.lookup import suggest
 from marl_runner.allocation import collect_garbage_rarely
@@ -105,7 +106,7 @@ def _status_of(run: Callable[[], None]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A user's names need not fit the locale.
     try:
         run()
-    except (UsageError, EnvError) as error:
+    except (UsageError, EnvError, UtilityError) as error:
         return _report(f"Error: {error}", error, MISTAKE)
     except (EnvCrash, FloatingPointError, RunFailure) as error:
         return _report(f"Error: {error}", error, FAILURE)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from marl_algos.registry import FAMILIES, FIRST_CHOICES
 from marl_envs import list_tasks
 from marl_envs.lookup import env_plugins
 from marl_runner.digits import digits
@@ -31,7 +32,7 @@ OTHER_ENVIRONMENTS = {
 
 SHOWN = ("mean_utility", "mean_regret", "coverage", "hypervolume")
 RESULTS = {"win_rate": "won", "draw_rate": "drawn", "loss_rate": "lost"}
-MOST_TEAMS_SHOWN = 12
+MOST_TEAMS_SHOWN, MOST_POINTS_SHOWN = 12, 20
 
 
 def by_objective(value: float | list[float]) -> list[float]:
@@ -88,31 +89,40 @@ def _describe_returns(scores: Mapping[str, Any]) -> str:
         text += f", under noise of {scores['noise']:g}"
     if "execution" in scores:
         text += f", with {scores['execution']} execution"
+    if "utility_mean" in scores:
+        text += f"; utility {_with_error(scores['utility_mean'], scores['utility_se'], 3)}"
+    if "target" in scores:
+        text += f", at the point {as_flag(scores['target'])}"
     if "preference" not in scores:
         if isinstance(error := scores.get("discounted_return_se"), float):
             text += f"; discounted, {_with_error(scores['discounted_return_mean'], error, 3)}"
         return text
-    utility, predicted = (digits(scores[name], 3) for name in ("utility", "predicted_utility"))
-    text += f"\nAt preference {_numbers(scores['preference'])}: "
-    text += f"discounted utility {utility}, predicted {predicted}"
+    text += (
+        f"\nAt preference {as_flag(scores['preference'])}: discounted utility {digits(scores['utility'], 3)}"
+    )
+    if "predicted_utility" in scores:
+        text += f", predicted {digits(scores['predicted_utility'], 3)}"
     shown = {name: digits(scores[name], 3) for name in SHOWN if name in scores}
     if "mean_regret" in shown:  # It is a difference of utilities, and has no more digits than they.
         shown["mean_regret"] = digits(scores["mean_regret"], 3, like=scores["mean_utility"])
     if "front" not in scores:
         return text + (f", regret {shown['mean_regret']}" if "mean_regret" in shown else "")
     figures = ", ".join(f"{name.replace('_', ' ')} {figure}" for name, figure in shown.items())
-    return (
-        f"{text}\nOver {scores['preferences']:,} preferences: {len(scores['front'])} on the front, {figures}"
-    )
+    if "points" not in scores:
+        over = f"{scores['preferences']:,} preferences"
+        return f"{text}\nOver {over}: {len(scores['front'])} on the front, {figures}"
+    points, more = scores["points"][:MOST_POINTS_SHOWN], len(scores["points"]) > MOST_POINTS_SHOWN
+    text += f"\nOver its {len(scores['points'])} points: {len(scores['front'])} on the front, {figures}"
+    return f"{text}\nPoints for --target: {'  '.join(map(as_flag, points))}{'  (--json has all)' * more}"
 
 
 def describe_inference(found: Mapping[str, Any]) -> str:
     lines = [
-        f"Best of {found['episodes']} episodes: --preference {_numbers(found['preference'])}",
-        f"The search ended at {_numbers(found['mean'])}",
+        f"Best of {found['episodes']} episodes: --preference {as_flag(found['preference'])}",
+        f"The search ended at {as_flag(found['mean'])}",
         "The returns seen were too alike to fit the weights"
         if found["fitted"] is None
-        else f"Least squares on the returns gives {_numbers(found['fitted'])}",
+        else f"Least squares on the returns gives {as_flag(found['fitted'])}",
     ]
     if "utility" in found:
         best = (
@@ -138,7 +148,8 @@ def ask_score(returns: Iterable[float]) -> float:
         print("That is not a finite number.")
 
 
-def _numbers(weights: Iterable[float]) -> str:
+def as_flag(weights: Iterable[float]) -> str:
+    """Return a preference or a target as its flag takes it."""
     return ",".join(f"{round(weight, 4):g}" for weight in weights)
 
 
@@ -146,7 +157,8 @@ def show_run(run: "Run") -> None:
     summary = run.summary
     print(describe_scores(summary["eval"], "."))
     if (random := summary.get("random")) and "teams" not in summary["eval"]:
-        name = "mean utility" if "mean_utility" in summary["eval"] else "return"
+        name = "mean utility" if summary["eval"].keys() & {"mean_utility", "utility_mean"} else "return"
+        name = "hypervolume" if summary["eval"].keys() >= {"points", "hypervolume"} else name
         print(f"Random play has a {name} of {_with_error(random['score'], random['score_se'], 2)}.")
     print(f"Trained for {summary['steps']:,} steps in {summary['train_seconds']:.0f} s.")
     print(f"Curve: {run.folder / 'curve.png'}")
@@ -155,8 +167,7 @@ def show_run(run: "Run") -> None:
 
 
 def show_names() -> None:
-    algorithms = {name: about for name, (_, about) in ALGORITHMS.items()}
-    _show_table("Algorithms (--algo)", (algorithms | _describe_plugins(algorithm_plugins())).items())
+    _show_algorithms()
     tasks, maps = {}, []
     for name, (about, args) in list_tasks().items():
         if name == "combat:mix":
@@ -172,6 +183,17 @@ def show_names() -> None:
     for claims in (algorithm_plugins(), env_plugins(), preset_plugins()):
         for problem in (*claims.refused.values(), *claims.ignored.values()):
             print(f"Warning: {problem}")
+
+
+def _show_algorithms() -> None:
+    added = _describe_plugins(algorithm_plugins())
+    ours = {name: about for name, (_, about) in ALGORITHMS.items() if name not in added}
+    groups = {"Algorithms (--algo) to start with": list(FIRST_CHOICES)}
+    groups |= {f"\n{title}": [n for n in own if n not in FIRST_CHOICES] for title, own in FAMILIES.items()}
+    for title, names in groups.items():
+        _show_table(title, [(name, ours[name]) for name in names if name in ours])
+    if added:
+        _show_table("\nAlgorithms from plug-ins", added.items())
 
 
 def _describe_plugins(claims: Any) -> dict[str, str]:
@@ -212,7 +234,7 @@ def show_report(settings: EnvSettings, report: "EnvReport", view: Mapping[str, A
         "Seeding": "a seed repeats its episode" if report.repeats_from_seed else "NOT determined by the seed",
         "Refused": "nothing"
         if spec.n_objectives == 1
-        else "a scalar algorithm without algo.weights, one per objective",
+        else "a scalar algorithm without algo.weights, one per objective, or algo.utility",
     }
     _show_table(settings.name, facts.items())
     for warning in report.warnings:

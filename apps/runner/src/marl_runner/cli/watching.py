@@ -11,12 +11,13 @@ from marl_runner.cli.flags import (
     Folder,
     Pairs,
     Spec,
+    Target,
     Weights,
     output_to_standard_error,
     read_settings,
     read_weights,
 )
-from marl_runner.cli.views import by_objective
+from marl_runner.cli.views import as_flag, by_objective
 from marl_runner.digits import digits
 
 
@@ -32,6 +33,7 @@ def watch(
     env_arg: Pairs = (),
     set: Pairs = (),
     preference: Weights = None,
+    target: Target = None,
     against: Against = None,
 ) -> None:
     """Film a saved policy as a GIF or an MP4. No display is needed.
@@ -47,6 +49,7 @@ def watch(
         env_arg: An argument of the environment.
         set: An env setting, such as env.max_steps=50.
         preference: The trade-off between the objectives that a multi-objective policy is to play.
+        target: Play the point of pcn's front that is nearest to this return.
         against: Film each trained team in turn against random play, another run or PATH.py:FUNCTION.
     """
     settings = read_settings(env_arg, set, {}, only=("env.",))
@@ -61,6 +64,7 @@ def watch(
             seed=seed,
             best=best,
             preference=weights,
+            target=read_weights(target, "target"),
             fps=fps,
             against=against,
         )
@@ -68,9 +72,7 @@ def watch(
 
 
 def _describe(video: Mapping[str, Any]) -> str:
-    lines = []
-    if "preference" in video:
-        lines.append("At preference " + ",".join(f"{round(weight, 4):g}" for weight in video["preference"]))
+    lines = [f"At {name} {as_flag(video[name])}" for name in ("preference", "target") if name in video]
     for index, (total, length) in enumerate(zip(video["returns"], video["lengths"], strict=True)):
         earned = ", ".join(map(digits, by_objective(total)))
         if "teams" in video:

@@ -1,4 +1,4 @@
-"""How a policy is scored: by its greedy returns, or by its front. `evaluator_for` chooses, once."""
+"""How a policy is scored: by its returns, their utility, or its front. `evaluator_for` chooses, once."""
 
 import functools
 import logging
@@ -10,9 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from marl_algos import Algorithm, Policy
+from marl_algos.utilities import is_known, utility_function, utility_of
 from marl_envs import TeamEnv
 from marl_envs.parts import RandomPlay
-from marl_morl import PreferencePolicy
+from marl_morl import PreferencePolicy, hypervolume
+from marl_runner.collection.episodes import Episode
 from marl_runner.digits import digits
 from marl_runner.evaluation.fronts import HYPERVOLUME_OBJECTIVES, FrontScorer, OnStep
 from marl_runner.evaluation.playing import (
@@ -26,7 +28,7 @@ from marl_runner.evaluation.playing import (
     summarise,
 )
 from marl_runner.settings.schema import Config
-from marl_runner.storage.curve_figure import LogRows, returns_figure, utilities_figure
+from marl_runner.storage.curve_figure import LogRows, returns_figure, score_figure, utilities_figure
 from marl_runner.storage.front_figure import front_figure
 
 log = logging.getLogger("marl")
@@ -43,7 +45,7 @@ class Evaluator(ABC):
     A row of the log holds the `Scores` of `during_training`, each as "eval/NAME". `noise` is that of `play`.
     """
 
-    score_name: ClassVar[str]
+    score_name: str
     """What a progress bar calls the score."""
     headline: ClassVar[str]
     """The one of the `Scores` that sums a run up."""
@@ -168,7 +170,7 @@ class ReturnEvaluator(Evaluator):
     def during_training(self, policy: Policy, on_step: OnStep) -> Scores:
         seeds = self._seeds(DURING_TRAINING, self._config.eval.episodes)
         acting = sampling(policy, self._config.seed, None)
-        scores = summarise(play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise))
+        scores = self._summarise(play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise))
         return scores | ({"sampled": True} if acting else {})
 
     def after_training(
@@ -181,7 +183,10 @@ class ReturnEvaluator(Evaluator):
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
         episodes = play(policy, self._env, seeds, on_step, acting=acting, noise=self._noise)
         each = {"agent_return_mean": agent_returns(episodes, self._env.spec.agents), "teams": {}}
-        return summarise(episodes, each=True) | each | policy.algorithm.result_labels
+        return self._summarise(episodes, each=True) | each | policy.algorithm.result_labels
+
+    def _summarise(self, episodes: list[Episode], *, each: bool = False) -> Scores:
+        return summarise(episodes, each=each)
 
     def _episode_scores(self, played: RandomPlay) -> np.ndarray:
         return played.returns() @ np.array(self._config.algo.weights or [1] * played.spec.n_objectives)
@@ -194,6 +199,37 @@ class ReturnEvaluator(Evaluator):
 
     def _points(self, row: Mapping[str, Any]) -> list[list[float]]:
         return [row["eval/discounted_return_mean"]]
+
+
+class UtilityEvaluator(ReturnEvaluator):
+    """Scores a policy by the mean over its episodes of `algo.utility`, a function of each one's return."""
+
+    score_name, headline, headline_name = "utility", "utility_mean", "mean utility"
+
+    def __init__(self, config: Config, env: TeamEnv, noise: float = 0.0) -> None:
+        super().__init__(config, env, noise)
+        self._utility = utility_function(str(utility_of(config.algo)))
+
+    @property
+    def best_score(self) -> None:
+        return None
+
+    def score(self, row: Mapping[str, Any]) -> float:
+        return row["eval/utility_mean"]
+
+    def score_error(self, row: Mapping[str, Any]) -> float:
+        return row["eval/utility_se"]
+
+    def draw_curve(self, rows: LogRows, title: str, random_play: Scores) -> Figure:
+        return score_figure(rows, title, "utility_mean", "mean utility", None, random_play.get("score"))
+
+    def _summarise(self, episodes: list[Episode], *, each: bool = False) -> Scores:
+        utilities = np.array(self._utility(np.array([episode.discounted for episode in episodes])))
+        own = {"utility_mean": float(utilities.mean()), "utility_se": standard_error(utilities[:, None])}
+        return summarise(episodes, each=each) | own | ({"utilities": utilities.tolist()} if each else {})
+
+    def _episode_scores(self, played: RandomPlay) -> np.ndarray:
+        return np.array(self._utility(played.returns(self._config.algo.gamma)))
 
 
 class FrontEvaluator(Evaluator):
@@ -261,6 +297,51 @@ class FrontEvaluator(Evaluator):
         return row["eval/front"]
 
 
+class PointEvaluator(FrontEvaluator):
+    """Scores a `PointPolicy` by its hypervolume, if that has a reference: no mean utility counts a dent."""
+
+    def __init__(self, config: Config, env: TeamEnv, noise: float = 0.0) -> None:
+        super().__init__(config, env, noise)
+        self._reference = self.front.reference if env.spec.n_objectives <= HYPERVOLUME_OBJECTIVES else None
+        if self._reference is not None:
+            self.score_name = "hypervolume"
+
+    @property
+    def best_score(self) -> float | None:
+        if self._reference is None:
+            return super().best_score
+        return None if self.front.known is None else hypervolume(self.front.known.returns, self._reference)
+
+    def score(self, row: Mapping[str, Any]) -> float:
+        return row.get("eval/hypervolume", row["eval/mean_utility"])
+
+    def at_target(self, policy: Policy, target: np.ndarray, on_step: OnStep | None = None) -> Scores:
+        """Score `policy` at one point [K] of its front, on episodes that its run never played."""
+        seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
+        targets = np.tile(target, (len(seeds), 1))
+        played = play(policy, self._env, seeds, on_step, targets=targets, noise=self._noise)
+        return summarise(played, each=True) | {"target": target.tolist()}
+
+    def steps_played(self, row: Mapping[str, Any]) -> float:
+        return super().steps_played({**row, "eval/preferences": len(row["eval/points"])})
+
+    def score_random(self, played: RandomPlay) -> Scores:
+        scores = super().score_random(played)
+        if self._reference is None:
+            return scores
+        mean = played.returns(self.front.gamma).mean(0, keepdims=True)
+        return scores | {"score": hypervolume(mean, self._reference), "score_se": 0.0}
+
+    def draw_curve(self, rows: LogRows, title: str, random_play: Scores) -> Figure:
+        if not all("eval/hypervolume" in row for row in rows):
+            return super().draw_curve(rows, title, random_play)
+        return score_figure(
+            rows, title, "hypervolume", "hypervolume", self.best_score, random_play.get("score")
+        )
+
+
 def evaluator_for(algorithm: Algorithm) -> type[Evaluator]:
     """Return the kind of evaluator that scores the policies of `algorithm`."""
-    return FrontEvaluator if algorithm.multi_objective else ReturnEvaluator
+    if algorithm.multi_objective:
+        return PointEvaluator if algorithm.keeps_points else FrontEvaluator
+    return UtilityEvaluator if is_known(utility_of(algorithm)) else ReturnEvaluator

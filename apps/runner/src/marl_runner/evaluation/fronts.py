@@ -10,7 +10,7 @@ import marl_morl
 from marl_algos import Policy
 from marl_envs import KnownFront, TeamEnv
 from marl_envs.parts import Frame
-from marl_morl import PreferencePolicy
+from marl_morl import PointPolicy, PreferencePolicy
 from marl_morl.parts import largest_grid
 from marl_runner.collection.episodes import PlayedStep
 from marl_runner.errors import UsageError
@@ -39,6 +39,19 @@ def read_preference(policy: Policy, preference: Any, name: str = "preference") -
     if weights.ndim != 1:
         raise UsageError(f"Give one {name}, not {len(weights)}.")
     return weights
+
+
+def read_target(policy: Policy, target: Any, preference: Any = None) -> np.ndarray:
+    """Return the point [K] of the front that `policy` plays for a user's `target`."""
+    if not isinstance(policy, PointPolicy):
+        advice = "Give it a preference" if isinstance(policy, PreferencePolicy) else "Leave it out"
+        raise UsageError(f"A {policy.algorithm.name} policy takes no target. {advice}, or train pcn.")
+    if preference is not None:
+        raise UsageError("A target and a preference each pick a point of the front. Keep one.")
+    try:
+        return policy.nearest(target)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def returns_at(
@@ -120,11 +133,12 @@ class FrontScorer:
         each: bool = False,
     ) -> dict[str, Any]:
         """Return the scores of an episode from each seed, with what the policy expected of them."""
-        predictions = []
+        predictions: list[np.ndarray] = []
 
         def note(step: PlayedStep) -> None:
             if step.frame["first"].all():
-                predictions.append(policy.predict({**step.frame, "preference": preference}).cpu().numpy())
+                expected = policy.predict({**step.frame, "preference": preference})
+                predictions.extend([] if expected is None else [expected.cpu().numpy()])
             if on_step is not None:
                 on_step(step)
 
@@ -133,14 +147,15 @@ class FrontScorer:
         repeated = np.tile(preference, (len(seeds), 1))
         played = play(policy, self._env, seeds, note, preferences=repeated, gamma=gamma, noise=self._noise)
         scores = summarise(played, each=each)
-        predicted = np.concatenate(predictions).mean(0, np.float64)
         scores |= {
             "preference": preference.tolist(),
             "utility": preference @ scores["discounted_return_mean"],
         }
         if self.gamma != policy.algorithm.gamma:
             scores["probe_gamma"] = policy.algorithm.gamma if gamma is None else gamma
-        if len(predicted) == 1:
+        if not predictions:
+            return scores
+        if len(predicted := np.concatenate(predictions).mean(0, np.float64)) == 1:
             return scores | {"predicted_utility": predicted.item()}
         return scores | {"predicted_utility": preference @ predicted, "predicted_return": predicted.tolist()}
 
@@ -155,13 +170,11 @@ class FrontScorer:
         return {"mean_utility": utility, "mean_regret": (self.known.returns @ judged_by).max() - utility}
 
     def __call__(self, policy: Policy, seeds: Sequence[int], on_step: OnStep | None = None) -> dict[str, Any]:
-        """Play an episode from each of the `seeds` at every preference, and return the front's scores."""
+        """Play an episode from each of the `seeds` at every preference or point, and score the front."""
         preferences, known = self.preferences, self.known
-        played = returns_at(
-            policy, self._env, preferences, seeds, self.gamma, noise=self._noise, on_step=on_step
-        )
-        returns = played.mean(1)
-        front = marl_morl.pareto_front(returns)
+        played, chosen = self._play_all(policy, seeds, on_step)
+        reached = played.mean(1)
+        returns, front = reached[chosen], marl_morl.pareto_front(reached)
         scores: dict[str, Any] = {
             "preferences": len(preferences),
             "mean_utility": marl_morl.mean_utility(returns, preferences),
@@ -182,4 +195,20 @@ class FrontScorer:
             scores["hypervolume"] = marl_morl.hypervolume(front, self.reference)
             scores["sparsity"] = marl_morl.sparsity(front)
             scores["reference"] = list(self.reference)
+        if isinstance(policy, PointPolicy):
+            scores["points"] = policy.points.tolist()
         return scores | {"front_gamma": self.gamma, "front": front.tolist()}
+
+    def _play_all(
+        self, policy: Policy, seeds: Sequence[int], on_step: OnStep | None
+    ) -> tuple[np.ndarray, Any]:
+        """Return the returns [N, episodes, K] of all that `policy` can play, and each preference's place."""
+        options: dict[str, Any] = {"gamma": self.gamma, "noise": self._noise, "on_step": on_step}
+        if not isinstance(policy, PointPolicy):
+            return returns_at(policy, self._env, self.preferences, seeds, **options), slice(None)
+        points = policy.points
+        episodes = play(
+            policy, self._env, list(seeds) * len(points), targets=points.repeat(len(seeds), 0), **options
+        )
+        played = np.array([episode.discounted for episode in episodes]).reshape(len(points), len(seeds), -1)
+        return played, (self.preferences @ points.T).argmax(1)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from marl_algos import Policy
+from marl_algos.parts import LAST_REWARD
 from marl_envs.parts import Frame
 from marl_runner.errors import UsageError
 from marl_runner.settings.values import convert
@@ -85,4 +86,5 @@ class NoisyTeam:
 
 def _read_by(policy: Policy) -> tuple[str, ...]:
     needs = policy.algorithm.needs.on(policy.task)
-    return (*(policy.task.obs_shapes if needs.observations else ()), *needs.to_act)
+    seen = (*(policy.task.obs_shapes if needs.observations else ()), *needs.to_act)
+    return tuple(name for name in seen if name != LAST_REWARD)

@@ -45,24 +45,27 @@ def play(
     *,
     on_reset: Callable[[], object] | None = None,
     preferences: np.ndarray | None = None,
+    targets: np.ndarray | None = None,
     gamma: float | None = None,
     acting: Mapping[str, Any] | None = None,
     noise: float = 0.0,
 ) -> list[Episode]:
     """Play one whole episode from each of the `seeds`, and no other, so that short ones count no more.
 
-    `preferences` has a row for each seed. `gamma` replaces the policy's own in the discounted returns.
+    `preferences`, or else `targets` for a `PointPolicy`, has a row for each seed.
+    `gamma` replaces the policy's own in the discounted returns.
     `on_reset` is called when a batch of episodes has started, before its first step.
     `acting` has further arguments of the policy's `act`, such as those of `sampling`.
     `noise` is the standard deviation of that on each agent's inputs. `on_step` gets the true frames.
     """
-    if preferences is None and isinstance(policy, PreferencePolicy):
+    if preferences is None and targets is None and isinstance(policy, PreferencePolicy):
         preferences = np.tile(policy.default_preference, (len(seeds), 1))
     episodes: dict[int, Episode] = {}
     discount = policy.algorithm.gamma if gamma is None else gamma
     for start in range(0, len(seeds), env.num_envs):
         batch = seeds[start : start + env.num_envs]
-        given = {} if preferences is None else {"preference": preferences[start : start + len(batch)]}
+        asked = {"preference": preferences, "target": targets}
+        given = {name: rows[start : start + len(batch)] for name, rows in asked.items() if rows is not None}
         tally = Tally(len(batch), env.spec.n_objectives, discount, TOTALLED)
         playing = np.arange(len(batch))
         frame, team = env.reset(batch, playing), NoisyTeam(policy, noise, batch)

@@ -6,7 +6,7 @@ from typing import Any
 
 from marl_algos import Policy
 from marl_envs import TeamLayout
-from marl_morl import PreferencePolicy
+from marl_morl import PointPolicy, PreferencePolicy
 from marl_runner.exporting.signature import ACTIONS, MEMORY, NEXT, Port, Signature, axes_for
 
 FORMAT = 1
@@ -18,6 +18,8 @@ MEANINGS = {
     "alive": "Whether the agent is present. Slots never move.",
     "first": "True for all slots at an episode's first step, and for an agent when it joins. Clears memory.",
     "preference": "A weight for each objective, none negative and not all zero. The file normalises them.",
+    "target": "The return to aim at, read at an episode's first step. The nearest of the points is played.",
+    "team.last_reward": "The team's reward for the previous step, for each objective. Zeros at first.",
     "belief": "The exact belief about the state.",
     "entity.features": "A row for each entity. The agents come first, in order.",
     "entity.position": "In the task's units.",
@@ -88,7 +90,9 @@ def describe(policy: Policy, signature: Signature) -> dict[str, Any]:
             "The legal options of each choice, joined end to end at the choice_widths. Padding is illegal, "
             "but an absent agent or a missing choice has option 0 alone. Without choices it is true."
         )
-    if isinstance(policy, PreferencePolicy):
+    if isinstance(policy, PointPolicy):
+        description["points"] = policy.points.tolist()
+    elif isinstance(policy, PreferencePolicy):
         description["default_preference"] = policy.default_preference.tolist()
     if "layout" in policy.notes:
         layout = TeamLayout.from_dict(policy.notes["layout"])

@@ -69,7 +69,9 @@ def frame_ports(policy: Policy) -> dict[str, Port]:
             shape[:count] = [ENTITIES] * count
         ports[name] = Port("bool" if name in BOOLEAN_FIELDS else "float32", (BATCH, *shape))
     if policy.algorithm.multi_objective:
-        ports["preference"] = Port("float32", (BATCH, task.n_objectives))
+        ports["target" if policy.algorithm.keeps_points else "preference"] = Port(
+            "float32", (BATCH, task.n_objectives)
+        )
     return ports
 
 

@@ -231,3 +231,5 @@ def _cautions(analysis: Analysis) -> Iterable[str]:
             )
     if len({result.runs[0].execution == "central" for result in results}) > 1:
         yield "A central policy sees every agent's view as it acts, which a decentralised one cannot."
+    if len({result.runs[0].execution == "communicating" for result in results}) > 1:
+        yield "Communicating agents exchange messages before they act, which the others do not."

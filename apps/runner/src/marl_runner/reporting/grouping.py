@@ -94,7 +94,8 @@ def _kind(run: SavedRun) -> str:
     name = " and ".join(dict.fromkeys(map(str, names)))
     if not run.execution:
         return name
-    return f"{name} ({run.execution})" if "graph" in name else f"{name} (graph, {run.execution})"
+    is_unnamed_graph = run.settings.get("algo.encoder") == "graph" and "graph" not in name
+    return f"{name} ({'graph, ' * is_unnamed_graph}{run.execution})"
 
 
 def _was(run: SavedRun, *, of_task: bool) -> str:

@@ -44,6 +44,8 @@ class Metric:
         details: dict[str, object] = {"weights": run.weights_of(row, column)}
         if column in ("eval/utility", "eval/predicted_utility"):
             details["weights"] = row.get("eval/preference")
+        if column == "eval/utility_mean":
+            unit = f"utility {str(run.task.scoring.get('algo.utility', '')).strip('<>')}"
         if self.is_discounted(run):
             details["discount"] = (
                 _probe_discount(run) if re.search(AT_THE_PROBE, column) else run.front_discount

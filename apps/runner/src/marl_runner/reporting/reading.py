@@ -63,7 +63,7 @@ class SavedRun:
 
     @property
     def execution(self) -> str:
-        """How a graph policy acts, central or decentralised; empty for any other policy."""
+        """How its agents act, such as central or communicating; empty where the method's name tells."""
         is_graph = self.settings.get("algo.encoder") == "graph"
         scores = self.summary.get("eval")
         told = scores.get("execution", "") if isinstance(scores, dict) else ""
@@ -87,8 +87,11 @@ class SavedRun:
     @property
     def score_column(self) -> str:
         """What `stop_at` and the best policy go by."""
-        if "eval/score" in self.rows[-1]:
-            return "eval/score"
+        last = self.rows[-1]
+        if own := next((column for column in ("eval/score", "eval/utility_mean") if column in last), None):
+            return own
+        if last.keys() >= {"eval/points", "eval/hypervolume"}:
+            return "eval/hypervolume"
         return "eval/mean_utility" if self.is_multi_objective else "eval/return_mean"
 
     def at_random(self, column: str) -> float:

@@ -218,9 +218,11 @@ def _tuned(chosen: Layer) -> str | None:
         )
     for _, title, preset, layer in candidates:
         name = layer.get("algo.name", "")
-        # Weights without an algorithm ask for one fixed trade-off.
-        if name in preset.tuned_for and (
-            "algo.weights" not in chosen or not find_algorithm(name).multi_objective
-        ):
+        if name in preset.tuned_for and not (has_trade_off(chosen) and find_algorithm(name).multi_objective):
             return title
     return None
+
+
+def has_trade_off(chosen: Layer) -> bool:
+    """Say whether settings that name no algorithm ask for one fixed trade-off, and so for no front."""
+    return bool(chosen.keys() & {"algo.weights", "algo.utility"})

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 from marl_algos.settings import rules_of
+from marl_algos.utilities import checked_name
 from marl_envs import list_tasks
 from marl_envs.lookup import is_file_name, task_discount
 from marl_runner.errors import UsageError
@@ -35,6 +36,13 @@ def resolve(layer: Layer) -> Config:
     _check_keys(layer, {"": Config, "algo": algorithm, **TABLES})
     steps = convert("steps", layer.get("steps", Config.steps), int)
     env = load_env_settings(layer)
+    if callable(utility := layer.get("algo.utility")):
+        try:
+            layer["algo.utility"] = checked_name(utility)
+        except ValueError as error:
+            raise UsageError(f"algo.{error}") from None
+    if convert("algo.utility", layer.get("algo.utility"), str | None):  # It is of the plain return.
+        layer.setdefault("algo.gamma", 1.0)
     if "algo.gamma" not in layer and (discount := task_discount(env.name, env.args)) is not None:
         layer["algo.gamma"] = discount
     algo = _build(algorithm, "algo", layer, steps)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from marl_algos.utilities import saved_name
 from marl_envs.lookup import is_built_in, is_file_name, is_game
 from marl_runner.settings.identity import FROM_PYTHON, POMDP, canonical, identify
 from marl_runner.settings.schema import Config, EnvSettings
@@ -47,6 +48,8 @@ class TaskRecord:
         scoring = {
             key: given[key] for key in (FRONT if multi_objective else ["algo.weights"]) if key in given
         }
+        if isinstance(utility := given.get("algo.utility"), str):
+            scoring["algo.utility"] = saved_name(utility)
         is_told = not (is_file_name(name) or name.startswith((FROM_PYTHON, POMDP)))
         identity = given.get("env.identity", name if is_told else None)
         return cls(EnvSettings(name=name).short_name, identity, rules, scoring)

@@ -11,6 +11,7 @@ from tianshou.data import Batch, CollectStats, PrioritizedReplayBuffer, ReplayBu
 from tianshou.trainer import OffPolicyTrainer, OnPolicyTrainer
 
 from marl_algos import Policy, Update
+from marl_algos.utilities import utility_function, utility_of
 from marl_envs import TeamEnv
 from marl_morl import PreferencePolicy, RoundLearner
 from marl_runner.collection.bridge import TianshouPolicy
@@ -226,9 +227,12 @@ def _utility_stats(team: Policy) -> type[CollectStats]:
     """Return statistics that summarise weighted returns. Tianshou's own pool the objectives' values."""
     weights = team.default_preference if isinstance(team, PreferencePolicy) else team.algorithm.weights
 
+    function = utility_function(named) if (named := utility_of(team.algorithm)) else None
+
     class UtilityStats(CollectStats):
         def refresh_return_stats(self) -> None:
             if self.returns.size:
-                self.returns_stat = SequenceSummaryStats.from_sequence(self.returns @ np.asarray(weights))
+                utilities = function(self.returns) if function else self.returns @ np.asarray(weights)
+                self.returns_stat = SequenceSummaryStats.from_sequence(np.asarray(utilities))
 
     return UtilityStats

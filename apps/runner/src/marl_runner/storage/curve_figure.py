@@ -40,6 +40,21 @@ def utilities_figure(rows: LogRows, title: str, best_score: float | None, random
     return figure
 
 
+def score_figure(
+    rows: LogRows, title: str, name: str, label: str, best_score: float | None, random: float | None
+) -> Figure:
+    """Draw the score `name` of greedy play against the steps."""
+    figure, axes = _blank()
+    axes.plot([row["step"] for row in rows], _column(rows, f"eval/{name}"), "C0.-", label="greedy")
+    if random is not None:
+        axes.axhline(random, color="grey", label="random play", **RANDOM_LINE)
+    if best_score is not None:
+        axes.axhline(best_score, color="grey", linestyle="--", linewidth=1, label="best possible")
+    axes.set_ylabel(label)
+    _label(axes, title)
+    return figure
+
+
 def _blank() -> tuple[Figure, Axes]:
     figure = Figure(figsize=(7, 4), layout="constrained")
     return figure, figure.subplots()
@@ -76,7 +91,8 @@ def _draw_utilities(axes: Axes, rows: LogRows) -> None:
         ("utility", "C1-", "real, at the probe preference"),
         ("predicted_utility", "C1:", "predicted there"),
     ):
-        axes.plot(steps, _column(rows, f"eval/{name}"), style, label=label)
+        if f"eval/{name}" in rows[-1]:  # A critic of the state predicts nothing in an evaluation.
+            axes.plot(steps, _column(rows, f"eval/{name}"), style, label=label)
     axes.set_ylabel("greedy utility")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from marl_algos import Policy, load_policy
 from marl_algos.settings import rules_of
+from marl_algos.utilities import utility_of
 from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
@@ -108,6 +109,7 @@ def _compared(config: Config) -> dict[str, Any]:
 def _paths(config: Config) -> list[str]:
     return [
         "init_from",
+        *["algo.utility"] * bool(":" in (utility_of(config.algo) or "")),
         *(f"algo.{name}" for name, rule in rules_of(type(config.algo)).items() if rule.get("is_path")),
     ]
 

@@ -8,6 +8,7 @@ from typing import Any
 import ray
 
 from marl_algos.settings import rules_of
+from marl_algos.utilities import utility_of
 from marl_envs.lookup import is_file_name
 from marl_runner.cluster.bundles import FileBundle, pack_code, pack_env, pack_opponent, pack_policy
 from marl_runner.settings.layers import flatten
@@ -124,7 +125,8 @@ def _bundles(config: Config, settings: dict[str, Any]) -> dict[str, FileBundle]:
     bundles = {"env.name": pack_env(settings["env.name"])}
     for name in config.learning_teams:
         own, prefix = config.of_team(name), f"teams.{name}." if name in config.learners else ""
-        bundles |= {f"{prefix}algo.{key}": pack_code(settings[f"{prefix}algo.{key}"]) for key in own.classes}
+        code = [f"{prefix}algo.{key}" for key in (*own.classes, *["utility"] * bool(utility_of(own.algo)))]
+        bundles |= {key: pack_code(settings[key]) for key in code}
         for table, record in ((prefix, own), (f"{prefix}algo.", own.algo)):
             for key, value in record.changes().items():
                 if rules_of(type(record))[key].get("is_path"):

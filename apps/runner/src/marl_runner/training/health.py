@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from marl_algos.utilities import utility_of
 from marl_envs import Outcome
 from marl_runner.collection.episodes import Episode
 from marl_runner.digits import digits
@@ -36,6 +37,8 @@ class Health:
         self._was_paid, self.length = False, 0
         self._recent: list[float] = []
         self._warned: list[str] = []
+        if config.algo.multi_objective or utility_of(config.algo):  # No episode's score is its weighted sum.
+            self._warned += ["sampled", *["values"] * (not config.algo.multi_objective)]
 
     def add_step(self, outcome: Outcome) -> None:
         if "shared_reward" in outcome.extras:  # In a game the mean over rivals may always be 0.
@@ -132,9 +135,8 @@ class Health:
 
     @property
     def _exploring(self) -> str:
-        if self._config.algo.needs.is_on_policy:
-            return "a higher algo.entropy"
-        ways = {"epsilon_steps": "algo.epsilon_steps=100%", "action_noise": "a higher algo.action_noise"}
+        ways = {"entropy": "a higher algo.entropy", "epsilon_steps": "algo.epsilon_steps=100%"}
+        ways |= {name: f"a higher algo.{name}" for name in ("action_noise", "random_share")}
         return next(
             (way for key, way in ways.items() if hasattr(self._config.algo, key)), "a higher algo.alpha"
         )

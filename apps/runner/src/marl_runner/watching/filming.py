@@ -12,7 +12,7 @@ from marl_runner.collection.episodes import PlayedStep
 from marl_runner.collection.roster import Roster
 from marl_runner.contests import Contest
 from marl_runner.errors import UsageError
-from marl_runner.evaluation.fronts import read_preference
+from marl_runner.evaluation.fronts import read_preference, read_target
 from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, plain, play, sampling
 from marl_runner.runs import overrides
 from marl_runner.scoring import open_task
@@ -44,11 +44,12 @@ def watch(
     preference: Sequence[float] | np.ndarray | None = None,
     fps: float | None = None,
     against: PathLike | None = None,
+    target: Sequence[float] | np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Film the first episodes that `evaluate` plays with the same seed. No display is needed.
 
     Args:
-        folder, env, settings, seed, best, against: As for `evaluate`.
+        folder, env, settings, seed, best, against, target: As for `evaluate`.
         out: A .gif or .mp4 file, which is replaced once it is complete. By default watch.gif in the folder.
         episodes: How many to film. At their longest they must fit in 50,000 frames.
         preference: The trade-off that a multi-objective policy is to play; by default its probe preference.
@@ -57,18 +58,19 @@ def watch(
     Returns:
         The "path", the number of "frames" and their "fps". For each episode its undiscounted return in
         "returns" (a list, with several objectives), its "lengths" and, if the task has winners, "won".
-        A multi-objective policy adds its "preference", and a game the returns of each of its "teams".
+        A multi-objective policy adds its "preference" or "target", and a game the returns of its "teams".
     """
     run, team = RunFolder.holding(folder), RunFolder.team_at(folder)
     path = (run.team(team) if team else run).path / "watch.gif" if out is None else Path(out).expanduser()
-    target = path.absolute()  # The environment may change the working folder.
+    whole_path = path.absolute()  # The environment may change the working folder.
     kind = format_of(path)
     if fps is not None and not MIN_FPS <= fps <= kind.max_fps:
         raise UsageError(f"fps={fps:g} must be from {MIN_FPS} to {kind.max_fps} for a {path.suffix} file.")
     if episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
     policy = read_policy(folder, best=best)
-    has_preference = preference is not None or isinstance(policy, PreferencePolicy)
+    point = None if target is None else read_target(policy, target, preference)
+    has_preference = preference is not None or (isinstance(policy, PreferencePolicy) and point is None)
     weights = read_preference(policy, preference) if has_preference else None
     with open_task(policy, folder, env, overrides(settings, seed=seed), single=True) as (config, task):
         try:
@@ -79,13 +81,13 @@ def watch(
         fps = fps or min(max(task.render_fps, MIN_FPS), kind.max_fps)
         seeds = evaluation_seeds(config.seed, AFTER_TRAINING, episodes)
         each = None if weights is None else np.tile(weights, (episodes, 1))
-        target.parent.mkdir(parents=True, exist_ok=True)
+        whole_path.parent.mkdir(parents=True, exist_ok=True)
         contest, squads = None, []
         if against is not None or is_game(config, task.spec):
             contest = Contest(config, task, folder, policy, best=best)
             matches = [] if against is None else contest.matches(contest.ours(), against)
             squads = [squad for _, squad in matches] or [contest.as_trained()]
-        with replacing(target) as file, kind(file, fps) as video:
+        with replacing(whole_path) as file, kind(file, fps) as video:
             camera = _Camera(task, video, episodes, contest.roster if contest else None)
             if contest is None:
                 acting = sampling(policy, config.seed, None)
@@ -96,6 +98,7 @@ def watch(
                     camera.on_step,
                     on_reset=camera.on_reset,
                     preferences=each,
+                    targets=None if point is None else np.tile(point, (episodes, 1)),
                     acting=acting,
                 )
             else:
@@ -112,7 +115,8 @@ def watch(
         result["teams"] = dict(zip(contest.roster.teams, map(plain, by_team), strict=True))
     if played[0].won is not None:
         result["won"] = [episode.won for episode in played]
-    return result if weights is None else result | {"preference": weights.tolist()}
+    asked = {"preference": weights, "target": point}
+    return result | {name: own.tolist() for name, own in asked.items() if own is not None}
 
 
 def _check_length(episodes: int, max_steps: int) -> None:

@@ -1,7 +1,7 @@
 """A padded batch as flat rows, one per real step, so that padding costs nothing and cannot reach a loss."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 import torch
@@ -14,6 +14,8 @@ from marl_algos.core.transfers import CPU, all_to_device, to_device
 from marl_ops import td_lambda_return
 
 STEP_FIELDS = ("action", "last_action", "reward", "terminated", "truncated", "valid")
+MEMORY = "memory."
+"""Before the name of a memory, as it is stored with a step."""
 
 
 class StepRows:
@@ -44,7 +46,7 @@ class StepRows:
         later = blanked(as_last_action(self.steps["action"]), self.frames["first"][1:])
         self.frames["last_action"] = torch.cat([self.steps["last_action"][:1], later])
         self.before = self._before_steps()
-        self._importance = batch.get("importance")
+        self._batch, self._importance = batch, batch.get("importance")
         self._host: StepRows | None = None
         self._move_to(device)
 
@@ -56,6 +58,22 @@ class StepRows:
     @cached_property
     def after(self) -> dict[str, Tensor]:
         return {name: self.select(values[1:]) for name, values in self.frames.items()}
+
+    def stored(self, name: str) -> Tensor:
+        """Return [T, B, ...], what the policy has stored with each step under this `name`."""
+        return as_tensors(self._batch, [name], self.valid.device)[name]
+
+    def first_memory(self) -> Tensor | None:
+        """Return the encoder's memory [B, A, M] before the first frames, if the policy has stored it."""
+        stored = self._batch.get(MEMORY + "hidden")
+        return None if stored is None else to_device(stored[0], self.valid.device)
+
+    def extend(self, fields: Mapping[str, Tensor]) -> None:
+        """Add `fields` [T + 1, B, ...] to the frames, or replace those of the same names."""
+        self.frames.update(fields)
+        self.before.update({name: self.select(values[:-1]) for name, values in fields.items()})
+        if "after" in vars(self):
+            self.after.update({name: self.select(values[1:]) for name, values in fields.items()})
 
     def check_steps(self, task: Task) -> None:
         """Refuse actions or rewards of another task."""

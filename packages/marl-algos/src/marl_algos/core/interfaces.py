@@ -246,6 +246,8 @@ class Algorithm(Settings, ABC):
     named: ClassVar[dict[str, type["Algorithm"]]] = IMPORTED
     multi_objective: ClassVar[bool] = False
     """Whether its policy serves any preference between objectives, as those of marl-morl do."""
+    keeps_points: ClassVar[bool] = False
+    """Whether that policy also keeps a front of returns, and plays any one of them that it is asked for."""
     action_kinds: ClassVar[tuple[str, ...]] = (DISCRETE,)
     """Those that it can play, of "discrete", "continuous", "factored" and "mixed"."""
     learns_apart: ClassVar[bool] = False
@@ -293,17 +295,16 @@ class Algorithm(Settings, ABC):
     @property
     def run_defaults(self) -> dict[str, Any]:
         """The settings of a run, by dotted key, that suit it better than the runner's own defaults."""
-        if (
-            self.multi_objective
-        ):  # Each step is learned at several preferences, so updates are smaller and fewer.
+        if self.needs.is_on_policy:  # An update has only the copies' newest steps to learn from.
+            return {"collect.envs": 32}
+        if self.multi_objective:  # Each step is learned at several preferences, so updates are small and few.
             return {
                 "collect.envs": 32,
                 "update.every": 32,
                 "replay.batch_size": 64,
                 "replay.priority": "error",
             }
-        # An on-policy update has only the copies' newest steps to learn from.
-        return {"collect.envs": 32} if self.needs.is_on_policy else {}
+        return {}
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
         """Return the settings of a run, by dotted key, that suit a `task` that nobody has tuned it for."""
@@ -418,8 +419,9 @@ class Algorithm(Settings, ABC):
             example = [round(1 / n_objectives, 2)] * n_objectives
             raise ValueError(
                 f"weights is not set, but the task has {n_objectives} objectives and {self.name} learns one. "
-                f"Give a weight for each, such as {example}, or choose a multi-objective algorithm: "
-                "envelope for discrete actions, or capql for continuous ones."
+                f"Give a weight for each, such as {example}, or a utility such as min. Or choose a "
+                "multi-objective algorithm: envelope for discrete actions, capql for continuous ones, or "
+                "mo-mappo for any."
             )
         if self.weights is not None and len(self.weights) != n_objectives:
             raise ValueError(

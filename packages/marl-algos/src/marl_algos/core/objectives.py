@@ -1,14 +1,15 @@
 """What a learner maximises."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from marl_algos.core.accrual import ACCRUED, Accrual
 from marl_algos.core.batches import StepRows
-from marl_algos.core.interfaces import Policy
 
 
 class Objective(ABC):
@@ -58,6 +59,33 @@ class OwnReward(TeamReward):
         return rows.select(rows.steps["agent_reward"]).float() @ self.weights
 
 
-def task_reward(weights: Sequence[float] | None, policy: Policy) -> TeamReward:
-    """Return the team's reward, or each agent's own if the task of `policy` says so."""
-    return (OwnReward if policy.task.own_rewards else TeamReward)(weights, policy.device)
+class EpisodeUtility(Objective):
+    """The expected `utility` of an episode's return, where that maps returns [N, K] to N numbers.
+
+    Each step pays what it adds to the utility of the reward so far. Undiscounted, those payments sum to the
+    episode's utility less that of nothing, so any learner of a scalar reward maximises it.
+    """
+
+    def __init__(self, utility: Callable[[Any], list[float]], accrual: Accrual) -> None:
+        self._utility, self._accrual = utility, accrual
+
+    def condition(self, rows: StepRows, *, learning: bool) -> None:
+        rows.check_finite()
+        before = rows.stored(ACCRUED)
+        later = self._accrual.after(before, rows.steps["reward"], rows.frames["first"][1:])
+        rows.extend(self._accrual.shown(rows.frames, torch.cat([before[:1], later])))
+        if learning:  # This comes last, so that an actor learns on the inputs that it acted on.
+            self._accrual.norm.update(rows.select(before))
+        # The utility is of what was earned until the time limit, so nothing follows that.
+        for own in (rows, rows.host):
+            own.steps["terminated"] = own.steps["terminated"] | own.steps["truncated"]
+
+    def reward(self, rows: StepRows) -> Tensor:
+        """Return [N, 1]."""
+        host = rows.host
+        before, reward = host.select(host.stored(ACCRUED)), host.select(host.steps["reward"])
+        after = self._accrual.after(before, reward, host.after["first"])
+        # A user's function takes one return at a time, and a batch repeats many.
+        returns, places = np.unique(torch.cat([before, after])[:, :-1].numpy(), axis=0, return_inverse=True)
+        utilities = np.array(self._utility(returns.astype(np.float64)))[places].reshape(2, -1, 1)
+        return torch.from_numpy(utilities[1] - utilities[0]).float().to(rows.valid.device)

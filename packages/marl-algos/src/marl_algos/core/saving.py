@@ -17,6 +17,7 @@ from marl_algos.core.interfaces import Algorithm, Policy, Sizes
 from marl_algos.core.limits import weight_limit
 from marl_algos.registry import BUILT_IN, IMPORTED, RESERVED, algorithm_plugins, find_algorithm, find_named
 from marl_algos.settings import class_settings
+from marl_algos.utilities import saved_name, utility_of
 
 FORMAT = 2
 MOST_HEADER_BYTES = 100_000_000
@@ -31,6 +32,8 @@ def save_policy(
     `notes` are any values that JSON can hold. `load_policy` returns them as `policy.notes`.
     """
     settings = dataclasses.asdict(policy.algorithm)
+    if utility := utility_of(policy.algorithm):
+        settings["utility"] = saved_name(utility)
     classes = {key: value.__name__ for key, value in settings.items() if isinstance(value, type)}
     header = {
         "format": FORMAT,
@@ -157,6 +160,6 @@ def _module_classes(
 
 def _refuse_references(kind: type[Algorithm], settings: Mapping[str, Any]) -> None:
     """A setting that takes a class would import PATH.py:CLASS, which a policy file must not bring about."""
-    for key in class_settings(kind):
+    for key in (*class_settings(kind), "utility"):
         if ":" in str(settings.get(key)):
             raise ValueError(f"its {key} names code to import")

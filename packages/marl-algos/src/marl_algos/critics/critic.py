@@ -1,4 +1,4 @@
-"""A critic gives X values for each frame: one for each agent, or one for the team."""
+"""A critic gives X values for each frame: one for each agent, one for the team, or one for each objective."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from marl_algos.values.team import chosen
 
 class CriticOutput(NamedTuple):
     outputs: Tensor
-    """[T, B, X, 1], or [T, B, A, U] if it values each action."""
+    """[T, B, X, 1]; or [T, B, 1, K] for several objectives, or [T, B, A, U] if it values each action."""
     memories: Tensor
     """[T, B, ..., M] after each frame."""
     features: Tensor
@@ -61,4 +61,4 @@ class Critic(nn.Module):
 
     def values(self, outputs: Tensor, frames: Frames) -> Tensor:
         """Map its `outputs` in some `frames` to the values [..., X] of those frames, or of their "action"."""
-        return chosen(outputs, frames["action"]) if self.per_action else outputs.squeeze(-1)
+        return chosen(outputs, frames["action"]) if self.per_action else outputs.flatten(-2)

@@ -128,7 +128,7 @@ def encode_steps(encoder: Encoder, rows: StepRows) -> tuple[Tensor, Tensor | Non
     """Return the features [N, A, ...] before each step and, if a memory gives them for free, after it."""
     if not encoder.memory_size:
         return encoder(one_step(rows.before))[0].squeeze(0), None
-    features, _ = encoder(rows.frames, None, rows.frame_counts())
+    features, _ = encoder(rows.frames, rows.first_memory(), rows.frame_counts())
     return rows.select(features[:-1]), rows.select(features[1:].detach())
 
 
@@ -136,7 +136,7 @@ def encode_next(encoder: Encoder, rows: StepRows) -> Tensor:
     """Return the features [N, A, ...] after each step."""
     if not encoder.memory_size:
         return encoder(one_step(rows.after))[0].squeeze(0)
-    return rows.select(encoder(rows.frames, None, rows.frame_counts())[0][1:])
+    return rows.select(encoder(rows.frames, rows.first_memory(), rows.frame_counts())[0][1:])
 
 
 def has_memory(network: nn.Module) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from marl_algos.core.accrual import LAST_REWARD
 from marl_algos.core.graphs import ENTITY_FIELDS, Shapes, has_graphs
 from marl_algos.core.interfaces import Frames, Sizes
 from marl_algos.encoders.base import Features, InputsEncoder
@@ -138,6 +139,7 @@ class UnitActions:
         """Return the sizes that `task` would have with so many agents and entities."""
         shapes = {name: (n_units, *task.extra_shapes[name][1:]) for name in ENTITY_FIELDS}
         shapes |= dict.fromkeys(("entity.visible", "entity.in_range"), (n_units, n_units))
+        shapes |= {name: shape for name, shape in task.extra_shapes.items() if name == LAST_REWARD}
         n_actions = self.n_plain + self.targets * (n_units - n_agents)
         return for_team(task, n_agents, n_actions, shapes)
 

@@ -47,7 +47,7 @@ class BeliefSettings(NetworkSettings):
 
     def _idle(self, task: Task | None) -> Reasons:
         reads, reasons = self._trunk_inputs(), super()._idle(task)
-        reasons |= idle(f"{self.name} is for one agent", "sharing", "agent_id")
+        reasons |= idle(f"{self.name} is for one agent", "sharing", "agent_id", "messages")
         reasons |= idle("no network reads a window of frames", "n_reactive", when="window" not in reads)
         if "history" not in reads:
             reasons |= idle("no network reads the history", "encoder", "memory_width")
@@ -67,6 +67,10 @@ def check_trunks(settings: BeliefSettings, reads: Collection[str]) -> None:
     if "window" not in reads:
         settings.refuse_changes(
             "n_reactive", why=f"is the length of af-cf's window, and {settings.name} has none"
+        )
+    if settings.actor_input == "belief":
+        settings.refuse_changes(
+            "utility", why=f"needs the reward so far, but {settings.name} acts on a belief"
         )
     if settings.encoder not in ("mlp", "gru", "lstm") and (
         settings.actor_input != "history" or "window" in reads

@@ -11,7 +11,7 @@ from marl_algos.encoders.base import Encoder
 Reasons = dict[str, str]
 
 OF_INPUTS = frozenset({"last_action", "normalise_obs", "image_init"})
-OF_AGENTS = frozenset({"sharing", "agent_id"})
+OF_AGENTS = frozenset({"sharing", "agent_id", "messages"})
 OF_LAYERS = frozenset({"hidden", "activation", "norm", "init"})
 OF_NETWORKS = OF_INPUTS | OF_AGENTS | OF_LAYERS
 """The settings that some networks read and others do not."""
@@ -26,11 +26,11 @@ def idle(why: str, *names: str, when: object = True) -> Reasons:
 def read_by_encoder(kind: str | type[nn.Module]) -> frozenset[str]:
     """Return what `make_encoder` reads for an encoder of this `kind`, beyond a class's own arguments."""
     if kind == "graph":
-        return frozenset({"activation", "normalise_obs"})
+        return frozenset({"activation", "normalise_obs", "messages"})
     if isinstance(kind, str):
         return OF_NETWORKS
     # The convolutions inside any encoder start as `image_init` says.
-    return frozenset({"image_init"}) if issubclass(kind, Encoder) else OF_INPUTS | OF_AGENTS
+    return frozenset({"image_init", "messages"}) if issubclass(kind, Encoder) else OF_INPUTS | OF_AGENTS
 
 
 def idle_in_schedule(settings: object, start: str, end: str, duration: str) -> Reasons:

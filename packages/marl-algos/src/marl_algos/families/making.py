@@ -14,10 +14,11 @@ from marl_algos.core.trials import TRIAL_ROWS, blank_frames, check_shape, trial
 from marl_algos.encoders.base import Encoder, Features, InputsEncoder
 from marl_algos.encoders.graph import GraphEncoder, OwnEntry, UnitActions, count_targets, make_unit_inputs
 from marl_algos.encoders.inputs import AgentInputs
+from marl_algos.encoders.messages import MessageEncoder
 from marl_algos.encoders.modules import ModuleNetwork
-from marl_algos.families.networks import EncoderKind, NetworkSettings, encoder_fields
+from marl_algos.families.networks import EncoderKind, NetworkSettings, encoder_fields, has_messages
 from marl_algos.heads.factored import FactoredHead
-from marl_nets import MLP, UnitEncoder, UnitHead
+from marl_nets import MLP, Messages, UnitEncoder, UnitHead
 
 
 def make_encoder(
@@ -28,11 +29,26 @@ def make_encoder(
     hidden: tuple[int, ...] | None = None,
     **graph_changes: Any,
 ) -> Encoder:
-    """Return an encoder of each agent's own view: the one that `settings` name, or one of another `kind`.
+    """Return an encoder of each agent's view and of any messages: as `settings` say, or of another `kind`.
 
     `hidden` replaces the widths of dense layers, and `graph_changes` the arguments of a `UnitEncoder`.
     """
     kind = kind or settings.encoder
+    encoder = _make_own_encoder(settings, task, kind, hidden, graph_changes)
+    sees_all = kind == "graph" and graph_changes.get("execution", settings.execution) == "central"
+    if not has_messages(settings) or task.n_agents == 1 or sees_all:
+        return encoder
+    copies = task.n_agents if settings.sharing != "all" and kind != "graph" else 1
+    return MessageEncoder(encoder, Messages(encoder.output_size, settings.messages, copies=copies))
+
+
+def _make_own_encoder(
+    settings: NetworkSettings,
+    task: Sizes,
+    kind: EncoderKind,
+    hidden: tuple[int, ...] | None,
+    graph_changes: dict[str, Any],
+) -> Encoder:
     if kind == "graph":
         return _make_graph_encoder(settings, task, graph_changes)
     if isinstance(kind, type) and issubclass(kind, Encoder):

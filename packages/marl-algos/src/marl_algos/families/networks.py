@@ -6,10 +6,12 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
+from marl_algos.core.accrual import LAST_REWARD, Accrual, widened
 from marl_algos.core.actions import ActionParts
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.graphs import ENTITY_FIELDS, has_graphs
-from marl_algos.core.interfaces import Algorithm, Needs, Policy, Task
+from marl_algos.core.interfaces import Algorithm, Needs, Policy, Sizes, Task
+from marl_algos.core.objectives import EpisodeUtility, Objective, OwnReward, TeamReward
 from marl_algos.core.optimiser import Descent
 from marl_algos.core.own_code import overrides
 from marl_algos.core.randomness import seeded
@@ -29,6 +31,7 @@ from marl_algos.families.idle import (
     read_by_encoder,
 )
 from marl_algos.settings import POSITIVE, setting
+from marl_algos.utilities import checked_name, utility_function
 from marl_nets import ImageEncoder
 
 MAX_WIDTH, MAX_HISTORY, MAX_LAYERS = 8192, 64, 16
@@ -37,7 +40,10 @@ MAX_DEPTH, MAX_ROUNDS = 1000, 10_000
 NetworkKind = Literal["mlp", "gru", "lstm"]
 EncoderKind = Literal["mlp", "gru", "lstm", "graph"] | type[nn.Module]
 ALWAYS_READ = ("obs", "action_mask", "alive", "first", "last_action")
-BUILDERS = ("make_policy", "_build_policy", "make_network", "make_actor", "make_critic", "make_critic_inputs")
+BUILDERS = (
+    *("make_policy", "_build_policy", "make_network", "make_networks"),
+    *("make_actor", "make_critic", "make_critic_inputs"),
+)
 """The methods with which a subclass can put in any inputs or memory that it likes."""
 
 
@@ -76,12 +82,16 @@ class NetworkSettings(Algorithm):
     """What the agents share: everything, only the heads, or nothing."""
     agent_id: bool = True
     """Tell each agent which one it is."""
+    messages: Literal["none", "mean", "attention"] = setting("none", binds_weights=True)
+    """Before they act, agents hear the mean of the others' features, or what they attend to in those."""
     last_action: bool = setting(True, binds_weights=True)
     """Show each agent its previous action."""
     normalise_obs: bool = setting(False, binds_weights=True)
     """Standardise vector observations and the state by running statistics."""
     obs_unit: float = setting(1.0, POSITIVE, binds_weights=True)
     """Those statistics count a spread below a ten-thousandth of this as none."""
+    utility: str | None = None
+    """Maximise this function of an episode's vector return: min, product or your own PATH.py:FUNCTION."""
     reward_unit: float = setting(1.0, POSITIVE)
     """Training rewards are divided by this. Scores and predictions stay in the task's own units."""
     reward_offset: float = 0.0
@@ -135,11 +145,13 @@ class NetworkSettings(Algorithm):
             raise ValueError("hidden=[] must have at least one width, such as [64].")
         if self.reward_offset and self.multi_objective:
             raise ValueError(f"reward_offset={self.reward_offset} needs one objective. Remove it.")
+        if self.utility is not None:
+            self._check_utility()
         if self.reward_offset and self.gamma == 1 and not self.fixed_length:
             raise ValueError("reward_offset needs a gamma below 1, or fixed_length=true.")
         if self.encoder != "graph":
             return
-        if self.sharing != "all":
+        if self.sharing != "all" and "sharing" not in self.defining_settings:
             raise ValueError(f"sharing={self.sharing} ties weights to agents. With encoder=graph, use all.")
         if self.graph_layer == "pair" and self.graph_width % self.graph_heads:
             raise ValueError(
@@ -149,9 +161,38 @@ class NetworkSettings(Algorithm):
             name = "backend=dgl" if self.backend == "dgl" else f"graph_layers={self.graph_layers}"
             raise ValueError(f"{name} needs graph_layer=attention or relational: pair is one dense layer.")
 
+    def _check_utility(self) -> None:
+        object.__setattr__(self, "utility", checked_name(self.utility))
+        if self.multi_objective:
+            raise ValueError(
+                f"utility is one trade-off, but {self.name} learns them all. Remove it, or use a scalar "
+                "algorithm such as mappo."
+            )
+        self.refuse_changes("weights", why="and utility each say how the objectives are traded off")
+        if not self.fixed_length:
+            self.refuse_changes("reward_offset", why="would reward a utility's episodes for their length")
+
+    def check_objectives(self, n_objectives: int) -> None:
+        if self.utility is None:
+            super().check_objectives(n_objectives)
+
+    def check_rewards(self, task: Task) -> None:
+        super().check_rewards(task)
+        if self.utility is not None and getattr(task, "own_rewards", False):
+            raise ValueError("utility is of the whole team's return. Set team_reward to mean or sum.")
+
+    def make_objective(self, policy: Any) -> Objective:
+        """Return what the learner of `policy` maximises."""
+        if self.utility is None:
+            return (OwnReward if policy.task.own_rewards else TeamReward)(self.weights, policy.device)
+        return EpisodeUtility(utility_function(self.utility), policy.accrual)
+
     def make_policy(self, task: Task, *, seed: int | None = None) -> Policy:
         """The policy is in evaluation mode. Its learner switches it over while it computes a loss."""
-        policy = super().make_policy(task, seed=seed).eval()
+        policy = super().make_policy(task if self.utility is None else widened(Sizes.of(task)), seed=seed)
+        if self.utility is not None:
+            policy.task, policy.accrual = Sizes.of(task), Accrual(task.n_objectives, self.gamma)
+        policy.eval()
         of_states = [getattr(module, "state_norm", None) for module in policy.modules()]
         for norm in filter(None, [*(inputs.norm for inputs in normalising_inputs(policy)), *of_states]):
             norm.epsilon *= self.obs_unit**2
@@ -174,6 +215,8 @@ class NetworkSettings(Algorithm):
 
     @property
     def result_labels(self) -> dict[str, str]:
+        if has_messages(self) and self.execution != "central" and "messages" not in self._idle(None):
+            return {"execution": "communicating"}
         return {"execution": self.execution} if self.encoder == "graph" else {}
 
     def _idle(self, task: Task | None) -> Reasons:
@@ -185,13 +228,14 @@ class NetworkSettings(Algorithm):
         if self.encoder == "graph":
             reasons |= idle_in_graph_layer(self.graph_layer, self.history)
             reasons["sharing"] = "agents on a graph always share their weights"
+            reasons |= idle("every agent reads all units", "messages", when=self.execution == "central")
             if self.use_hold and not self.any_team:
                 reasons["targets"] = f"{self.name} scores all of an agent's actions together"
         if has_graphs(shapes := getattr(task, "extra_shapes", {})):
             reasons |= idle_on_graphs(self.graph_layer, picks_nodes=shapes["graph.targets"][-1] > 0)
         if task is not None:
             reasons |= idle("the actions aim at no unit", "targets", "use_hold", when=ActionParts.of(task))
-            reasons |= idle("the task has one agent", "sharing", when=task.n_agents == 1)
+            reasons |= idle("the task has one agent", "sharing", "messages", when=task.n_agents == 1)
             reasons |= idle("the task has no images", "image_init", when=set(task.obs_shapes) <= {"obs"})
         if may_hold_anything(self) and (task is None or set(task.obs_shapes) - {"obs"}):
             reasons.pop("image_init", None)
@@ -212,6 +256,15 @@ class NetworkSettings(Algorithm):
         if isinstance(self.encoder, type):
             return f"the encoder {self.encoder.__name__} has no required argument of that name"
         return f"no network of {self.name} reads it"
+
+
+def has_messages(settings: NetworkSettings) -> bool:
+    return settings.messages in ("mean", "attention")
+
+
+def learned_discount(settings: NetworkSettings) -> float:
+    """Return the discount of what a learner is paid. With a utility, `gamma` is in the return already."""
+    return settings.gamma if settings.utility is None else 1.0
 
 
 def may_hold_anything(settings: NetworkSettings) -> bool:
@@ -250,7 +303,8 @@ def make_needs(
     settings: NetworkSettings, data: Any, reads: Iterable[str] = (), acts_on: Iterable[str] = (), **more: Any
 ) -> Needs:
     """Return what the encoder needs, with the fields that the method `reads` in training and `acts_on`."""
-    to_act, is_graph = (*acts_on, *encoder_fields(settings.encoder)), settings.encoder == "graph"
+    to_act = (*acts_on, *encoder_fields(settings.encoder), *[LAST_REWARD] * (settings.utility is not None))
+    is_graph = settings.encoder == "graph"
     return Needs(
         data=data,
         fields=tuple(dict.fromkeys((*reads, *to_act))),

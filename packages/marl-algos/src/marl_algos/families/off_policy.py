@@ -19,7 +19,7 @@ from marl_algos.encoders.inputs import AgentInputs
 from marl_algos.families.defaults import discount_defaults, inherited, off_policy_defaults
 from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import make_encoder, make_network
-from marl_algos.families.networks import built_by, is_recurrent, layers_setting, make_descent
+from marl_algos.families.networks import built_by, has_messages, is_recurrent, layers_setting, make_descent
 from marl_algos.families.q import ValueSettings
 from marl_algos.learners.off_policy import OffPolicyLearner, Temperature
 from marl_algos.learners.outlooks import Outlook
@@ -61,7 +61,7 @@ class OffPolicySettings(ValueSettings):
         options: dict[str, Any] = self.learner_options(policy)
         if self.twin_critics:
             with seeded(built_by(self, policy).seed + 1):
-                options["twin"] = self.make_network(policy.task)
+                options["twin"] = self.make_network(built_by(self, policy).network_task)
         end = None if self.lr_end is None else self.actor_lr * self.lr_end / self.lr
         return OffPolicyLearner(
             policy,
@@ -154,7 +154,7 @@ class ControlSettings(OffPolicySettings):
         encoder: Encoder
         if not self.critic_reads_agents(task):
             encoder = NoEncoder()
-        elif self.encoder == "mlp":
+        elif self.encoder == "mlp" and not (has_messages(self) and task.n_agents > 1):
             inputs = AgentInputs(task, last_action=self.last_action, normalise=self.normalise_obs)
             as_it_is = {"hidden": (), "agent_id": self.agent_id and task.n_agents > 1}
             encoder = InputsEncoder(

@@ -6,18 +6,17 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
-from marl_algos.classes import is_built_in
 from marl_algos.core.actions import DISCRETE, EVERY_KIND, action_kind
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
 from marl_algos.core.limits import layer_widths
-from marl_algos.core.objectives import Objective, task_reward
 from marl_algos.core.own_code import overrides
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
-from marl_algos.encoders.base import Encoder, InputsEncoder
+from marl_algos.encoders.base import Encoder, Features, InputsEncoder
 from marl_algos.encoders.graph import GraphEncoder
 from marl_algos.encoders.inputs import AgentInputs, Inputs
+from marl_algos.encoders.messages import MessageEncoder
 from marl_algos.encoders.modules import ModuleNetwork
 from marl_algos.families.defaults import (
     board_ppo_defaults,
@@ -55,12 +54,14 @@ from marl_algos.families.networks import (
     graph_setting,
     is_recurrent,
     layers_setting,
+    learned_discount,
     make_descent,
     make_needs,
     make_units,
     may_hold_anything,
 )
 from marl_algos.heads.actors import Actor
+from marl_algos.heads.base import Head
 from marl_algos.heads.categorical import CategoricalHead
 from marl_algos.heads.checks import check_actor
 from marl_algos.learners.anchors import Anchors
@@ -258,9 +259,17 @@ class PolicyGradientSettings(NetworkSettings):
         encoder = make_encoder(self, task, kind=self.critic_encoder, hidden=self.critic_hidden)
         return Critic(encoder, make_critic_head(self, encoder, task.n_agents), per_agent=True)
 
+    def make_networks(self, task: Sizes) -> tuple[Actor, nn.Module | None]:
+        """Return the actor and the critic. Define it in place of their own methods if they share weights."""
+        return self.make_actor(task), self.make_critic(task)
+
     def make_baseline(self, policy: ActorCriticPolicy) -> Baseline:
         """Return what turns the rewards of a rollout into advantages."""
-        common: dict[str, Any] = {"gamma": self.gamma, "lam": self.lam, "huber_delta": self.huber_delta}
+        common: dict[str, Any] = {
+            "gamma": learned_discount(self),
+            "lam": self.lam,
+            "huber_delta": self.huber_delta,
+        }
         if self.update == "td":
             return TemporalDifference(
                 policy, td_steps=self.td_steps, target_every=self.target_every, **common
@@ -268,17 +277,14 @@ class PolicyGradientSettings(NetworkSettings):
         clip = self.value_clip if self.update == "ppo" else None
         return LambdaReturn(policy, weight=self.value_weight, clip=clip, **common)
 
-    def make_objective(self, policy: Any) -> Objective:
-        """Return what the learner of `policy` maximises."""
-        return task_reward(self.weights, policy)
-
     def make_epsilons(self) -> list[Schedule]:
         """Return the share of uniform exploration at each level of the actor."""
         return [make_epsilon(self.epsilon_start, self.epsilon_end, self.epsilon_steps, self.epsilon_schedule)]
 
-    def _build_policy(self, task: Sizes) -> Policy:
-        actor, critic = self.make_actor(task), self.make_critic(task)
-        if not is_built_in(next(base for base in type(self).__mro__ if "make_actor" in vars(base))):
+    def policy_options(self, task: Sizes) -> dict[str, Any]:
+        """Return the keyword arguments of its policy, with new networks."""
+        actor, critic = self.make_networks(task)
+        if overrides(self, "make_actor", "make_networks"):
             check_actor(self.name, actor, task, self.needs)
         if not (critic is None or isinstance(critic, Critic)):
             critic = _as_critic(self, task, critic)
@@ -287,40 +293,44 @@ class PolicyGradientSettings(NetworkSettings):
                 f"The critic of {self.name} gives the team one value, but with team_reward=own each agent "
                 "needs its own. Return a Critic with per_agent=True, or set team_reward to mean or sum."
             )
-        return ActorCriticPolicy(
-            self,
-            task,
-            actor,
-            critic,
-            unit_actions=make_unit_actions(self, task),
-            epsilons=self.make_epsilons(),
-            last_action=self.last_action,
-            normalise_value=self.normalise_value,
-            normalise_reward=self.normalise_reward,
-        )
+        return {
+            "actor": actor,
+            "critic": critic,
+            "unit_actions": make_unit_actions(self, task),
+            "epsilons": self.make_epsilons(),
+            "last_action": self.last_action,
+            "normalise_value": self.normalise_value,
+            "normalise_reward": self.normalise_reward,
+        }
 
-    def make_learner(self, policy: Policy) -> Learner:
+    def learner_options(self, policy: Policy) -> dict[str, Any]:
+        """Return the keyword arguments of the learner of `policy`."""
         own, is_ppo = built_by(self, policy), self.update == "ppo"
         entropy = Schedule(self.entropy, self.entropy_end, self.entropy_steps, "geometric")
-        return PolicyGradientLearner(
-            own,
-            self.make_objective(own),
-            make_descent(self, self.lr_steps, adam_eps=1e-5, rmsprop_eps=self.rmsprop_eps),
-            shaping=RewardShaping(
+        return {
+            "objective": self.make_objective(own),
+            "descent": make_descent(self, self.lr_steps, adam_eps=1e-5, rmsprop_eps=self.rmsprop_eps),
+            "shaping": RewardShaping(
                 own.return_norm,
                 make_units(self),
-                gamma=self.gamma,
+                gamma=learned_discount(self),
                 clip=self.reward_clip,
                 entropy=entropy,
                 share=self.entropy_reward,
             ),
-            baseline=self.make_baseline(own),
-            passes=Passes(self.epochs, self.minibatches, self.chunk_length) if is_ppo else None,
-            clip=self.clip if is_ppo else None,
-            entropy=entropy,
-            normalise_advantage=self.normalise_advantage,
-            anchors=self._anchors(own),
-        )
+            "baseline": self.make_baseline(own),
+            "passes": Passes(self.epochs, self.minibatches, self.chunk_length) if is_ppo else None,
+            "clip": self.clip if is_ppo else None,
+            "entropy": entropy,
+            "normalise_advantage": self.normalise_advantage,
+            "anchors": self._anchors(own),
+        }
+
+    def _build_policy(self, task: Sizes) -> Policy:
+        return ActorCriticPolicy(self, task, **self.policy_options(task))
+
+    def make_learner(self, policy: Policy) -> Learner:
+        return PolicyGradientLearner(built_by(self, policy), **self.learner_options(policy))
 
     def _anchors(self, policy: ActorCriticPolicy) -> Anchors | None:
         return None
@@ -340,20 +350,27 @@ def make_epsilon(start: float, end: float, steps: int, form: EpsilonForm) -> Sch
 def make_own_actor(settings: PolicyGradientSettings, task: Sizes, *, as_team: bool = False) -> Actor:
     """Return an actor in which each agent acts on its own history. `as_team` updates their actions as one."""
     encoder = make_encoder(settings, task)
+    return Actor(encoder, make_actor_head(settings, task, encoder.features, as_team=as_team))
+
+
+def make_actor_head(
+    settings: PolicyGradientSettings, task: Sizes, features: Features, *, as_team: bool = False
+) -> Head:
+    """Return the head with which each agent chooses from its `features`, for any kind of action."""
     if task.action_parts is not None:
         std, least = settings.action_std, settings.action_std_min
-        head = make_factored_head(settings, task, encoder.features, std=std, least_std=least, as_team=as_team)
+        head = make_factored_head(settings, task, features, std=std, least_std=least, as_team=as_team)
         with_gain(head, settings.action_gain)
-        return Actor(encoder, head)
-    scores = make_head(settings, task, encoder.features, hierarchical=settings.hierarchical_actor)
-    return Actor(encoder, CategoricalHead(with_gain(scores, settings.action_gain), as_team=as_team))
+        return head
+    scores = make_head(settings, task, features, hierarchical=settings.hierarchical_actor)
+    return CategoricalHead(with_gain(scores, settings.action_gain), as_team=as_team)
 
 
 def make_critic_head(
     settings: PolicyGradientSettings, encoder: Encoder, n_rows: int, n_outputs: int = 1
 ) -> nn.Module:
     """Return the head of a critic with `n_rows` values. After a graph it has the `critic_hidden` layers."""
-    if isinstance(encoder, GraphEncoder):
+    if isinstance(encoder.agents if isinstance(encoder, MessageEncoder) else encoder, GraphEncoder):
         return MLP([encoder.output_size, *settings.critic_hidden, n_outputs], activation=settings.activation)
     return make_mlp_head(settings, encoder.output_size, n_outputs, n_rows)
 

@@ -7,7 +7,6 @@ from torch import nn
 
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.interfaces import Learner, Needs, Policy, Sizes, Task
-from marl_algos.core.objectives import Objective, task_reward
 from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.encoders.base import Features
@@ -18,12 +17,14 @@ from marl_algos.families.networks import (
     NetworkSettings,
     built_by,
     is_recurrent,
+    learned_discount,
     make_descent,
     make_needs,
     make_units,
 )
 from marl_algos.learners.q import QLearner
 from marl_algos.learners.values import Bootstrapping
+from marl_algos.policies.frame import FramePolicy
 from marl_algos.policies.value import QPolicy, ValueNetwork
 from marl_algos.settings import POSITIVE, setting
 from marl_algos.values.checks import check_value
@@ -69,10 +70,6 @@ class ValueSettings(NetworkSettings):
     def _read_by_networks(self) -> frozenset[str]:
         return super()._read_by_networks() | ({"normalise_obs"} if "state" in self.reads else set())
 
-    def make_objective(self, policy: Any) -> Objective:
-        """Return what the learner of `policy` maximises."""
-        return task_reward(self.weights, policy)
-
     def policy_options(self, task: Sizes) -> dict[str, Any]:
         """Return the keyword arguments of its policy."""
         return {
@@ -89,7 +86,7 @@ class ValueSettings(NetworkSettings):
             "objective": self.make_objective(built_by(self, policy)),
             "descent": make_descent(self, self.lr_updates, max_grad_value=self.max_grad_value),
             "bootstrapping": Bootstrapping(
-                gamma=self.gamma, lam=self.lam, target_every=self.target_every, tau=self.tau
+                gamma=learned_discount(self), lam=self.lam, target_every=self.target_every, tau=self.tau
             ),
         }
 
@@ -173,15 +170,20 @@ class QSettings(ValueSettings):
                     nn.init.constant_(layer.bias_sigma, self.head_noise)
         return ValueNetwork(encoder, value)
 
+    def make_twin(self, task: Sizes) -> ValueNetwork | None:
+        """Return any second network that is to learn the same targets. It never acts."""
+        return self.make_network(task) if self.q_target == "clipped" else None
+
     def policy_options(self, task: Sizes) -> dict[str, Any]:
         epsilon = Schedule(self.epsilon_start, self.epsilon_end, self.epsilon_steps)
         return super().policy_options(task) | {"epsilon": None if self.noisy else epsilon}
 
     def learner_options(self, policy: Policy) -> dict[str, Any]:
         options = super().learner_options(policy)
-        if self.q_target == "clipped":
-            with seeded(built_by(self, policy).seed + 1):
-                options["twin"] = self.make_network(policy.task)
+        if isinstance(policy, FramePolicy):
+            with seeded(policy.seed + 1):
+                twin = self.make_twin(policy.network_task)
+            options |= {} if twin is None else {"twin": twin}
         return options | {
             "has_targets": self.q_target != "none",
             "double": self.double_q and self.q_target != "target",

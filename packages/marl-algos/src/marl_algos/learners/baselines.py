@@ -109,6 +109,8 @@ class LambdaReturn(Baseline):
             bounds = old - self._clip, old + self._clip
         target = standardised(rows["target"], self._norm)
         losses = value_loss(value, target, huber_delta=self._huber_delta, bounds=bounds)
+        if not self._critic.per_agent:  # It may have a value for each objective.
+            losses = losses.mean(-1, keepdim=True)
         loss = mean_over(losses, counted(losses, rows["alive"]))
         total, metrics = self._weight * loss, {"critic_loss": loss}
         for auxiliary in self._critic.auxiliary:
@@ -132,7 +134,7 @@ class LambdaReturn(Baseline):
         rows["value"], next_value = self._values(rollout, critic, norm)
         rows["target"] = rollout.returns(rows["reward"], next_value, gamma=self._gamma, lam=self._lam)
         if self._norm is not None:
-            self._norm.update(rows["target"].reshape(-1, 1))
+            self._norm.update(rows["target"].reshape(-1, len(self._norm.mean)))
 
     @torch.no_grad()
     def _values(self, rollout: Rollout, critic: Critic, norm: RunningNorm | None) -> tuple[Tensor, Tensor]:

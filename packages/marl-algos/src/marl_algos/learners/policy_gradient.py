@@ -14,7 +14,7 @@ from marl_algos.core.schedules import Schedule
 from marl_algos.core.transfers import as_floats
 from marl_algos.encoders.base import has_memory
 from marl_algos.encoders.inputs import FieldInputs, normalising_inputs
-from marl_algos.heads.base import AuxiliaryLoss, Metrics
+from marl_algos.heads.base import AuxiliaryLoss, Distribution, Metrics
 from marl_algos.learners.anchors import Anchors
 from marl_algos.learners.base import GradientLearner
 from marl_algos.learners.baselines import Baseline, Loss
@@ -72,16 +72,16 @@ class PolicyGradientLearner(GradientLearner):
         self.optimiser.schedule(self.env_steps)
 
         self._observe(rollout, of_state=True)
-        advantage = self.baseline.advantages(rollout, self).expand_as(rows["log_prob"])
+        advantage = self.objective.utility(self.baseline.advantages(rollout, self), rollout)
+        advantage = advantage.expand_as(rows["log_prob"])
         if self._normalises:
             living = advantage[counted(advantage, rollout.host.before["alive"])]
             advantage = (advantage - living.mean()) / (living.std(correction=0) + 1e-8)
         rows["advantage"] = advantage
-        parts = rollout.shuffled(self._passes, self.generator) if self._passes else [rollout.whole()]
         value, target = rows["value"], rows["target"]
         unexplained = (target - value).var(correction=0) / target.var(correction=0).clamp(min=1e-12)
         fit = {"value_mean": value.mean(), "explained_variance": (1 - unexplained).clamp(min=-1)}
-        self.descend([self.actor_loss, *self.baseline.losses], parts, log_once=fit)
+        self.improve(rollout, fit)
         # This comes last, so that the actor learns on the inputs that it acted on.
         self._observe(rollout, of_state=False)
         self.n_updates += 1
@@ -94,9 +94,26 @@ class PolicyGradientLearner(GradientLearner):
     def in_task_units(self, value: float) -> float | None:
         return self.shaping.in_task_units(value)
 
+    def improve(self, rollout: Rollout, log_once: Metrics) -> None:
+        """Take all the gradient steps on a `rollout`, whose `before` has each step's "advantage" [N, X]."""
+        self.descend([self.actor_loss, *self.baseline.losses], self.minibatches(rollout), log_once=log_once)
+
+    def minibatches(self, rollout: Rollout) -> Iterable[Sequences]:
+        """Return the parts of `rollout` for one gradient step each, over all epochs."""
+        return rollout.shuffled(self._passes, self.generator) if self._passes else [rollout.whole()]
+
     def actor_loss(self, part: Sequences) -> tuple[Tensor, Metrics]:
+        """Return the actor's `surrogate_loss` on `part` with any auxiliary ones, and numbers to log."""
+        distribution, _, features = self.policy.actor(part)
+        total, metrics = self.surrogate_loss(distribution, part)
+        for auxiliary in self.policy.actor.auxiliary:
+            extra, logged = auxiliary.loss(features, MappedFrames(part.frames, part.rows))
+            total, metrics = total + extra, metrics | {f"actor_{name}": logged[name] for name in logged}
+        return total, metrics
+
+    def surrogate_loss(self, distribution: Distribution, part: Sequences) -> tuple[Tensor, Metrics]:
         """Return the policy gradient's loss on `part`, less the bonus for entropy, and numbers to log."""
-        rows, (distribution, _, features) = MappedFrames(part.frames, part.rows), self.policy.actor(part)
+        rows = MappedFrames(part.frames, part.rows)
         actions = rows["action"] if self.policy.task.action_parts else rows["action"].long()
         log_prob, advantage = distribution.log_prob(actions), rows["advantage"]
         living, metrics = counted(advantage, rows["alive"]), {}
@@ -108,20 +125,15 @@ class PolicyGradientLearner(GradientLearner):
             if self._anchors is not None:
                 gain = gain - self._anchors.penalty(part, actions, log_prob, log_ratio)
             metrics = _drift(log_ratio.detach(), living, self._clip)
-        agents = (
-            rows["alive"].shape[-1] // log_prob.shape[-1]
-        )  # A factor for the whole team is a sum over them.
+        # A factor for the whole team is a sum over its agents.
+        agents = rows["alive"].shape[-1] // log_prob.shape[-1]
         bonus = self.entropy(self.env_steps)
         with torch.set_grad_enabled(bonus > 0):
             entropy = mean_over(distribution.entropy(), living) / agents
         loss = -mean_over(gain, living) / agents
         with torch.no_grad():
             metrics |= {"actor_loss": loss, "entropy": entropy, **distribution.metrics()}
-        total = loss - bonus * entropy
-        for auxiliary in self.policy.actor.auxiliary:
-            extra, logged = auxiliary.loss(features, rows)
-            total, metrics = total + extra, metrics | {f"actor_{name}": logged[name] for name in logged}
-        return total, metrics
+        return loss - bonus * entropy, metrics
 
     def descend(
         self,

@@ -42,8 +42,9 @@ class QLearner(ValueLearner):
                     self._fit(network, features, actions, target, rows)
                     for network, (features, _) in zip(self.online, encoded, strict=True)
                 ]
-            (loss, prediction, errors), *twins = fits
+            (loss, _, errors), *twins = fits
             loss = sum((twin_loss for twin_loss, _, _ in twins), loss)
+            _, prediction, _ = fits[self.online.index(self.judges[0])]
             report: Report = {
                 **self.policy.value.metrics(encoded[0][0], rows.before),
                 "loss": loss,
@@ -59,19 +60,25 @@ class QLearner(ValueLearner):
         rows, reward = self.read(batch, learning=False)
         network, actions = self.online[0], rows.select(rows.steps["action"]).long()
         features, next_features = encode_steps(network.encoder, rows)
-        target = self._target(rows, reward, next_features, [network])
+        target = self._target(rows, reward, next_features, self.judges[:1])
         return rows.sequence_means(self._fit(network, features, actions, target, rows)[2])
 
     def in_task_units(self, value: float) -> float | None:
         learned = self.policy.unnormalised(torch.tensor([value], device=self.policy.device))
         return self.policy.units.restored(learned.item())
 
+    def compare(
+        self, network: ValueNetwork, prediction: Tensor, target: Tensor, rows: StepRows
+    ) -> tuple[Tensor, Tensor]:
+        """Return the losses [N, X] and the absolute errors of one of the `online` networks."""
+        return self.objective.compare(prediction, target, rows, self.env_steps)
+
     def _fit(
         self, network: ValueNetwork, features: Tensor, actions: Tensor, target: Tensor, rows: StepRows
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return one network's loss, and its prediction and absolute errors for each step."""
         prediction = network.value(features, actions, rows.before)
-        losses, errors = self.objective.compare(prediction, target, rows, self.env_steps)
+        losses, errors = self.compare(network, prediction, target, rows)
         if (penalty := network.value.penalty(features, actions, rows.before, target)) is not None:
             losses = losses + penalty.unsqueeze(-1)
         return rows.weighted_mean(losses), prediction.detach(), errors

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from marl_algos.core.batches import StepRows
+from marl_algos.core.batches import MEMORY, StepRows
 from marl_algos.core.frames import MappedFrames, Sequences, as_tensors, check_can_act
 from marl_algos.core.interfaces import Arrays, Frames
 from marl_algos.core.transfers import CPU
 from marl_algos.critics.critic import Critic
-from marl_algos.policies.actor_critic import DRAWN, MEMORY, ActorCriticPolicy
+from marl_algos.policies.actor_critic import DRAWN, ActorCriticPolicy
 
 
 @dataclass(frozen=True)

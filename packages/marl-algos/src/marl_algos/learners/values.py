@@ -12,7 +12,7 @@ from marl_algos.core.interfaces import Arrays
 from marl_algos.core.objectives import Objective
 from marl_algos.core.optimiser import Descent, Optimiser, step_together
 from marl_algos.core.targets import M, Target
-from marl_algos.encoders.inputs import Inputs, normalising_inputs
+from marl_algos.encoders.inputs import normalising_inputs
 from marl_algos.learners.base import GradientLearner
 from marl_algos.policies.value import ValueNetwork, ValuePolicy
 
@@ -34,7 +34,8 @@ class ValueLearner(GradientLearner):
 
     Attributes:
         online: The policy's network, and then the twin.
-        targets: The networks that value the next step; without `has_targets`, the online ones themselves.
+        judges: Those of them whose values are bootstrapped: all, or with `twin_judges` the twin alone.
+        targets: The networks that value the next step; without `has_targets`, the judges themselves.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class ValueLearner(GradientLearner):
         bootstrapping: Bootstrapping,
         *,
         twin: ValueNetwork | None = None,
+        twin_judges: bool = False,
         has_targets: bool = True,
     ) -> None:
         twins = {} if twin is None else {"twin": twin.to(policy.device)}
@@ -58,8 +60,9 @@ class ValueLearner(GradientLearner):
             _share_statistics(self.online[0], twin)
             self.parts["twin"] = twin
         self._followers: list[Target] = []
+        self.judges = self.online[twin_judges:]
         names = ("target", "twin_target") if has_targets else ()
-        self.targets = list(map(self.add_target, names, self.online)) or self.online
+        self.targets = list(map(self.add_target, names, self.judges)) or self.judges
 
     def add_target(self, name: str, network: M) -> M:
         """Return a copy that follows `network` from now on, and is saved under `name`."""
@@ -71,8 +74,13 @@ class ValueLearner(GradientLearner):
 
     @property
     def target(self) -> ValueNetwork:
-        """The target of the policy's own network."""
+        """The first of the `targets`."""
         return self.targets[0]
+
+    @property
+    def progress(self) -> int:
+        """What places the schedule of the learning rate."""
+        return self.n_updates
 
     def read(self, batch: Arrays, *, learning: bool = True) -> tuple[StepRows, Tensor]:
         """Return the checked steps of `batch` and their reward, standardised as the policy asks.
@@ -106,7 +114,7 @@ class ValueLearner(GradientLearner):
 
         Any `others` descend on their losses after the same wait for the device.
         """
-        self.optimiser.schedule(self.n_updates)
+        self.optimiser.schedule(self.progress)
         try:
             norm, *_ = step_together({self.optimiser: loss, **(others or {})})
         except FloatingPointError as error:
@@ -133,6 +141,5 @@ def lowest(values: list[Tensor]) -> Tensor:
 
 
 def _share_statistics(source: nn.Module, twin: nn.Module) -> None:
-    for original, copy in zip(source.modules(), twin.modules(), strict=True):
-        if isinstance(original, Inputs):
-            copy.norm = original.norm  # type: ignore[assignment]
+    for original, copy in zip(normalising_inputs(source), normalising_inputs(twin), strict=True):
+        copy.norm = original.norm

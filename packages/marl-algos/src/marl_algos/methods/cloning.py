@@ -19,7 +19,7 @@ class BC(BeliefSettings):
     """An actor learns the expert's action at every step of the expert's own episodes."""
 
     name = "bc"
-    unused_settings = ("reward_unit", "reward_offset", "fixed_length")
+    unused_settings = ("reward_unit", "reward_offset", "fixed_length", "utility")
 
     expert: str = setting(SOLVER, is_path=True)
     """solver, or the folder or policy file of a run whose actor reads the belief, such as one of ab-cb."""
@@ -33,6 +33,7 @@ class BC(BeliefSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_trunks(self, self._trunk_inputs())
+        self.refuse_changes("utility", why="would change nothing, as cloning learns from no reward")
 
     @property
     def needs(self) -> Needs:

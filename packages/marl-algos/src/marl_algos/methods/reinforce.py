@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from marl_algos.core.interfaces import Needs, Task
 from marl_algos.families.idle import Reasons, idle
-from marl_algos.families.networks import EncoderKind
+from marl_algos.families.networks import EncoderKind, learned_discount
 from marl_algos.learners.baselines import Baseline, MeanReturn
 from marl_algos.parts import PolicyGradientSettings, Sizes
 
@@ -46,4 +46,4 @@ class GraphPG(PolicyGradientSettings):
         return None
 
     def make_baseline(self, policy: Any) -> Baseline:
-        return MeanReturn(self.gamma)
+        return MeanReturn(learned_discount(self))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from marl_algos.core.frames import Sequences, as_last_action, one_step
+from marl_algos.core.batches import MEMORY
+from marl_algos.core.frames import Sequences, one_step
 from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Task
 from marl_algos.core.schedules import Schedule
 from marl_algos.critics.critic import Critic
@@ -18,8 +19,6 @@ from marl_algos.heads.draws import advance_clock, keyed_draws
 from marl_algos.policies.frame import FramePolicy
 from marl_nets import RunningNorm
 
-MEMORY = "memory."
-"""Before the name of a memory, as it is stored with a step."""
 DRAWN = "drawn_action"
 """An action before its real numbers were clipped. It is the one that "log_prob" belongs to."""
 
@@ -49,7 +48,9 @@ class ActorCriticPolicy(FramePolicy):
     ) -> None:
         super().__init__(algorithm, task, unit_actions)
         self.actor, self.critic = actor, critic
-        self.value_norm = RunningNorm(1) if normalise_value else None
+        self.value_norm = (
+            RunningNorm(task.n_objectives if algorithm.multi_objective else 1) if normalise_value else None
+        )
         self.return_norm = RunningNorm(1) if normalise_reward else None
         # Without any uniform exploration, at the start or at the end, the softmax is cheaper.
         self.epsilons = epsilons if any(epsilon(0) or epsilon(2**62) for epsilon in epsilons) else ()
@@ -58,7 +59,7 @@ class ActorCriticPolicy(FramePolicy):
 
     @property
     def is_memoryless(self) -> bool:
-        return not (self._reads_last_action or has_memory(self.actor))
+        return not (self._reads_last_action or has_memory(self.actor) or self.accrual)
 
     @torch.no_grad()
     def act(
@@ -70,7 +71,7 @@ class ActorCriticPolicy(FramePolicy):
         generator: torch.Generator | None = None,
     ) -> Decision:
         rows, memory = self.finite(self.read(frame, memory)), memory or {}
-        stored = {"last_action": rows["last_action"]}
+        stored: Memory = {}
         is_traced = torch.compiler.is_exporting()  # Then nothing is stored for a learner.
         if self.epsilons and not is_traced:
             shares = torch.tensor([epsilon(explore_at or 0) for epsilon in self.epsilons], device=self.device)
@@ -91,7 +92,7 @@ class ActorCriticPolicy(FramePolicy):
         if not is_traced:
             stored["log_prob"] = distribution.log_prob(drawn)
             stored |= {DRAWN: drawn} if self.task.action_parts else {}
-        return Decision(actions, memories | {"last_action": as_last_action(actions)}, stored)
+        return self.decision(actions, rows, memories, stored)
 
     @torch.no_grad()
     def probabilities(self, frame: Arrays, memory: Memory | None = None) -> Tensor | None:

@@ -55,8 +55,7 @@ class ClonedPolicy(FramePolicy):
             else:
                 labels = self.expert.act(frame).actions
             actions = epsilon_greedy(labels, rows["action_mask"], self._random_share, generator=generator)
-        stored = {"last_action": rows["last_action"], "label": labels}
-        return Decision(actions, memory | {"last_action": actions.to(torch.int16)}, stored)
+        return self.decision(actions, rows, memory, {"label": labels})
 
     @cached_property
     def expert(self) -> Policy | None:

@@ -9,6 +9,7 @@ import torch
 from marl_algos.core.interfaces import Arrays, Memory, Policy
 from marl_algos.encoders.base import TeamEncoder
 from marl_algos.encoders.inputs import TeamInputs
+from marl_algos.encoders.messages import MessageEncoder
 from marl_algos.heads.actors import Actor
 from marl_algos.policies.actor_critic import ActorCriticPolicy
 
@@ -100,4 +101,4 @@ class LoneAgent:
 
 
 def _reads_everyone(actor: Actor) -> bool:
-    return any(isinstance(module, TeamInputs | TeamEncoder) for module in actor.modules())
+    return any(isinstance(module, TeamInputs | TeamEncoder | MessageEncoder) for module in actor.modules())

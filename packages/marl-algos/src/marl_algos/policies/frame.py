@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from marl_algos.core.accrual import ACCRUED, LAST_REWARD, Accrual
 from marl_algos.core.actions import action_shape
-from marl_algos.core.frames import as_tensors, blanked, no_last_action, usable_mask
+from marl_algos.core.frames import as_last_action, as_tensors, blanked, no_last_action, usable_mask
 from marl_algos.core.graphs import GRAPH_FIELDS, Shapes, has_graphs, padded_like
-from marl_algos.core.interfaces import Algorithm, Arrays, Frames, Memory, Policy, Sizes, Task
+from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Policy, Sizes, Task
 from marl_algos.core.randomness import draw_seed
 from marl_algos.core.released import rename_weights
 from marl_algos.encoders.graph import UnitActions, for_team
@@ -20,6 +22,8 @@ class FramePolicy(Policy):
 
     Attributes:
         frame_fields: What it reads of a frame.
+        accrual: For a non-linear utility, what adds up the rewards. Its memory then holds their sums too.
+        network_task: The sizes that its networks were built for. An `accrual` makes them wider than `task`.
         seed: For its learner's own draws. It is drawn after the weights, so one seed determines both.
     """
 
@@ -30,7 +34,8 @@ class FramePolicy(Policy):
         self.frame_fields = (*observations, "action_mask", "alive", "first", *needs.to_act)
         self._unit_actions, self._any_team = unit_actions, needs.any_team
         self._reads_graphs = set(GRAPH_FIELDS) <= set(self.frame_fields)
-        self.seed = draw_seed()
+        self.accrual: Accrual | None = None
+        self.network_task, self.seed = self.task, draw_seed()
 
     def sizes_for(self, task: Task) -> Sizes:
         shapes = getattr(task, "extra_shapes", {})
@@ -68,7 +73,23 @@ class FramePolicy(Policy):
             rows["last_action"] = no_last_action(rows["first"], action_shape(self.task))
         else:
             rows["last_action"] = blanked(memory["last_action"], rows["first"])
-        return rows
+        if self.accrual is None:
+            return rows
+        reward = rows[LAST_REWARD]
+        if memory is None:
+            accrued = torch.zeros(reward.shape[0], reward.shape[1] + 1, device=self.device)
+        else:
+            accrued = self.accrual.after(memory[ACCRUED], reward, rows["first"])
+        return rows | {ACCRUED: accrued} | self.accrual.shown(rows, accrued)
+
+    def decision(self, actions: Tensor, rows: Frames, memory: Memory, stored: Memory) -> Decision:
+        """Return the `actions` with a `memory` and what is `stored`, each with what `read` has added."""
+        accrued = {} if self.accrual is None else {ACCRUED: rows[ACCRUED]}
+        return Decision(
+            actions,
+            memory | {"last_action": as_last_action(actions)} | accrued,
+            {"last_action": rows["last_action"]} | stored | accrued,
+        )
 
     def _resized(self, n_agents: int, n_units: int) -> Sizes:
         if self._unit_actions is None or not self._any_team:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_algos.core.frames import as_last_action, one_step
+from marl_algos.core.batches import MEMORY
+from marl_algos.core.frames import one_step
 from marl_algos.core.interfaces import Algorithm, Arrays, Decision, Frames, Memory, Task
 from marl_algos.core.released import rename_weights
 from marl_algos.core.schedules import Schedule
@@ -61,7 +62,7 @@ class ValuePolicy(FramePolicy):
 
     @property
     def is_memoryless(self) -> bool:
-        return not (self.encoder.memory_size or self._reads_last_action)
+        return not (self.encoder.memory_size or self._reads_last_action or self.accrual)
 
     def unnormalised(self, values: Tensor) -> Tensor:
         """Undo what the running scale of the rewards has done to `values`."""
@@ -74,6 +75,8 @@ class QPolicy(ValuePolicy):
     def __init__(self, *arguments: Any, epsilon: Schedule | None, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.epsilon, self.is_noisy = epsilon or Schedule(0.0), epsilon is None
+        # A rollout begins in the middle of episodes.
+        self._stores_memory = self.algorithm.needs.is_on_policy and self.encoder.memory_size > 0
 
     @torch.no_grad()
     def act(
@@ -92,7 +95,10 @@ class QPolicy(ValuePolicy):
             actions = epsilon_greedy(
                 actions, rows["action_mask"], self.epsilon(explore_at), generator=generator
             )
-        return _decision(actions, rows, hidden)
+        stored = {}
+        if self._stores_memory:
+            stored[MEMORY + "hidden"] = torch.zeros_like(hidden) if memory is None else memory["hidden"]
+        return self.decision(actions, rows, {"hidden": hidden}, stored)
 
     def greedy(self, features: Tensor, rows: Frames) -> Tensor:
         """Return the best joint action [E, A]."""
@@ -118,7 +124,7 @@ class ActorPolicy(ValuePolicy):
 
     @property
     def is_memoryless(self) -> bool:
-        return not (self.actor_encoder.memory_size or self._reads_last_action)
+        return not (self.actor_encoder.memory_size or self._reads_last_action or self.accrual)
 
     def conditioned(self, features: Tensor, rows: Frames) -> Tensor:
         """Return what a head or a critic reads, given the `features` [N, A, H] of the frames `rows`."""
@@ -137,11 +143,12 @@ class ActorPolicy(ValuePolicy):
         features, hidden = self.actor_encoder(one_step(rows), None if memory is None else memory["hidden"])
         play = self.actor["head"](self.conditioned(features[0], rows), rows["action_mask"])
         if explore_at is None:
-            return _decision(play.choose(None), rows, hidden)
+            return self.decision(play.choose(None), rows, {"hidden": hidden}, {})
         device = self.device if generator is None else generator.device
         draws = torch.rand(rows["last_action"].shape, generator=generator, device=device).to(self.device)
         is_random = explore_at < self._random_steps
-        return _decision((2 * draws - 1) * play.real_mask if is_random else play.choose(draws), rows, hidden)
+        actions = (2 * draws - 1) * play.real_mask if is_random else play.choose(draws)
+        return self.decision(actions, rows, {"hidden": hidden}, {})
 
 
 @contextmanager
@@ -154,8 +161,3 @@ def noise(modules: Iterable[nn.Module], generator: torch.Generator | None) -> It
     finally:
         for module in noisy:
             remove_noise(module)
-
-
-def _decision(actions: Tensor, rows: Frames, hidden: Tensor) -> Decision:
-    memory = {"hidden": hidden, "last_action": as_last_action(actions)}
-    return Decision(actions, memory, {"last_action": rows["last_action"]})

@@ -1,57 +1,32 @@
 """A batched task with continuous actions, played by choosing among a few values of each."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from marl_envs.adapters.wrapped import WrappedEnv
 from marl_envs.errors import EnvError
 from marl_envs.frames import Frame
-from marl_envs.interface import KnownFront, Outcome, TeamEnv
+from marl_envs.interface import Outcome, TeamEnv
 from marl_envs.layout.team import TeamLayout
 from marl_envs.layout.vectors import vector_layout
 
 
-class BinnedEnv(TeamEnv):
+class BinnedEnv(WrappedEnv):
     """Cuts each real number of `task` into `bins`, as `View.bins` does for an environment with spaces."""
 
     def __init__(self, task: TeamEnv, bins: int) -> None:
         if task.spec.action_kind != "continuous":
             raise EnvError("bins cannot cut a TeamEnv whose actions are mixed. Remove it, and use mappo.")
-        self._task, self._layout = task, vector_layout(task.spec, task.action_bounds, bins)
+        self._layout = vector_layout(task.spec, task.action_bounds, bins)
         self._joint = joint = vector_layout(task.spec, (-1, 1), bins).joint
         changes: dict[str, Any] = {"n_actions": joint.n_actions, "action_parts": joint.parts}
-        super().__init__(dataclasses.replace(task.spec, action_kind="discrete", **changes), task.num_envs)
-        self.renders, self.render_fps = task.renders, task.render_fps
+        super().__init__(task, dataclasses.replace(task.spec, action_kind="discrete", **changes))
 
     @property
     def layout(self) -> TeamLayout:
         return self._layout
-
-    def enable_rendering(self) -> None:
-        self._task.enable_rendering()
-
-    def known_front(self, gamma: float) -> KnownFront | None:
-        return self._task.known_front(gamma)
-
-    def own_observations(self, copies: np.ndarray) -> list[tuple[Mapping, Mapping]] | None:
-        return self._task.own_observations(copies)
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return self._task.call(name, *args, **kwargs)
-
-    def set_attr(self, name: str, value: Any) -> None:
-        self._task.set_attr(name, value)
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._task.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._task.load_state_dict(state)
-
-    def close(self) -> None:
-        self._task.close()
 
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return self._with_mask(self._task.reset(seeds, copies))
@@ -64,9 +39,6 @@ class BinnedEnv(TeamEnv):
             reals[:, slot, :count] = self._joint.decode(slot, actions[:, slot])
         outcome = self._task.step(reals, copies)
         return dataclasses.replace(outcome, frame=self._with_mask(outcome.frame))
-
-    def _render(self, copy: int) -> np.ndarray:
-        return self._task.render(copy)
 
     def _with_mask(self, frame: Frame) -> Frame:
         joint = self._joint

@@ -25,8 +25,7 @@ class PreferenceActor(TakesPreference, ActorPolicy):
     @torch.no_grad()
     def predict(self, frame: Mapping[str, Any]) -> Tensor:
         """The first critic's value, which includes what the entropy to come is worth."""
-        preference = self.preference_in(frame)
-        rows = self.read({**frame, "preferences": preference.unsqueeze(1)}, None)
+        preference, rows = self.preference_in(frame), self.read(frame, None)
         features = self.encoder({name: values.unsqueeze(0) for name, values in rows.items()})[0][0]
         value = self.value(self.conditioned(features, rows), self.act(frame).actions, rows)
         return self.objective_units.task_values(self.unnormalised(value) * self.units.unit, preference)

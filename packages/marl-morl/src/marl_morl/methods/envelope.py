@@ -1,7 +1,7 @@
 """The Q-learners whose one network takes the preference as input."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from marl_algos import Policy, Task
 from marl_algos.parts import (
@@ -36,7 +36,8 @@ LONG_RUN = 50_000
 class ConditionedSettings(QSettings):
     """A learner of Q(s, a, w). Its `weights` are only its default preference."""
 
-    multi_objective, reads = True, ()
+    multi_objective = True
+    reads: ClassVar[tuple[str, ...]] = ()
 
     hidden: tuple[int, ...] = (128,)
     """Widths of the layers that see only the observation, and so run once for all preferences."""

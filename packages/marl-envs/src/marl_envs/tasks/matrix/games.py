@@ -79,6 +79,11 @@ def hard_penalty(num_envs: int = 1) -> MatrixGame:
     return MatrixGame(num_envs, payoffs, [[[END] * 3] * 3], best_return=8)
 
 
+def anti_coordination(num_envs: int = 1) -> MatrixGame:
+    """One step: agents that differ earn 2. Two that both move away from action 0 earn -1."""
+    return MatrixGame(num_envs, [[[0, 2], [2, -1]]], [[[END] * 2] * 2], best_return=2)
+
+
 def mo_penalty(num_envs: int = 1) -> VectorGame:
     """One step, two objectives: agents that agree earn (8, 0), (0, 8) or (6, 6)."""
     first = [[8, -12, -12], [-12, 0, 0], [-12, 0, 6]]

@@ -1,0 +1,83 @@
+"""Non-linear utilities of an episode's vector return, as the setting `utility` names them.
+
+It imports neither torch nor numpy, so a command line can use it.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from marl_algos.classes import import_class, reference_to
+
+__all__ = ["UtilityError", "checked_name", "is_known", "saved_name", "utility_function", "utility_of"]
+
+BUILT_IN: dict[str, Callable[[Any], Any]] = {"min": min, "product": math.prod}
+SAVED = re.compile(r"<[\w.]+>")
+"""All that a policy file says of a user's function. Acting never calls it, and no file may name code."""
+
+
+class UtilityError(ValueError):
+    """A utility cannot be found, or has failed on a return."""
+
+
+def utility_of(algorithm: object) -> str | None:
+    """Return the setting of an algorithm that maximises a utility, and None for any other."""
+    return vars(algorithm).get("utility") if hasattr(algorithm, "encoder") else None
+
+
+def checked_name(utility: Any) -> str:
+    """Return what a setting holds for a name, PATH.py:FUNCTION or a function. It imports nothing."""
+    if callable(utility):
+        if "<" in getattr(utility, "__qualname__", "<"):
+            raise UtilityError(
+                f"utility={utility!r} has no name that a run could save. Define it with def, at the top "
+                "level of a file."
+            )
+        return utility.__name__ if utility is min else reference_to(utility)
+    place, colon, function = (part.strip() for part in str(utility).rpartition(":"))
+    if colon and place and function:
+        return f"{Path(place).expanduser().resolve() if place.endswith('.py') else place}:{function}"
+    if (word := str(utility).strip().lower()) not in BUILT_IN and not SAVED.fullmatch(str(utility)):
+        raise UtilityError(
+            f"utility={utility!r} must be one of: {', '.join(BUILT_IN)}; or your own, as PATH.py:FUNCTION."
+        )
+    return word if word in BUILT_IN else utility
+
+
+def saved_name(utility: str) -> str:
+    """Return what a policy file, or a record of a task, calls a utility. It holds no path."""
+    return f"<{utility.rpartition(':')[2]}>" if ":" in utility else utility
+
+
+def is_known(utility: str | None) -> bool:
+    """Say whether there is a utility, and more is known of it than its `saved_name`."""
+    return isinstance(utility, str) and not SAVED.fullmatch(utility)
+
+
+def utility_function(utility: str) -> Callable[[Any], list[float]]:
+    """Import a utility, and return a checked function from returns [N, K], as an array, to N numbers."""
+    if not is_known(utility):
+        raise UtilityError(
+            f"A policy file does not hold its utility {utility}. Name it, as utility=PATH.py:{utility[1:-1]}."
+        )
+    try:
+        function = BUILT_IN.get(utility) or import_class(utility, "function")
+    except ValueError as error:
+        raise UtilityError(f"utility: {error}") from error
+    return lambda returns: [_utility_of(own, function, utility) for own in returns]
+
+
+def _utility_of(returns: Any, function: Callable[[Any], Any], name: str) -> float:
+    try:
+        if math.isfinite(value := float(function(returns.copy()))):
+            return value
+        problem, cause = f"is {value}", None
+    except Exception as error:
+        problem, cause = f"raised {type(error).__name__}: {error}", error
+    raise UtilityError(
+        f"For the return {returns.tolist()}, the utility {name} {problem}. It gets a numpy array with a "
+        "number for each objective, after every step and as zeros before the first, and must give one finite "
+        "number."
+    ) from cause
