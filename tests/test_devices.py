@@ -42,6 +42,12 @@ VARIANTS = {
     "graph-ac, by error": GRAPH | BY_ERROR,
     "bc, by error": BY_ERROR,
     "mo-dcg, gru": {"encoder": "gru"},
+    "pqn, dcg": {"encoder": "gru", "team_value": "dcg", "messages": "mean"},
+    "happo, mixed": {"encoder": "gru", "messages": "attention", "task": {"actions": "mixed"}},
+    "mat, mixed": {"task": {"actions": "mixed"}},
+    "pcn, gru": {"encoder": "gru"},
+    "qmix, utility": {"utility": "min"},
+    "mappo, utility": {"encoder": "gru", "utility": "product"},
 }
 """By an algorithm's name and a label, the settings that reach parts which its defaults leave out."""
 

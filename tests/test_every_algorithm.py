@@ -179,6 +179,13 @@ def config_for(name, encoder=None, task=None, **changes):
     small |= {"round_steps": 20, "max_corners": 3} | ({"head_hidden": [8]} if kind.multi_objective else {})
     if hasattr(kind, "random_steps"):
         small |= {"critic_hidden": [8], "random_steps": 4}
+    small |= {
+        "gradient_steps": 2,
+        "batch_steps": 8,
+        "kept_episodes": 4,
+        "critic_width": 8,
+        "preference_hidden": [8],
+    }
     own = {setting.name for setting in dataclasses.fields(kind)}
     sizes = {"agents": 3 if takes_team(name, 3) else 1} | usual_task(name)
     return load_config(
@@ -294,7 +301,7 @@ def endings(case):
         policy = config.algo.make_policy(env.spec, seed=0)
         for head in (module for module in policy.modules() if isinstance(module, SquashedHead)):
             head.register_forward_hook(lambda _, __, play: play._replace(log_std=play.log_std - 30))
-        if case[0] == "capql":  # It draws a preference for each copy.
+        if case[0] in ("capql", "mo-mappo"):  # They draw a preference for each copy.
             policy.draw_preferences = lambda count, rng: torch.full((count, 2), 0.5)
         frames, steps, memory = [env.reset([7] * 4)], [], None
         for _ in range(2):
@@ -314,8 +321,8 @@ def learn(policy, batch):
 
 
 def test_truncation_bootstraps_under_the_next_mask_and_termination_does_not(case, endings):
-    if case[0] == "bc":
-        pytest.skip("Cloning reads no reward, so it has no value to bootstrap.")
+    if case[0] in ("bc", "pcn"):
+        pytest.skip("It clones actions, so it has no value to bootstrap.")
     if case[1] is Plain:
         pytest.skip("Under dropout, a prediction differs from the value that is bootstrapped.")
     details = learn(copy.deepcopy(endings[0]), endings[1]).details
@@ -394,6 +401,21 @@ def test_all_resume_bit_for_bit_in_a_new_process(tmp_path):
         rtol=0,
         atol=0,
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("encoder", "messages"), [("gru", "mean"), ("graph", "attention")])
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "ck-jal" and takes_team(name, 3)])
+def test_messages_are_learned_by_every_team_that_has_a_use_for_them(name, encoder, messages):
+    config = config_for(name, encoder, messages=messages)
+    if "messages" in config.algo.idle_settings():
+        assert name == "jal"
+        return
+    with open_trainer(config, Everything, None) as trainer:
+        weights = {key: own for key, own in trainer.policy.named_parameters() if "exchange.update" in key}
+        before = copy.deepcopy(weights)
+        trainer.run()
+    assert weights and not any(own.equal(before[key]) for key, own in weights.items())
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from mpe2 import simple_spread_v4
 
 import marl_runner
 from marl_algos import Algorithm, Decision, Needs, Policy, save_policy
-from marl_algos.parts import Sizes
+from marl_algos.parts import LAST_REWARD, Sizes
 from marl_envs import ActionParts, TeamLayout, make_env
 from marl_envs.frame_extras import common_shapes, entity_shapes
 from marl_runner import UsageError
@@ -41,8 +41,10 @@ def random_policy(name, task=None, obs=VECTOR, views=2, parts=None, **settings):
     algorithm = find_algorithm(name)(**settings)
     n_agents = 1 if hasattr(algorithm, "actor_input") else 3
     extras = {**common_shapes(3, 7, 5, 4, views=views), **entity_shapes(5, 6), "belief": (4,)}
+    n_objectives = 2 if algorithm.multi_objective or algorithm.utility else 1
+    extras[LAST_REWARD] = (n_objectives,)
     parts = parts or (None if "discrete" in algorithm.action_kinds else UNEQUAL_REALS)
-    n_actions, n_objectives = parts.n_actions if parts else 7, 2 if algorithm.multi_objective else 1
+    n_actions = parts.n_actions if parts else 7
     task = task or Sizes(n_agents, n_actions, n_objectives, 4, obs, extras, parts)
     policy, generator = algorithm.make_policy(task, seed=0), torch.Generator().manual_seed(0)
     if name == "ols":
@@ -51,7 +53,7 @@ def random_policy(name, task=None, obs=VECTOR, views=2, parts=None, **settings):
     for key, values in policy.state_dict().items():
         if key.endswith("variance"):
             values.uniform_(0.5, 2, generator=generator)
-        elif key.endswith("mean") or key in dict(policy.named_parameters()):
+        elif key.endswith(("mean", "commands")) or key in dict(policy.named_parameters()):
             values.normal_(0, 1.5 / max(values.shape[-1], 4) ** 0.5, generator=generator)
     return policy
 
@@ -143,6 +145,12 @@ VARIANTS = [
     ("iql", GRAPH | {"graph_layer": "relational", "aggregate": "mean", "feed_inputs": True}),
     *((name, GRAPH) for name in ("dcg", "qtran", "mackrl", "bgn", "envelope", "mo-dcg", "gpi-ls")),
     ("graph-ac", {"encoder": "gru"}),
+    ("vdn", {"encoder": "gru", "messages": "mean"}),
+    ("mappo", GRAPH | {"messages": "attention"}),
+    ("pqn", {"encoder": "gru", "team_value": "dcg"}),
+    *((name, {"encoder": "gru", "parts": MIXED}) for name in ("happo", "mat", "mo-mappo")),
+    ("happo", GRAPH),
+    ("pcn", {"encoder": "gru"}),
     ("mo-vdn", {"encoder": Remembering, "sharing": "none"}),
     ("bgn", {"encoder": Plain}),
     ("graph-pg", {"graph_layer": "relational", "backend": "dgl", "shared_update": True}),

@@ -217,10 +217,12 @@ SWITCHES = [
     ("ols", {"algo.noisy": True}),
     ("matd3", {"algo.tau": None, "algo.lam": 0.5, "algo.lr_end": 0.0, "replay.priority": "error"}),
     ("capql", {"algo.alpha_lr": 0.0}),
+    ("pqn", {"algo.team_value": "dcg-s", "algo.lr_end": None}),
+    ("pqn", {"algo.team_value": "qmix"}),
     (Normed, {}),
 ]
 TASKS = [
-    *((name, {"agents": 1}) for name in ("dcg", "qmix", "mappo", "coma", "mo-dcg")),
+    *((name, {"agents": 1}) for name in ("dcg", "qmix", "mappo", "coma", "mo-dcg", "happo", "mat")),
     *((name, {"images": True}) for name in ("vdn", "ck-jal", "ab-cb")),
     ("mackrl", {"agents": 2}),
     *((name, {"actions": "continuous"}) for name in ("mappo", "isac", "masac")),

@@ -1,14 +1,19 @@
 """Whole runs that reach a known optimum, which the untrained policy misses."""
 
+import numpy as np
 import pytest
 
 from marl_envs import make_env
+from marl_envs.tasks.matrix.games import MatrixGame
 from marl_runner import evaluate, load_config, train
 from marl_runner.evaluation.playing import play
 from marl_runner.training.streams import WEIGHTS, stream_seed
 from toys import BrightSide, Marked, OneState, TwoGoods
 
 pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+UNIFORM_PLAY = {"steps": 12_000, "algo.epsilon_end": 1}
 
 
 @pytest.fixture
@@ -19,9 +24,9 @@ def learn(tmp_path):
     return run
 
 
-def unlucky_seed(algo, game, score):
+def unlucky_seed(algo, game, score, settings=None):
     """Return a seed whose untrained team misses `score`. In games this small, others hit it by luck."""
-    algorithm, env = load_config({"algo": algo, "env": game}).algo, make_env(game)
+    algorithm, env = load_config({"algo": algo, "env": game}, settings).algo, make_env(game)
     policies = (algorithm.make_policy(env.spec, seed=stream_seed(seed, WEIGHTS)) for seed in range(100))
     return next(seed for seed, policy in enumerate(policies) if play(policy, env, [0])[0].total[0] < score)
 
@@ -48,6 +53,64 @@ def test_penalty_needs_pairwise_payoffs(algo, score, learn):
 def test_qplex_and_qtran_find_what_no_monotone_mix_can(algo, game, learn):
     untrained, trained = returns(learn(algo, game, seed=unlucky_seed(algo, game, 8)))
     assert untrained < trained == 8
+
+
+@pytest.mark.parametrize(
+    ("algo", "game", "settings", "best"),
+    [
+        ("happo", "anti-coordination", {"steps": 3000}, 2),
+        ("pqn", "penalty", UNIFORM_PLAY | {"algo.team_value": "dcg"}, 8),
+        pytest.param(
+            "pqn", "two-step", UNIFORM_PLAY | {"algo.team_value": "qmix"}, 8, marks=pytest.mark.slow
+        ),
+        pytest.param("ow-qmix", "penalty", {}, 8, marks=pytest.mark.slow),
+        pytest.param("mat", "penalty", {"steps": 20_000}, 8, marks=pytest.mark.slow),
+    ],
+)
+def test_a_baseline_solves_the_game_that_it_was_made_for(algo, game, settings, best, learn):
+    untrained, trained = returns(learn(algo, game, settings, seed=unlucky_seed(algo, game, best, settings)))
+    assert untrained < trained == best
+
+
+@pytest.mark.parametrize("messages", ["none", "mean", "attention"])
+@pytest.mark.parametrize(
+    "algo",
+    ["pqn", *(pytest.param(name, marks=pytest.mark.slow) for name in ("vdn", "ippo", "happo", "isac"))],
+)
+def test_a_cue_that_another_agent_sees_needs_a_message(algo, messages, learn):
+    run = learn(algo, "relay", {"algo.messages": messages, "eval.episodes": 256}, steps=5000)
+    assert returns(run)[0] < 0.6
+    assert returns(run)[1] == (pytest.approx(0.25, abs=0.1) if messages == "none" else 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["happo", "mat"])
+def test_happo_and_mat_learn_real_numbers(algo, learn):
+    untrained, trained = returns(learn(algo, "private-targets", {"eval.episodes": 256}, steps=30_000))
+    best = {"happo": -1 / 3, "mat": -2 / 9}[algo]  # Only mat's agents see both numbers.
+    assert untrained < -0.55 and trained == pytest.approx(best, abs=0.05)
+
+
+def test_mo_mappo_finds_a_continuous_front(learn):
+    rows = learn("mo-mappo", "two-targets", {"front.episodes": 1}, steps=8000).rows
+    assert rows[-1]["eval/mean_regret"] < 0.05 < 0.3 < rows[0]["eval/mean_regret"]
+
+
+def vector_two_step(num_envs):
+    """The first objective is `two-step`'s, whose best play a sum cannot value. The second pays for safety."""
+    payoffs = np.stack(
+        [[[[0, 0]] * 2, [[7, 7]] * 2, [[0, 1], [1, 8]]], [[[0, 0]] * 2, [[1, 1]] * 2, [[0, 0]] * 2]], -1
+    )
+    over = [[-1, -1]] * 2
+    return MatrixGame(num_envs, payoffs.tolist(), [[[1, 1], [2, 2]], over, over], None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("algo", "front"), [("mo-qmix", [[7, 1], [8, 0]]), ("mo-vdn", [[7, 1]])])
+def test_mo_qmix_finds_a_point_that_a_sum_misses(algo, front, learn):
+    settings = {"algo.epsilon_end": 1, "algo.gamma": 1, "algo.target": "per_preference", "front.episodes": 1}
+    run = learn(algo, vector_two_step, settings | {"replay.priority": "uniform"}, steps=40_000)
+    assert run.summary["eval"]["front"] == front
 
 
 def test_qmix_misses_the_best_of_the_harder_game(learn):

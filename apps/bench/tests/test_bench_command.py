@@ -133,6 +133,7 @@ def test_the_files_of_pomdp_reading_are_written_read_and_reported(tmp_path, caps
     [
         ("scores", "| penalty-dcg | return |"),
         ("objectives", "| mo-penalty-mo-dcg | points |"),
+        ("baselines", "| lottery-ippo | utility |"),
         ("speed", "| Training 8 agents against 80 |"),
         ("games", "| biased-rps | exploitability |"),
         ("control", "| targets-masac |"),

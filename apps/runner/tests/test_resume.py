@@ -68,7 +68,7 @@ def cases(algo):
         own = {} if algo == "bc" else ROLLOUTS
         yield pytest.param(algo, "top-plate", BELIEF_SETTINGS | own, id=algo)
         return
-    if algo == "graph-pg":  # Its updates fall where episodes end: see the test of on-policy runs.
+    if algo in ("graph-pg", "pcn"):  # Their updates fall where episodes end: see the test of on-policy runs.
         return
     if algo == "capql":
         kinds = {"built-in": ("two-targets", CONTROL | SMALL_FRONT)}
@@ -76,7 +76,9 @@ def cases(algo):
         kinds = CONTROL_CASES
     elif algo.startswith("graph-"):
         kinds = GRAPH_CASES
-    elif hasattr(find_algorithm(algo), "update"):
+    elif algo == "mo-mappo":
+        kinds = {"built-in": ("dialogue", SMALL_FRONT | ROLLOUTS)}
+    elif hasattr(find_algorithm(algo), "minibatches"):
         kinds = ROLLOUT_CASES
     else:
         kinds = VECTOR_CASES if find_algorithm(algo).multi_objective else CASES
@@ -144,6 +146,7 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(algo, env, settings, t
         ("coma", f"{HERE}:Relay", {"rollout.length": "none", "algo.encoder": "gru", "collect.workers": 2}),
         ("graph-pg", "combat:mix", {**SHORT_BATTLES, "algo.history": 2, "algo.target_every": 200}),
         ("ippo", "combat:mix", {"algo.encoder": "graph", "algo.history": 2, "rollout.length": 7}),
+        ("pcn", "dialogue", SMALL_FRONT | {"algo.gradient_steps": 2, "algo.kept_episodes": 6}),
     ],
 )
 def test_an_on_policy_run_resumes_wherever_its_rollouts_end(algo, env, settings, tmp_path):

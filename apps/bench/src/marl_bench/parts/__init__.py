@@ -1,6 +1,7 @@
 """The parts of the benchmark, by name."""
 
 from marl_bench.parts import (
+    baselines,
     combat,
     combat_check,
     combat_transfer,
@@ -37,6 +38,7 @@ COMPARISONS = {
 PARTS = COMPARISONS | {
     "scores": scores.RETURNS,
     "objectives": scores.OBJECTIVES,
+    "baselines": baselines.PART,
     "untuned": untuned.SCORES,
     "units": untuned.UNITS,
     "control": control.PART,

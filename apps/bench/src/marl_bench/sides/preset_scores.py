@@ -11,13 +11,31 @@ from marl_runner.experiments import play, returns_at
 
 from .protocol import Json, serve
 
-EPISODES = 300
+EPISODES, UTILITY_EPISODES = 300, 5000
 HELD_OUT = range(100)
 HIDDEN_PREFERENCES = 120
 
 
 def mean_return(folder: Path) -> Json:
     return {"scores": {"return": marl_runner.evaluate(folder, episodes=EPISODES)["return_mean"]}}
+
+
+def win_rate(folder: Path) -> Json:
+    return {"scores": {"won": marl_runner.evaluate(folder, episodes=EPISODES)["win_rate"]}}
+
+
+def mean_utility(folder: Path) -> Json:
+    return {"scores": {"utility": marl_runner.evaluate(folder, episodes=UTILITY_EPISODES)["utility_mean"]}}
+
+
+def pareto_points(folder: Path) -> Json:
+    """Count the points of the true front, dents included, that fresh episodes earn exactly."""
+    scores, config = marl_runner.evaluate(folder), marl_runner.load_config(folder / "config.toml")
+    with make_env(config.env.name, args=config.env.args) as env:
+        known = env.known_front(config.front_gamma)
+    assert known is not None
+    is_reached = np.isclose(known.returns[:, None], scores["front"]).all(-1).any(1)
+    return {"scores": {"points": int(is_reached.sum()), "hypervolume": scores["hypervolume"]}}
 
 
 def on_the_grid(folder: Path) -> Json:
@@ -72,7 +90,11 @@ def hidden_preferences(folder: Path) -> Json:
 
 
 SCORERS = {
-    each.__name__: each for each in (mean_return, on_the_grid, against_arrival_order, hidden_preferences)
+    each.__name__: each
+    for each in (
+        *(mean_return, win_rate, mean_utility),
+        *(pareto_points, on_the_grid, against_arrival_order, hidden_preferences),
+    )
 }
 
 

@@ -68,6 +68,7 @@ class EpisodeUtility(Objective):
 
     def __init__(self, utility: Callable[[Any], list[float]], accrual: Accrual) -> None:
         self._utility, self._accrual = utility, accrual
+        utility(np.zeros((1, len(accrual.norm.mean) - 1)))  # Every episode starts there, so try it now.
 
     def condition(self, rows: StepRows, *, learning: bool) -> None:
         rows.check_finite()

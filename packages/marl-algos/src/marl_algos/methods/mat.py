@@ -129,7 +129,10 @@ class MAT(PolicyGradientSettings):
         return {"execution": "central"}
 
     def _idle(self, task: Task | None) -> dict[str, str]:
-        return super()._idle(task) | dict.fromkeys(MAT.unused_settings, "the critic shares mat's encoder")
+        reasons = dict.fromkeys(MAT.unused_settings, "the critic shares mat's encoder")
+        if task is not None and task.n_agents == 1:
+            reasons["attention_heads"] = "a lone agent has nobody else to attend to"
+        return super()._idle(task) | reasons
 
     def make_networks(self, task: Sizes) -> tuple[Actor, Critic]:
         if task.n_agents > MOST_AGENTS:

@@ -94,8 +94,7 @@ class MOMAPPO(CentralCriticSettings):
         return unit_defaults(task, super().defaults_for(task))
 
     def _idle(self, task: Task | None) -> dict[str, str]:
-        reasons = super()._idle(task) | {"normalise_reward": "a scale for each objective would change w"}
-        return reasons | ({"sampling": "algo.corner_share is 1"} if self.corner_share == 1 else {})
+        return super()._idle(task) | {"normalise_reward": "a scale for each objective would change w"}
 
     def _read_by_networks(self) -> frozenset[str]:
         return super()._read_by_networks() | {"activation", "norm", "init"}

@@ -169,7 +169,7 @@ class HindsightLearner(GradientLearner):
         steps["action_mask"] = policy.allowed(steps["action_mask"])
         self.optimiser.schedule(self.env_steps)
         lengths = torch.tensor([len(episode["command"]) for episode in episodes])
-        logged = [self._descend(steps, lengths) for _ in range(self._settings.updates)]
+        logged = [self._descend(steps, lengths) for _ in range(self._settings.gradient_steps)]
         self.n_updates += 1
         return Update({name: float(np.mean([own[name] for own in logged])) for name in logged[0]})
 
@@ -206,7 +206,7 @@ class HindsightLearner(GradientLearner):
 
     def _draw(self, steps: Mapping[str, Tensor], lengths: Tensor) -> Sequences:
         """Return a uniform step of each of some uniform episodes, or for a memory whole episodes."""
-        has_memory, count = self.policy.actor.encoder.memory_size > 0, self._settings.batch_size
+        has_memory, count = self.policy.actor.encoder.memory_size > 0, self._settings.batch_steps
         count = math.ceil(count / lengths.float().mean()) if has_memory else count
         chosen = torch.randint(len(lengths), (count,), generator=self.generator)
         starts, lengths = (lengths.cumsum(0) - lengths)[chosen], lengths[chosen]
@@ -239,9 +239,9 @@ class PCN(NetworkSettings):
     """Each number of a command is scaled so that the largest among the kept steps has this size."""
     kept_episodes: int = setting(100, 1, MOST_KEPT, binds_weights=True)
     """The best episodes, which it learns from. Its front has no more points than that."""
-    updates: int = setting(50, 1, 100_000)
+    gradient_steps: int = setting(50, 1, 100_000)
     """Gradient steps after each round of episodes."""
-    batch_size: int = setting(256, 1, 1_000_000)
+    batch_steps: int = setting(256, 1, 1_000_000)
     """Steps of the kept episodes in each."""
     random_share: float = setting(0.1, 0, 1)
     """The share of random actions in exploring play."""
