@@ -39,10 +39,11 @@ class Bench:
 
     def run(self, job: Json) -> Json:
         """Return the result of the job's `side`, in the environment of its `peer` or else in ours."""
-        python = self.python(job.get("peer"))
+        python, gpus = self.python(job.get("peer")), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+        variables = {"CUDA_VISIBLE_DEVICES": gpus} if job.get("sees_gpu") else {}
         with _workplace() as folder:
             (folder / JOB).write_text(json.dumps(job | {"launched": time.monotonic()}))
-            process = self._wait_for([python, "-m", f"sides.{job['side']}"], folder, {})
+            process = self._wait_for([python, "-m", f"sides.{job['side']}"], folder, variables)
             return json.loads((folder / RESULT).read_text()) | {"process": process}
 
     def time(self, command: Sequence[str | Path], variables: Mapping[str, str]) -> Json:

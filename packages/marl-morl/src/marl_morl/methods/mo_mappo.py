@@ -91,7 +91,11 @@ class MOMAPPO(CentralCriticSettings):
             raise ValueError("preference_hidden=[] must have at least one width, such as [64].")
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
-        return unit_defaults(task, super().defaults_for(task))
+        chosen = unit_defaults(task, super().defaults_for(task))
+        if task.action_kind == "continuous" or not task.is_free("algo.entropy", "algo.entropy_end"):
+            return chosen
+        # With little entropy, it settles on a few points before it has told the preferences apart.
+        return chosen | {"algo.entropy": 0.3, "algo.entropy_end": 0.03}
 
     def _idle(self, task: Task | None) -> dict[str, str]:
         return super()._idle(task) | {"normalise_reward": "a scale for each objective would change w"}
