@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import marl_runner
+from marl_algos.parts import PolicyGradientSettings
 from marl_envs import make_env
 from marl_morl import RoundLearner
 from marl_runner.registry import ALGORITHMS, find_algorithm
@@ -29,6 +30,7 @@ def blocks(page, language):
         "docs/games.md",
         "docs/multi-objective.md",
         "docs/simulators.md",
+        "docs/utilities.md",
         "apps/runner/README.md",
     ],
 )
@@ -66,7 +68,7 @@ def test_the_reference_lists_every_setting_with_its_default():
     for algo in ALGORITHMS:
         chosen = {"algo.name": algo, "env.name": "gym:Untuned-v0"}
         config = marl_runner.load_config(chosen)
-        named = {algo, "all on-policy"} if config.algo.needs.is_on_policy else {algo}
+        named = {algo, "all actor-critics"} if isinstance(config.algo, PolicyGradientSettings) else {algo}
         defaults = listed | {key: value for names, key, value in exceptions if named & set(names.split(", "))}
         own = flatten(config.to_dict().items()).keys() - {"format"}
         assert marl_runner.load_config({key: defaults[key] for key in own} | chosen) == config
@@ -76,7 +78,7 @@ def test_the_reference_lists_every_setting_with_its_default():
 
 def in_words(fields, needs):
     state = "true state" if needs.true_state else "state"
-    words = {"common": "common knowledge", "entity": "entities", "state": state}
+    words = {"common": "common knowledge", "entity": "entities", "state": state, "team": "reward"}
     return ", ".join(dict.fromkeys(words.get(kind, kind) for kind in (name.split(".")[0] for name in fields)))
 
 

@@ -1,0 +1,7 @@
+"""A utility for MO-Gymnasium's Fishwood. See docs/utilities.md."""
+
+
+def meals(caught):
+    """A meal takes one fish and two pieces of wood."""
+    fish, wood = caught
+    return min(fish, wood // 2)
