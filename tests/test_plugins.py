@@ -268,3 +268,16 @@ def test_built_in_names_stay_and_clashes_are_reported(site, capfd):
         assert "'twice' is claimed by acme and zenith" in capfd.readouterr().err
     assert main(["list"]) == 0
     assert capfd.readouterr().out.count("acme and zenith") == 6
+
+
+def test_a_name_that_was_built_in_later_stays_with_its_plug_in(site, capfd):
+    code = HEADER + "class Mine(VDN): name = 'pqn'\ndef make(num_envs): return make_env('two-step', num_envs)"
+    entry_points = {"marl.algorithms": {"pqn": "early:Mine"}, "marl.envs": {"relay": "early:make"}}
+    site.install("early", entry_points, {"early.py": code})
+    assert type(load_config({"algo": "pqn", "env": "relay"}).algo).__name__ == "Mine"
+    assert make_env("relay").spec == make_env("two-step").spec
+    assert main(["list"]) == 0
+    listed = [
+        line for line in capfd.readouterr().out.splitlines() if line.split()[:1] in (["pqn"], ["relay"])
+    ]
+    assert len(listed) == 2 and all("early" in line for line in listed)
