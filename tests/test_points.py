@@ -107,3 +107,14 @@ def test_another_method_takes_no_target(train):
 def test_it_finds_all_ten_concave_treasures(train):
     run = train("pcn", "mo:deep-sea-treasure-concave-v0", 300_000, settings={"stop_at": 1155}, seed=1)
     assert run.rows[0]["eval/hypervolume"] < 762 and len(run.summary["eval"]["front"]) == 10
+
+
+def test_points_that_were_only_luck_are_called_so(marl):
+    status, out, _ = marl("train --algo pcn --env lottery --steps 100 --out run")
+    assert status == 0 and "0,2  0.8,0.8  2,0\nGreedy play missed" in out
+
+
+def test_a_front_says_how_its_team_acts(train):
+    run = train("pcn", "mo-penalty", 100, settings={"algo.messages": "mean"})
+    for choice in ({}, {"target": [8, 0]}, {"preference": [1, 0]}):
+        assert marl_runner.evaluate(run, episodes=1, **choice)["execution"] == "communicating"

@@ -120,6 +120,24 @@ def test_a_users_function_is_scored_by_its_run_and_never_imported_by_a_policy_fi
     assert (first["agent"] + second["agent"]).tolist() == [1, 1]
 
 
+def test_an_edited_utility_is_noticed_and_never_ranked_against_the_old(marl, tmp_path):
+    train = "train --algo ippo --env two-picks --steps 100 --set algo.utility=edited.py:lopsided --out"
+    (tmp_path / "edited.py").write_text(OWN)
+    assert marl(train, "old")[0] == marl(train, "resumed")[0] == 0
+    (tmp_path / "edited.py").write_text(OWN + "# A comment is no edit.\n")
+    assert "has changed" not in marl("eval old --episodes 1")[2]
+
+    (tmp_path / "edited.py").write_text(OWN.replace("return ", "return 100 * "))
+    del sys.modules["edited"]
+    assert marl(train, "new")[0] == 0
+    for command in ("eval old --episodes 1", "resume resumed --steps 1024"):
+        assert "the code of the utility lopsided has changed" in marl(command)[2]
+    assert "random" not in json.loads((tmp_path / "resumed/summary.json").read_text())
+    assert "measure different things" in marl_runner.report(["old", "new"]).read_text()
+    scored = "eval old/policy.safetensors --json --episodes 1 --set algo.utility=min"
+    assert json.loads(marl(scored)[1])["utility_mean"] in (0, 1)
+
+
 def worst_of(earned):
     return earned.min()
 
@@ -138,7 +156,8 @@ def test_a_function_can_be_given_from_python(tmp_path):
         ("algo.utility=u.py:missing", "no function 'missing'. It defines: log, pair"),
         ("algo.utility=nowhere.py:f", "no file"),
         ("algo.utility=u.py:log", "For the return [0.0, 0.0], the utility"),
-        ("algo.utility=u.py:pair", "must give one finite number"),
+        ("algo.utility=u.py:pair", "pair is [0. 0.]. It gets"),
+        ("algo.utility=u.py:log", "at line 2 of u.py"),
         ("algo.utility=min --set algo.weights=[1,1]", "each say how"),
         ("algo.utility=min --algo envelope", "learns them all"),
         ("algo.utility=min --algo ippo --env prisoners-dilemma", "one team with one reward"),

@@ -69,7 +69,7 @@ class Actor:
     def points(self) -> np.ndarray:
         """[P, K] the returns that a policy which keeps a front, as pcn's does, can take as its `target`."""
         if not isinstance(self.policy, PointPolicy):
-            raise AttributeError(f"A {self.policy.algorithm.name} policy keeps no points. Train pcn.")
+            raise AttributeError(f"This {self.policy.algorithm.name} policy keeps no points. Train pcn.")
         return self.policy.points
 
     def reset(self, preference: Vector | None = None, *, target: Vector | None = None) -> None:

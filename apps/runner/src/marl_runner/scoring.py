@@ -26,7 +26,7 @@ from marl_runner.evaluation.playing import AFTER_TRAINING, evaluation_seeds, pla
 from marl_runner.fitting import check_fit
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
-from marl_runner.settings.identity import Factory, identify
+from marl_runner.settings.identity import Factory, identify, identify_utility
 from marl_runner.settings.idle import is_game
 from marl_runner.settings.schema import GRAPH_LIMITS, MOST_EPISODES, Config
 from marl_runner.settings.tasks import ROSTER, RULES, TaskRecord
@@ -261,8 +261,11 @@ def _say_what_is_played(
     for warning in as_warnings(ignored, changes):
         log.warning(warning)
     identity = identify(env if callable(env) else config.env.name)
-    played = TaskRecord.of_config(config.changed({"env.identity": identity}))
+    records = {"env.identity": identity, "utility_identity": identify_utility(config.algo)}
+    played = TaskRecord.of_config(config.changed(records))
     if trained_on and (differences := trained_on.changes_to(played)):
-        is_asked = env is not None or any(key.startswith(("env.", "front.")) for key in changes)
+        is_asked = env is not None or any(
+            key.startswith(("env.", "front.", "algo.utility")) for key in changes
+        )
         message = f"This is not the task of training: {'; '.join(differences)}."
         log.log(logging.INFO if is_asked else logging.WARNING, message)

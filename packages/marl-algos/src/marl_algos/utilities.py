@@ -3,8 +3,10 @@
 It imports neither torch nor numpy, so a command line can use it.
 """
 
+import contextlib
 import math
 import re
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -65,17 +67,22 @@ def utility_function(utility: str) -> Callable[[Any], list[float]]:
     try:
         function = BUILT_IN.get(utility) or import_class(utility, "function")
     except ValueError as error:
-        raise UtilityError(f"utility: {error}") from error
+        raise UtilityError(f"utility: {error} A saved run names it in its config.toml.") from error
     return lambda returns: [_utility_of(own, function, utility) for own in returns]
 
 
 def _utility_of(returns: Any, function: Callable[[Any], Any], name: str) -> float:
+    cause: Exception | None = None
     try:
-        if math.isfinite(value := float(function(returns.copy()))):
-            return value
-        problem, cause = f"is {value}", None
+        value = function(returns.copy())
     except Exception as error:
-        problem, cause = f"raised {type(error).__name__}: {error}", error
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        problem, cause = f"raised {error!r} at line {place.lineno} of {Path(place.filename).name}", error
+    else:
+        with contextlib.suppress(TypeError, ValueError):
+            if math.isfinite(value):
+                return float(value)
+        problem = f"is {value}"
     raise UtilityError(
         f"For the return {returns.tolist()}, the utility {name} {problem}. It gets a numpy array with a "
         "number for each objective, after every step and as zeros before the first, and must give one finite "

@@ -151,7 +151,7 @@ def evaluate(
         json: Print one JSON object.
         record: Write each step's preference, action and reward to this file, as JSON lines.
     """
-    settings = read_settings(env_arg, set, {}, only=("env.", "collect.", "front."))
+    settings = read_settings(env_arg, set, {}, only=("env.", "collect.", "front.", "algo.utility"))
     with output_to_standard_error():
         scores = marl_runner.evaluate(
             folder,

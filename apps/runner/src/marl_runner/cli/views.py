@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 OTHER_ENVIRONMENTS = {
     "pettingzoo:MODULE": "Such as pettingzoo:mpe2.simple_spread_v4, or a turn-based game",
     "gym:ID": "Such as gym:CartPole-v1 or gym:lbforaging:Foraging-8x8-2p-2f-v3",
-    "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights",
+    "mo:ID": "Such as mo:deep-sea-treasure-v0; a scalar algorithm needs algo.weights or algo.utility",
     "vmas:SCENARIO": "Such as vmas:navigation, if VMAS is installed",
     "openspiel:GAME": "Such as openspiel:kuhn_poker, if OpenSpiel is installed",
     "pomdp:PATH": "A file in Cassandra's .pomdp format",
@@ -89,10 +89,11 @@ def _describe_returns(scores: Mapping[str, Any]) -> str:
         text += f", under noise of {scores['noise']:g}"
     if "execution" in scores:
         text += f", with {scores['execution']} execution"
+    kind = "" if scores.get("discounted_return_mean") == scores["return_mean"] else "discounted "
     if "utility_mean" in scores:
-        text += f"; utility {_with_error(scores['utility_mean'], scores['utility_se'], 3)}"
+        text += f"; {kind}utility {_with_error(scores['utility_mean'], scores['utility_se'], 3)}"
     if "target" in scores:
-        text += f", at the point {as_flag(scores['target'])}"
+        text += f", at its nearest {kind}point {as_flag(scores['target'])}"
     if "preference" not in scores:
         if isinstance(error := scores.get("discounted_return_se"), float):
             text += f"; discounted, {_with_error(scores['discounted_return_mean'], error, 3)}"
@@ -111,9 +112,20 @@ def _describe_returns(scores: Mapping[str, Any]) -> str:
     if "points" not in scores:
         over = f"{scores['preferences']:,} preferences"
         return f"{text}\nOver {over}: {len(scores['front'])} on the front, {figures}"
-    points, more = scores["points"][:MOST_POINTS_SHOWN], len(scores["points"]) > MOST_POINTS_SHOWN
-    text += f"\nOver its {len(scores['points'])} points: {len(scores['front'])} on the front, {figures}"
-    return f"{text}\nPoints for --target: {'  '.join(map(as_flag, points))}{'  (--json has all)' * more}"
+    text += f"\n{_describe_points(scores)}"
+    return f"{text}\nOver its {len(scores['points'])} points: {len(scores['front'])} on the front, {figures}"
+
+
+def _describe_points(scores: Mapping[str, Any]) -> str:
+    points, earned = scores["points"], scores["front"]
+    text = f"Points for --target: {'  '.join(map(as_flag, points[:MOST_POINTS_SHOWN]))}"
+    text += "  (--json has all)" * (len(points) > MOST_POINTS_SHOWN)
+    missed = sum(all(math.dist(point, own) > 1e-4 * math.hypot(*point) for own in earned) for point in points)
+    if missed and "probe_gamma" not in scores:  # Under another discount, no return equals its point.
+        text += (
+            f"\nGreedy play missed {missed} of them, which may have been lucky episodes, or need more steps."
+        )
+    return text
 
 
 def describe_inference(found: Mapping[str, Any]) -> str:

@@ -269,9 +269,11 @@ class FrontEvaluator(Evaluator):
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
         if preference is not None:
             probe = self.front.probe(policy, preference, seeds, on_step, each=True)
-            return probe | self.front.at(policy, preference, seeds, judged_by=preference)
-        whole = self.front(policy, self._seeds(AFTER_TRAINING, self._config.front.episodes), on_step)
-        return self.front.probe(policy, policy.default_preference, seeds, on_step, each=True) | whole
+            scores = self.front.at(policy, preference, seeds, judged_by=preference)
+        else:
+            scores = self.front(policy, self._seeds(AFTER_TRAINING, self._config.front.episodes), on_step)
+            probe = self.front.probe(policy, policy.default_preference, seeds, on_step, each=True)
+        return probe | scores | policy.algorithm.result_labels
 
     def _episode_scores(self, played: RandomPlay) -> np.ndarray:
         return played.returns(self.front.gamma) @ self.front.preferences.mean(0)
@@ -320,7 +322,7 @@ class PointEvaluator(FrontEvaluator):
         seeds = self._seeds(AFTER_TRAINING, self._config.eval.episodes)
         targets = np.tile(target, (len(seeds), 1))
         played = play(policy, self._env, seeds, on_step, targets=targets, noise=self._noise)
-        return summarise(played, each=True) | {"target": target.tolist()}
+        return summarise(played, each=True) | {"target": target.tolist()} | policy.algorithm.result_labels
 
     def steps_played(self, row: Mapping[str, Any]) -> float:
         return super().steps_played({**row, "eval/preferences": len(row["eval/points"])})

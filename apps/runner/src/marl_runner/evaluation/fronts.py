@@ -27,7 +27,7 @@ def read_preference(policy: Policy, preference: Any, name: str = "preference") -
     """Return a user's `preference` as [K] weights that sum to 1, or the policy's default if it is None."""
     if not isinstance(policy, PreferencePolicy):
         raise UsageError(
-            f"A {policy.algorithm.name} policy has one fixed trade-off, so it takes no {name}. "
+            f"This {policy.algorithm.name} policy has one fixed trade-off, so it takes no {name}. "
             "Train a multi-objective algorithm, such as envelope."
         )
     if preference is None:
@@ -35,7 +35,8 @@ def read_preference(policy: Policy, preference: Any, name: str = "preference") -
     try:
         weights = marl_morl.check_preference(preference, policy.task.n_objectives)
     except ValueError as error:
-        raise UsageError(str(error)) from None
+        advice = " To aim at a return, give it as the target." * isinstance(policy, PointPolicy)
+        raise UsageError(f"{error}{advice}") from None
     if weights.ndim != 1:
         raise UsageError(f"Give one {name}, not {len(weights)}.")
     return weights
@@ -45,7 +46,7 @@ def read_target(policy: Policy, target: Any, preference: Any = None) -> np.ndarr
     """Return the point [K] of the front that `policy` plays for a user's `target`."""
     if not isinstance(policy, PointPolicy):
         advice = "Give it a preference" if isinstance(policy, PreferencePolicy) else "Leave it out"
-        raise UsageError(f"A {policy.algorithm.name} policy takes no target. {advice}, or train pcn.")
+        raise UsageError(f"This {policy.algorithm.name} policy takes no target. {advice}, or train pcn.")
     if preference is not None:
         raise UsageError("A target and a preference each pick a point of the front. Keep one.")
     try:

@@ -46,6 +46,7 @@ class Metric:
             details["weights"] = row.get("eval/preference")
         if column == "eval/utility_mean":
             unit = f"utility {str(run.task.scoring.get('algo.utility', '')).strip('<>')}"
+            details["code"] = run.task.scoring.get("utility_identity")
         if self.is_discounted(run):
             details["discount"] = (
                 _probe_discount(run) if re.search(AT_THE_PROBE, column) else run.front_discount

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
+from marl_algos.utilities import utility_of
 from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
 from marl_runner.settings.sources import code_of
@@ -72,6 +73,13 @@ def identify(env: str | Factory) -> str | None:
     except OSError:
         return None
     return None if env.startswith(FROM_PYTHON) else env
+
+
+def identify_utility(algorithm: object) -> str | None:
+    """Return a digest of the code behind an algorithm's utility, if that is in a file of the user's."""
+    place, _, function = (utility_of(algorithm) or "").rpartition(":")
+    file = Path(place) if place.endswith(".py") else _own_file(place) if place else None
+    return _of_file(file, function) if file and file.is_file() else None
 
 
 def _digest(parts: Iterable[object]) -> str:

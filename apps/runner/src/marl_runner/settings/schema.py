@@ -33,10 +33,10 @@ VIEW: tuple[str, ...] = (
 )
 VIEW += OF_GRAPHS
 """The settings of `env` that say how the task is shown to a policy, and not which task it is."""
-RECORDS = ("format", "fit", "given", "asked", "auto")
+RECORDS = ("format", "utility_identity", "fit", "given", "asked", "auto")
 """The keys of config.toml that say where its settings came from."""
 TEAM_TABLES = ("algo", "replay", "update", "rollout")
-OF_A_LEARNER = (*TEAM_TABLES, "init_from", *RECORDS[1:])
+OF_A_LEARNER = (*TEAM_TABLES, "init_from", *RECORDS[2:])
 """The fields of a `Config` that each learning team has for itself."""
 OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
 """The beginnings of the keys that have no part in a run's result."""
@@ -253,6 +253,8 @@ class Config(Settings):
     """Those of them that the user set. A run warns at its start of any that it will ignore."""
     auto: tuple[str, ...] = field(default=(), compare=False)
     """The keys that the runner chose."""
+    utility_identity: str | None = field(default=None, compare=False)
+    """A digest of the code of a user's `algo.utility`. A run notes it as it starts."""
     algo: "Algorithm"
     env: EnvSettings = EnvSettings()
     collect: CollectSettings = CollectSettings()

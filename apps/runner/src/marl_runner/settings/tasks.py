@@ -12,6 +12,7 @@ from marl_runner.settings.schema import Config, EnvSettings
 from marl_runner.settings.values import as_changes, plain_settings
 
 ARGUMENTS = "env.args."
+UTILITY_CODE = "utility_identity"
 RULES = ("env.team_reward", "env.max_steps", "env.action_limit")
 ROSTER = re.compile(r"teams\.[^.]+\.(agents|team_reward|policy|same_as)")
 FRONT = ("front.preferences", "front.sampling", "front.episodes", "front.gamma", "front.reference")
@@ -50,6 +51,7 @@ class TaskRecord:
         }
         if isinstance(utility := given.get("algo.utility"), str):
             scoring["algo.utility"] = saved_name(utility)
+            scoring |= {UTILITY_CODE: given[UTILITY_CODE]} if UTILITY_CODE in given else {}
         is_told = not (is_file_name(name) or name.startswith((FROM_PYTHON, POMDP)))
         identity = given.get("env.identity", name if is_told else None)
         return cls(EnvSettings(name=name).short_name, identity, rules, scoring)
@@ -75,9 +77,18 @@ class TaskRecord:
         rules = {key: value for key, value in self.rules.items() if not ROSTER.fullmatch(key)}
         return {"env.name": name} | rules if is_same else {}
 
+    def utility_changes_to(self, other: "TaskRecord") -> list[str]:
+        """Say whether the utility of `other` has the same name, and other code."""
+        names, codes = (
+            [own.scoring.get(key) for own in (self, other)] for key in ("algo.utility", UTILITY_CODE)
+        )
+        is_edited = names[0] == names[1] and None not in codes and codes[0] != codes[1]
+        return [f"the code of the utility {str(names[0]).strip('<>')} has changed"] * is_edited
+
     def changes_to(self, other: "TaskRecord") -> list[str]:
         """Say in what `other` is not this task."""
-        changes = as_changes(self.rules | self.scoring, other.rules | other.scoring)
+        changes = as_changes(*(own.rules | own.scoring | {UTILITY_CODE: None} for own in (self, other)))
+        changes += self.utility_changes_to(other)
         if None in (self.identity, other.identity) or self.identity == other.identity:
             return changes
         if self.name == other.name:

@@ -64,6 +64,7 @@ def _label(axes: Axes, title: str) -> None:
     set_title(axes, title)
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.autoscale_view()  # A level line just inside the limits would be hidden by the frame.
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
 

@@ -15,7 +15,7 @@ from marl_algos.utilities import utility_of
 from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
-from marl_runner.settings.tasks import ARGUMENTS, RULES, TaskRecord
+from marl_runner.settings.tasks import ARGUMENTS, RULES, UTILITY_CODE, TaskRecord
 from marl_runner.settings.values import as_changes, differences, plain_settings
 from marl_runner.shell import quoted
 from marl_runner.storage.atomic import discard, move, replace_text
@@ -84,6 +84,9 @@ def _history_of(config: Config, step: int, saved: Mapping[str, Any] | None, fold
     if old_task.identity not in (None, task.identity):
         words.insert(0, old_task.changes_to(task)[0])
         changes["env.identity"] = [old_task.identity, task.identity]
+    if edited := old_task.utility_changes_to(task):
+        words += edited
+        changes[UTILITY_CODE] = [old_task.scoring[UTILITY_CODE], task.scoring[UTILITY_CODE]]
     if not changes:
         return History(list(saved["edits"]))
     log.warning(f"The run was edited at step {step:,}: {'; '.join(words)}. Its summary and reports say so.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from marl_envs import EnvCrash, EnvError
 from marl_runner.configuring import load_config
 from marl_runner.errors import UsageError
-from marl_runner.settings.identity import identify
+from marl_runner.settings.identity import identify, identify_utility
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
 from marl_runner.settings.values import differences, plain_settings
 from marl_runner.storage.folder import RunFolder
@@ -55,6 +55,11 @@ class Job:
             log.warning(
                 f"The code of {own.env.short_name} has changed since {self.folder.path} finished, so a "
                 "report keeps it apart from new runs. To train it again, remove it."
+            )
+        if begun.utility_identity not in (None, identify_utility(own.algo)) and self.folder.is_finished:
+            log.warning(
+                f"The code of algo.utility has changed since {self.folder.path} finished, so a report ranks "
+                "it apart from new runs. To train it again, remove it."
             )
         for key, (saved, wanted) in changes.items():
             if key not in RECORDS and not key.startswith(OF_NO_EFFECT):

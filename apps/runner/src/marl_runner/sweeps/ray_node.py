@@ -75,7 +75,7 @@ class NodeRuns(Callback):
         return self._parcels.get()
 
     def on_start(self, trainer: Trainer) -> None:
-        noted = ("fit", "given", "asked", "auto", "device", "env.identity")
+        noted = ("fit", "given", "asked", "auto", "device", "env.identity", "utility_identity")
         teams = {name: trainer.config.of_team(name) for name in trainer.config.learning_teams}
         self._chosen = {
             name: {key: own.get(key) for key in (*noted, *own.auto)} for name, own in teams.items()

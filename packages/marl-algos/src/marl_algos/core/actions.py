@@ -94,7 +94,7 @@ def refusal_of_actions(name: str, kinds: tuple[str, ...], task: Any) -> str:
         CONTINUOUS: "ippo, isac or matd3" if is_alone else "mappo, masac or matd3",
     }.get(kind, "ippo" if is_alone else "mappo or ippo")
     if task.n_objectives > 1:
-        fronts = {DISCRETE: "envelope, or ", CONTINUOUS: "capql, or "}.get(kind, "mo-mappo, or ")
+        fronts = {DISCRETE: "envelope, or ", CONTINUOUS: "capql or mo-mappo, or "}.get(kind, "mo-mappo, or ")
         fitting = f"{fronts}{fitting} with algo.weights"
     refusal = f"{name} takes {' or '.join(kinds)} actions, but these are"
     if (parts := ActionParts.of(task)) is None:

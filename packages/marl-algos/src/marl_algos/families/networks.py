@@ -168,7 +168,8 @@ class NetworkSettings(Algorithm):
                 f"utility is one trade-off, but {self.name} learns them all. Remove it, or use a scalar "
                 "algorithm such as mappo."
             )
-        self.refuse_changes("weights", why="and utility each say how the objectives are traded off")
+        if self.weights is not None:
+            raise ValueError("weights and utility each say how the objectives are traded off. Keep one.")
         if not self.fixed_length:
             self.refuse_changes("reward_offset", why="would reward a utility's episodes for their length")
 
