@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from marl_envs import make_env, parallel_env
@@ -70,6 +71,22 @@ def test_a_run_of_a_kind_that_format_2_added_scores_as_it_did_and_resumes(name, 
     last = logged(folder)[-1]
     assert evaluate(folder, episodes=1)["return_mean"] == last["eval/return_mean"]
     assert resume(folder, steps=last["step"] + 32, progress=False).summary["updates"] > last["updates"]
+
+
+@pytest.mark.parametrize(
+    "name", ["pqn", "ow-qmix", "happo", "mat", "pcn", "mo-mappo", "mo-qmix", "messages", "utility"]
+)
+def test_a_baseline_scores_as_it_did_and_resumes(name, tmp_path, caplog):
+    folder = shutil.copytree(Path(__file__).parent / "saved" / f"format-2-{name}", tmp_path / "run")
+    last, config, policy = logged(folder)[-1], load_config(folder / "config.toml"), load_policy(folder).policy
+    if "eval/front" in last:
+        np.testing.assert_allclose(evaluate(folder, episodes=1)["front"], last["eval/front"], rtol=1e-4)
+    else:
+        env = make_env(config.env.name, 8, extras=config.algo.needs.to_act)
+        scores = summarise(play(policy, env, evaluation_seeds(config.seed, DURING_TRAINING, 8)))
+        assert scores["return_mean"] == pytest.approx(last["eval/return_mean"], rel=1e-4)
+    assert resume(folder, steps=last["step"] + 64, progress=False).summary["updates"] > last["updates"]
+    assert "inexactly" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ["masac", "matd3", "facmac", "capql", "box"])
