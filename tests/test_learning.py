@@ -14,6 +14,9 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 UNIFORM_PLAY = {"steps": 12_000, "algo.epsilon_end": 1}
+# Q(lambda) would count the random second move, which earns 2.5 in the game that is worth 8.
+ONE_STEP_QMIX = UNIFORM_PLAY | {"algo.team_value": "qmix", "algo.lam": 0, "steps": 40_000}
+ONE_STEP_QMIX |= {"collect.envs": 32, "rollout.length": 8}
 
 
 @pytest.fixture
@@ -60,9 +63,7 @@ def test_qplex_and_qtran_find_what_no_monotone_mix_can(algo, game, learn):
     [
         ("happo", "anti-coordination", {"steps": 3000}, 2),
         ("pqn", "penalty", UNIFORM_PLAY | {"algo.team_value": "dcg"}, 8),
-        pytest.param(
-            "pqn", "two-step", UNIFORM_PLAY | {"algo.team_value": "qmix"}, 8, marks=pytest.mark.slow
-        ),
+        pytest.param("pqn", "two-step", ONE_STEP_QMIX, 8, marks=pytest.mark.slow),
         pytest.param("ow-qmix", "penalty", {}, 8, marks=pytest.mark.slow),
         pytest.param("mat", "penalty", {"steps": 20_000}, 8, marks=pytest.mark.slow),
     ],
