@@ -300,7 +300,8 @@ def test_runs_of_earlier_releases_are_read(version, tmp_path, report):
     page = report(folders, out=tmp_path)
     for folder, score, status in column(page, "runs", "folder", "score", "status"):
         scores = json.loads((Path(folder) / "summary.json").read_text())["eval"]
-        assert (score, status) == (scores.get("mean_utility", scores["return_mean"]), "finished")
+        names = ["hypervolume"] if "points" in scores else ["mean_utility", "utility_mean", "return_mean"]
+        assert (score, status) == (next(scores[name] for name in names if name in scores), "finished")
     assert len(column(page, "runs", "seed")) == sum(len(list(f.rglob("config.toml"))) for f in folders)
     assert "graph-ac (decentralised)" in text_of(page)
 

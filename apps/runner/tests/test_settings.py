@@ -106,7 +106,7 @@ def test_a_bad_file_is_refused_with_the_cause(text, message, load_text):
         ({"algo.gama": 1}, "Did you mean 'algo.gamma'"),
         ({"gamma": 1}, "Did you mean 'algo.gamma'"),
         ({"colect.envs": 1}, "Did you mean 'collect.envs'"),
-        ({"algo": "vdn", "algo.rank": 1}, "algo.rank belongs to dcg, dcg-s, mo-dcg, not to vdn"),
+        ({"algo": "vdn", "algo.rank": 1}, "algo.rank belongs to dcg, dcg-s, pqn, mo-dcg, not to vdn"),
         ({"algo": "vdn", "algo.name": "dcg"}, "algo.name is set twice"),
         ({"replay": 5}, "replay is a table"),
         ({"algo.gamma": 1.5}, "algo.gamma=1.5 must be from 0 to 1"),

@@ -11,6 +11,7 @@ from marl_envs.tasks.item_gathering.picture import picture as item_picture
 
 UNDRAWN = {"two-step", "penalty", "hard-penalty", "cue", "ck-matrix", "mo-penalty", "dialogue", "tiger"}
 UNDRAWN |= {"stag-hunt", "shared-plant", "private-targets", "two-targets", "prisoners-dilemma", "biased-rps"}
+UNDRAWN |= {"anti-coordination", "relay", "lottery", "two-picks"}
 
 
 def cells(image, colour, rows):
