@@ -156,6 +156,7 @@ def test_a_function_can_be_given_from_python(tmp_path):
         ("algo.utility=u.py:missing", "no function 'missing'. It defines: log, pair"),
         ("algo.utility=nowhere.py:f", "no file"),
         ("algo.utility=u.py:log", "For the return [0.0, 0.0], the utility"),
+        ("algo.utility=u.py:pair", "must give one finite number"),
         ("algo.utility=u.py:pair", "pair is [0. 0.]. It gets"),
         ("algo.utility=u.py:log", "at line 2 of u.py"),
         ("algo.utility=min --set algo.weights=[1,1]", "each say how"),

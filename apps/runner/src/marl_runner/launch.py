@@ -28,7 +28,7 @@ from marl_runner.own_code import warning_of_surprises
 from marl_runner.settings.files import dump_toml
 from marl_runner.settings.identity import Factory, identify, identify_utility
 from marl_runner.settings.layers import Layer
-from marl_runner.settings.schema import Config
+from marl_runner.settings.schema import UTILITY_CODE, Config
 from marl_runner.settings.tasks import TaskRecord
 from marl_runner.settings.unheeded import warn_of_ignored
 from marl_runner.storage.checkpoints import list_checkpoints
@@ -112,7 +112,7 @@ def _identified(config: Config, env: str | Factory | None, is_new: bool) -> Conf
     if is_new and config.env.identity not in (None, identity) and config.init_from is None:
         log.warning(f"The code of {config.env.short_name} has changed since these settings were saved.")
     records = {"env.identity": None if identity == config.env.name else identity}
-    return config.changed(records | {"utility_identity": identify_utility(config.algo)})
+    return config.changed(records | {UTILITY_CODE: identify_utility(config.algo)})
 
 
 def _with_choices(config: Config, chosen: dict[str | None, Layer], peers: Peers) -> Config:

@@ -28,7 +28,7 @@ from marl_runner.registry import GivenAlgorithm
 from marl_runner.runs import overrides, replace_env
 from marl_runner.settings.identity import Factory, identify, identify_utility
 from marl_runner.settings.idle import is_game
-from marl_runner.settings.schema import GRAPH_LIMITS, MOST_EPISODES, Config
+from marl_runner.settings.schema import GRAPH_LIMITS, MOST_EPISODES, UTILITY_CODE, Config
 from marl_runner.settings.tasks import ROSTER, RULES, TaskRecord
 from marl_runner.settings.unheeded import as_warnings, ignored_settings
 from marl_runner.settings.values import convert
@@ -261,7 +261,7 @@ def _say_what_is_played(
     for warning in as_warnings(ignored, changes):
         log.warning(warning)
     identity = identify(env if callable(env) else config.env.name)
-    records = {"env.identity": identity, "utility_identity": identify_utility(config.algo)}
+    records = {"env.identity": identity, UTILITY_CODE: identify_utility(config.algo)}
     played = TaskRecord.of_config(config.changed(records))
     if trained_on and (differences := trained_on.changes_to(played)):
         is_asked = env is not None or any(

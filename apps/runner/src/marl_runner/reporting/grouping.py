@@ -11,15 +11,15 @@ from marl_runner.reporting.metric import Metric
 from marl_runner.reporting.reading import SavedRun, Value, hashable
 from marl_runner.reporting.variants import UNSET, name_variants, natural_order, show
 from marl_runner.settings.identity import FROM_PYTHON
-from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, VIEW
-from marl_runner.settings.tasks import ROSTER, UTILITY_CODE
+from marl_runner.settings.schema import OF_CHOOSING, OF_NO_EFFECT, VIEW
+from marl_runner.settings.tasks import ROSTER
 from marl_runner.settings.values import as_changes
 
 Groups = dict[str, dict[str, list[SavedRun]]]
 """Runs by task and method, in order of seed."""
 
 # Evaluation has its own environments and seeds, so eval.* changes how a run is watched but not the run.
-NO_EFFECT = ("seed", *(key for key in RECORDS if key != UTILITY_CODE), *OF_NO_EFFECT, "eval.")
+NO_EFFECT = ("seed", "format", *OF_CHOOSING, *OF_NO_EFFECT, "eval.")
 # How a task is shown to a policy is the method's choice, and must not part it from the other methods.
 OF_THE_METHOD = tuple(f"env.{name}" for name in (*VIEW, "own_state"))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from marl_runner.errors import UsageError
 from marl_runner.reporting.reading import SavedRun
+from marl_runner.settings.schema import UTILITY_CODE
 
 WORDS = {"eval/return_mean": "return", "eval/discounted_return_mean": "discounted return"}
 GAME_SCORES = {"against_random": "return against random play", "exploitability": "negative exploitability"}
@@ -46,7 +47,7 @@ class Metric:
             details["weights"] = row.get("eval/preference")
         if column == "eval/utility_mean":
             unit = f"utility {str(run.task.scoring.get('algo.utility', '')).strip('<>')}"
-            details["code"] = run.task.scoring.get("utility_identity")
+            details["code"] = run.task.scoring.get(UTILITY_CODE)
         if self.is_discounted(run):
             details["discount"] = (
                 _probe_discount(run) if re.search(AT_THE_PROBE, column) else run.front_discount

@@ -33,10 +33,12 @@ VIEW: tuple[str, ...] = (
 )
 VIEW += OF_GRAPHS
 """The settings of `env` that say how the task is shown to a policy, and not which task it is."""
-RECORDS = ("format", "utility_identity", "fit", "given", "asked", "auto")
+UTILITY_CODE = "utility_identity"
+OF_CHOOSING = ("fit", "given", "asked", "auto")
+RECORDS = ("format", UTILITY_CODE, *OF_CHOOSING)
 """The keys of config.toml that say where its settings came from."""
 TEAM_TABLES = ("algo", "replay", "update", "rollout")
-OF_A_LEARNER = (*TEAM_TABLES, "init_from", *RECORDS[2:])
+OF_A_LEARNER = (*TEAM_TABLES, "init_from", *OF_CHOOSING)
 """The fields of a `Config` that each learning team has for itself."""
 OF_NO_EFFECT = ("checkpoint.", "collect.timeout", "collect.ray_address")
 """The beginnings of the keys that have no part in a run's result."""

@@ -8,11 +8,10 @@ from typing import Any
 from marl_algos.utilities import saved_name
 from marl_envs.lookup import is_built_in, is_file_name, is_game
 from marl_runner.settings.identity import FROM_PYTHON, POMDP, canonical, identify
-from marl_runner.settings.schema import Config, EnvSettings
+from marl_runner.settings.schema import UTILITY_CODE, Config, EnvSettings
 from marl_runner.settings.values import as_changes, plain_settings
 
 ARGUMENTS = "env.args."
-UTILITY_CODE = "utility_identity"
 RULES = ("env.team_reward", "env.max_steps", "env.action_limit")
 ROSTER = re.compile(r"teams\.[^.]+\.(agents|team_reward|policy|same_as)")
 FRONT = ("front.preferences", "front.sampling", "front.episodes", "front.gamma", "front.reference")

@@ -14,8 +14,8 @@ from marl_algos.settings import rules_of
 from marl_algos.utilities import utility_of
 from marl_envs.lookup import is_file_name
 from marl_runner.errors import UsageError
-from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
-from marl_runner.settings.tasks import ARGUMENTS, RULES, UTILITY_CODE, TaskRecord
+from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, UTILITY_CODE, Config
+from marl_runner.settings.tasks import ARGUMENTS, RULES, TaskRecord
 from marl_runner.settings.values import as_changes, differences, plain_settings
 from marl_runner.shell import quoted
 from marl_runner.storage.atomic import discard, move, replace_text
