@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from numbers import Real
 from typing import Any
@@ -22,7 +22,8 @@ from marl_envs.adapters.guard import close_or_warn, own_code
 from marl_envs.adapters.info_state import info_state_parts
 from marl_envs.adapters.openspiel import OpenSpielGame
 from marl_envs.adapters.readers import EnvReader, reader_for
-from marl_envs.adapters.single import Rules, outcome_of
+from marl_envs.adapters.routine import RoutineTable, has_routine
+from marl_envs.adapters.single import AdaptedCopy, Rules, outcome_of
 from marl_envs.adapters.turns import copy_of
 from marl_envs.errors import EnvCrash, EnvError, suggest
 from marl_envs.frames import Frame, join_arrays
@@ -73,10 +74,8 @@ class AdaptedEnv(TeamEnv):
             readers[0].layout = dataclasses.replace(readers[0].layout, allow_nan=allow_nan)
             state_layout = view.image_layout if own_state else None
             rules, spec, self._layout = _probe(readers[0], rules, first_copy, state_layout, extras)
-            for reader in readers:
-                reader.layout = self._layout
             super().__init__(spec, num_envs)
-            self._copies = [copy_of(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
+            self._seat(readers, rules, first_copy)
             self._is_ready_to_draw = readers[0].find("render_mode") == rendering.MODE
             self.renders = rendering.MODE in (rendering.declared(readers[0], "render_modes") or ())
             if isinstance(fps := rendering.declared(readers[0], "render_fps"), Real) and float(fps) > 0:
@@ -94,10 +93,8 @@ class AdaptedEnv(TeamEnv):
         with rendering.without_display(), own_code("Preparing the environment to draw"):
             if rendering.needs_render_mode(self._copies[0].reader):
                 self.close()  # First, as closing one pygame environment shuts pygame down for all.
-                for place, old in enumerate(self._copies):
-                    reader = self._open_to_draw(self._opened)
-                    reader.layout = self._layout
-                    self._copies[place] = copy_of(reader, old.rules, old.index)
+                readers = [self._open_to_draw(self._opened) for _ in self._copies]
+                self._seat(readers, self._copies[0].rules, self._copies[0].index)
             self._copies[0].reset(seed=0)
         rendering.picture_of(self._copies[0].reader, self._copies[0].index)
         self.renders = self._is_ready_to_draw = True
@@ -140,12 +137,25 @@ class AdaptedEnv(TeamEnv):
     def close(self) -> None:
         self._opened.close()
 
+    def _seat(self, readers: list[EnvReader], rules: Rules, first_copy: int) -> None:
+        for reader in readers:
+            reader.layout = self._layout
+        self._table: RoutineTable | None = None
+        self._copies: Sequence[AdaptedCopy]
+        if has_routine(self._layout, rules):
+            self._table = RoutineTable(readers, rules, self.spec.state_size, first_copy)
+            self._copies = self._table.copies
+        else:
+            self._copies = [copy_of(reader, rules, first_copy + i) for i, reader in enumerate(readers)]
+
     def _reset(self, seeds: np.ndarray, copies: np.ndarray) -> Frame:
         return join_arrays(
             [self._copies[c].reset(seed) for c, seed in zip(copies.tolist(), seeds.tolist(), strict=True)]
         )
 
     def _step(self, actions: np.ndarray, copies: np.ndarray) -> Outcome:
+        if self._table is not None:
+            return self._table.step(actions, copies)
         return outcome_of(
             [self._copies[c].step(joint) for c, joint in zip(copies.tolist(), actions.tolist(), strict=True)]
         )

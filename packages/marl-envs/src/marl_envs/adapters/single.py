@@ -1,9 +1,9 @@
 """One copy of a third-party environment, played as a team."""
 
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from marl_envs.layout.images import thumbnail
 from marl_envs.layout.observations import FLOAT32_MAX, Part, check_finite
 from marl_envs.layout.team import UNREADABLE, TeamLayout, about, with_extras
 from marl_envs.layout.view import stacked
+
+T = TypeVar("T")
+NUMBERS = (float, int, np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,17 +116,24 @@ class AdaptedCopy:
                 raise self._located("reset()", error) from None
 
     def step(self, actions: list[Any]) -> CopyStep:
+        return self.play(actions, self._read_step)
+
+    def play(self, actions: list[Any], read: Callable[[Any], T], joint: Any = None) -> T:
+        """Take a step, and `read` its result. `joint` is what the `actions` decode to, if that is known."""
         if not self._present:
             raise RuntimeError(f"Copy {self.index} has no episode running. Reset it first.")
-        joint = self.layout.decode(actions, self.reader.movers(self._present))
+        reader = self.reader
+        joint = reader.layout.decode(actions, reader.movers(self._present)) if joint is None else joint
         self._actions.append(actions)
-        # Reading the result runs the environment's code too, such as a property `agents`.
-        with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
-            result = self.reader.step(joint)
+        try:  # Reading the result runs the environment's code too, such as a property `agents`.
+            result = reader.step(joint)
             try:
-                return self._read_step(result)
+                return read(result)
             except EnvError as error:
                 raise self._located(f"step() number {len(self._actions)}", error) from None
+        except BaseException:  # Entering the guard at every step would take a tenth of a simple task's time.
+            with own_code(f"Step {len(self._actions)} (seed {self._seed}) of environment copy {self.index}"):
+                raise
 
     def state_dict(self) -> dict[str, Any]:
         parts, n_agents = self.layout.joint.parts, len(self.layout.agents)
@@ -160,7 +170,9 @@ class AdaptedCopy:
         return self._complete(frame, flags(frame["alive"].shape, True))
 
     def _read_step(self, result: Any) -> CopyStep:
-        reply = self.reader.read_step(result, self._present)
+        return self._read_reply(self.reader.read_step(result, self._present))
+
+    def _read_reply(self, reply: Reply) -> CopyStep:
         self._check_names(reply.observations, reply.rewards, reply.terminated, reply.truncated)
         agent_reward = self._read_rewards(reply.rewards)
         shown, terminated, truncated = self._follow_agents(reply)
@@ -210,18 +222,22 @@ class AdaptedCopy:
 
     def _read_rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
         """Return the agents' rewards [1, A, K], which are 0 where none was given."""
-        given = {agent: about("reward", agent, _reward_vector, value) for agent, value in rewards.items()}
-        self.was_rewarded |= bool(given)
-        n_objectives = self.rules.n_objectives or max(map(len, given.values()), default=1)
+        self.was_rewarded |= bool(rewards)
+        n_objectives = self.rules.n_objectives or max(
+            (len(about("reward", agent, _reward_vector, own)) for agent, own in rewards.items()), default=1
+        )
         table = np.zeros((1, len(self.layout.agents), n_objectives))
-        for agent, vector in given.items():
-            if len(vector) != n_objectives:
-                raise EnvError(
-                    f"The reward of agent {agent!r} has {len(vector)} values, not {n_objectives}. "
-                    "Give every agent the same number at every step, the first included."
-                )
-            table[0, self.layout.slot(agent)] = vector
+        for agent, reward in rewards.items():
+            table[0, self.layout.slot(agent)] = self._read_reward(agent, reward, n_objectives)
         return table
+
+    def _read_reward(self, agent: Any, reward: Any, n_objectives: int) -> np.ndarray | tuple[Any]:
+        if len(vector := about("reward", agent, _reward_vector, reward)) != n_objectives:
+            raise EnvError(
+                f"The reward of agent {agent!r} has {len(vector)} values, not {n_objectives}. "
+                "Give every agent the same number at every step, the first included."
+            )
+        return vector
 
     def _complete(self, frame: Frame, first: np.ndarray, terminated: bool = False) -> Frame:
         frame = stacked(frame, self._frame, first, self.layout.view.stack)
@@ -287,8 +303,8 @@ class AdaptedCopy:
         return EnvError(f"In {call} of environment copy {self.index} (seed {self._seed}): {error}")
 
 
-def _reward_vector(value: Any) -> np.ndarray | tuple[float]:
-    if isinstance(value, float) and abs(value) <= FLOAT32_MAX:
+def _reward_vector(value: Any) -> np.ndarray | tuple[Any]:
+    if isinstance(value, NUMBERS) and abs(value) <= FLOAT32_MAX:
         return (value,)
     vector = np.asarray(
         value if not isinstance(value, (list, tuple)) or all(map(np.isscalar, value)) else None
