@@ -40,6 +40,10 @@ PEERS = {
         ("morl-baselines==1.3.0", "mo-gymnasium==1.3.3", "moocore==0.3.2", "torch==2.16.0"),
         ("morl_baselines.multi_policy.gpi_pd.gpi_pd", "torch._dynamo"),
     ),
+    "stable-baselines3": Peer(
+        ("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium==1.4.0", "box2d==2.3.10", "torch==2.16.0"),
+        ("stable_baselines3", "sbx", "Box2D", "torch._dynamo"),
+    ),
     "jaxmarl": Peer(("jaxmarl==0.2.0",), ("jaxmarl.environments.smax",)),
 }
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from marl_runner.training.step_log import StepLog
     from marl_runner.training.trainer import Trainer
     from marl_runner.training.weights_and_biases import WandbLogger
+    from marl_runner.tuning import tune
     from marl_runner.watching import watch
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "tune",
     "versus",
     "watch",
 ]
@@ -71,6 +73,7 @@ _HOMES = {
     "training.step_log": ("StepLog",),
     "training.trainer": ("Trainer",),
     "training.weights_and_biases": ("WandbLogger",),
+    "tuning": ("tune",),
     "watching": ("watch",),
 }
 

@@ -22,7 +22,7 @@ from marl_runner.experiments import collect_garbage_rarely
 from .arithmetic import count_operations
 from .protocol import Json, serve
 from .trial import Finished, Trial, repeat
-from .yardsticks import FrontYardstick, agent_returns
+from .yardsticks import FrontYardstick, ReturnYardstick, agent_returns
 
 if TYPE_CHECKING:
     from marl_runner import Trainer
@@ -36,6 +36,8 @@ def measure(job: Json) -> Json:
     """Besides those of a `Trial`, a job has `algo`, `env`, `seed`, and optionally the following.
 
     preset: The one to train, in place of that which is tuned for the algorithm and environment.
+    steps: The length of the run, which its schedules follow.
+    id: The Gymnasium task on which a lone agent is scored.
     settings: They replace the tuned preset, and apply to the algorithm's defaults.
     as_it_comes: Keep the run's own evaluations, checkpoints and progress bar.
     breakdown: Also time acting, the buffer and the collector, and count the arithmetic.
@@ -54,6 +56,7 @@ def measure(job: Json) -> Json:
             algo=job["algo"],
             env=job["env"],
             seed=job["seed"],
+            steps=job.get("steps"),
             settings=job.get("settings", {}) | ({} if as_it_comes else UNWATCHED),
             out="run",
             callbacks=[watcher],
@@ -85,9 +88,7 @@ class _Watcher(Callback):
             self._sample_operations(trainer.policy, "act", "acting")
         if "target" in self._job:
             with self._trial.watch.phase("evaluate"):
-                self._trial.score = (_front_scorer if "front" in self._job else _spread_scorer)(
-                    trainer, self._job
-                )
+                self._trial.score = _scorer(trainer, self._job)
 
     def on_step(self, trainer: Trainer, step: Any) -> None:
         self._trial.begin()
@@ -171,6 +172,12 @@ def _player(trainer: Trainer, env: str) -> Callable[..., list[Any]]:
         return [layout.decode(actions, agents) for actions in decision.actions.tolist()]
 
     return act
+
+
+def _scorer(trainer: Trainer, job: Json) -> Callable[[], float]:
+    if "id" in job:
+        return functools.partial(ReturnYardstick(job["id"], job["episodes"]), _player(trainer, job["env"]))
+    return (_front_scorer if "front" in job else _spread_scorer)(trainer, job)
 
 
 def _spread_scorer(trainer: Trainer, job: Json) -> Callable[[], float]:

@@ -21,6 +21,7 @@ class Trial:
     warmup: Steps that are not timed.
     period: The run ends only after a multiple of this many timed steps, so that it holds whole cycles.
     target: The score at which it ends. Without one, nothing is scored.
+    least_gap: In place of `LEAST_GAP`, for a race that is over in a second.
     """
 
     def __init__(self, job: Json) -> None:
@@ -28,7 +29,7 @@ class Trial:
         self.score: Callable[[], float] | None = None
         self._job, self._curve = job, list[Json]()
         self._steps = self._untimed_steps = 0
-        self._due = LEAST_GAP
+        self._due = self._gap = job.get("least_gap", LEAST_GAP)
 
     def begin(self) -> None:
         """Say that start-up is over. Only the first call counts."""
@@ -49,7 +50,7 @@ class Trial:
         seconds, _ = self.watch.training()
         is_over = seconds >= self._job["seconds"]
         if is_over or seconds >= self._due:
-            self._due = max(seconds * GROWTH, seconds + LEAST_GAP)
+            self._due = max(seconds * GROWTH, seconds + self._gap)
             self._evaluate()
         if is_over or self._has_reached():
             raise Finished

@@ -14,6 +14,9 @@ FIRST_SEED = 1_000_000
 TeamPlayer = Callable[[list[Json], bool], list[Json]]
 """From each episode's observations by agent, and whether they are its first, to its actions by agent."""
 
+LonePlayer = Callable[[list[Any], bool], list[Any]]
+"""From each episode's observation, and whether it is its first, to its action."""
+
 PreferencePlayer = Callable[[list[Any], np.ndarray, bool], list[int]]
 """From N observations, [N, K] preferences and whether the episodes have just begun, to N actions."""
 
@@ -28,6 +31,27 @@ def agent_returns(envs: list[Any], act: TeamPlayer) -> np.ndarray:
             returns[index] += sum(rewards.values()) / len(rewards)
         is_first = False
     return returns
+
+
+class ReturnYardstick:
+    """The mean return of a lone agent's greedy play, over fixed episodes of the Gymnasium task `env_id`."""
+
+    def __init__(self, env_id: str, episodes: int) -> None:
+        import gymnasium
+
+        self._envs = [gymnasium.make(env_id, disable_env_checker=True) for _ in range(episodes)]
+
+    def __call__(self, act: LonePlayer) -> float:
+        observations = [env.reset(seed=FIRST_SEED + index)[0] for index, env in enumerate(self._envs)]
+        total, playing, is_first = 0.0, set(range(len(self._envs))), True
+        while playing:
+            actions, is_first = act(observations, is_first), False
+            for index in sorted(playing):
+                observations[index], reward, terminated, truncated, _ = self._envs[index].step(actions[index])
+                total += float(reward)
+                if terminated or truncated:
+                    playing.remove(index)
+        return total / len(self._envs)
 
 
 def preference_grid(n_objectives: int, divisions: int) -> np.ndarray:

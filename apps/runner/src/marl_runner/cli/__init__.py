@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from marl_runner.cli import commands, exporting, reporting, solving, sweeping, versus, watching
+from marl_runner.cli import commands, exporting, reporting, solving, sweeping, tuning, versus, watching
 from marl_runner.cli.running import run_command
 
 __all__ = ["main"]
@@ -14,6 +14,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "versus": versus.versus,
     "infer": commands.infer,
     "sweep": sweeping.sweep,
+    "tune": tuning.tune,
     "report": reporting.report,
     "watch": watching.watch,
     "export": exporting.export,

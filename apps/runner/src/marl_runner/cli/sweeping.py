@@ -11,7 +11,7 @@ from marl_runner.cli.flags import Pairs, Project, Steps, read_settings
 from marl_runner.errors import UsageError
 from marl_runner.registry import ALGORITHMS
 from marl_runner.settings.layers import flatten
-from marl_runner.settings.values import parse_text
+from marl_runner.settings.values import parse_list
 from marl_runner.shell import quoted
 
 
@@ -78,15 +78,7 @@ def _names(texts: Sequence[str]) -> list[str] | None:
 
 
 def _values(text: str) -> tuple[str, list[Any]]:
-    """Split KEY=A,B at the commas that are outside brackets."""
     key, equals, rest = text.partition("=")
     if not (key.strip() and equals):
         raise UsageError(f"--vary {text!r} must have the form KEY=VALUE,VALUE, as in algo.lr=1e-3,3e-4.")
-    words, depth = [""], 0
-    for character in rest:
-        depth += (character in "[({") - (character in "])}")
-        if character == "," and depth == 0:
-            words.append("")
-        else:
-            words[-1] += character
-    return key, [parse_text(word) for word in words if word.strip()]
+    return key, parse_list(rest)

@@ -52,10 +52,10 @@ def draw_figures(analysis: Analysis, warnings: list[str]) -> dict[str, Picture]:
         )
     with matplotlib.style.context(["default", STYLE, {"font.family": families}]):
         figures = _Drawing(analysis, missing).figures()
-        return {name: _render(figure) for name, figure in figures if figure is not None}
+        return {name: render(figure) for name, figure in figures if figure is not None}
 
 
-def _render(figure: Figure) -> Picture:
+def render(figure: Figure) -> Picture:
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=DPI)
     figure.set_layout_engine("none")  # Laying out is most of the work, and it is done.

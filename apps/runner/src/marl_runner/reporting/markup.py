@@ -1,7 +1,12 @@
 """HTML in which a plain string is always text."""
 
+import base64
 import html
 from collections.abc import Iterable, Sequence
+from importlib import resources
+
+PIXELS_PER_INCH = 105
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 class Markup(str):
@@ -24,3 +29,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequenc
 
     body = tag("tbody", *(line("td", row) for row in rows))
     return tag("div", tag("table", tag("thead", line("th", header)), body), class_="scroll")
+
+
+def image(png: bytes, inches: float, description: str) -> Markup:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return tag("img", src=source, alt=description, width=str(round(inches * PIXELS_PER_INCH)))
+
+
+def document(title: str, *body: str) -> bytes:
+    """Return a page that has no script, and loads nothing."""
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", **{"http-equiv": "Content-Security-Policy", "content": POLICY}),
+        tag("title", title),
+        tag("style", Markup(resources.files(__package__).joinpath("page.css").read_text())),
+    )
+    page = tag("html", head, tag("body", tag("h1", title), *body), lang="en")
+    return f"<!doctype html>\n{page}\n".encode(errors="backslashreplace")

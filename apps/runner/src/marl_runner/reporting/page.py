@@ -1,23 +1,19 @@
 """The report's page. It has no script, and loads nothing."""
 
-import base64
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import resources
 from typing import Any
 
 from marl_runner.reporting.analysis import AGGREGATES, BAND_RESAMPLES, RESAMPLES, Analysis
 from marl_runner.reporting.figures import MOST_PAIRS, Picture
-from marl_runner.reporting.markup import Markup, table, tag
+from marl_runner.reporting.markup import Markup, document, image, table, tag
 from marl_runner.reporting.reading import SavedRun
 from marl_runner.reporting.statistics import Estimate
 from marl_runner.reporting.tables import Record, settings_that_differ
 from marl_runner.reporting.variants import show
 
-PIXELS_PER_INCH = 105
 MOST_UNFOLDED = 12
 INFO = "eval/info/"
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 CAPTIONS = {
     "curves-steps": "Interquartile mean (IQM) over seeds against steps, with pointwise 95% intervals. A line "
     "is thin where some of its runs have no evaluation.",
@@ -68,22 +64,12 @@ def make_page(
     shown = {title: title.lower().replace(" ", "-") for title, parts in sections.items() if parts}
     counts = {"run": len(tables["runs"]), "method": len(analysis.methods), "task": len(analysis.tasks)}
     title = "{} of {} on {}".format(*(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items()))
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", **{"http-equiv": "Content-Security-Policy", "content": POLICY}),
-        tag("title", title),
-        tag("style", Markup(resources.files(__package__).joinpath("page.css").read_text())),
-    )
-    body = tag(
-        "body",
-        tag("h1", title),
+    return document(
+        title,
         tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in shown.items())),
         _warnings(warnings) if warnings else "",
         *(tag("section", tag("h2", name), *sections[name], id=anchor) for name, anchor in shown.items()),
     )
-    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="backslashreplace")
 
 
 def _warnings(warnings: Sequence[str]) -> Markup:
@@ -94,10 +80,9 @@ def _warnings(warnings: Sequence[str]) -> Markup:
 
 
 def _figure(name: str, picture: Picture) -> Markup:
-    source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
-    image = tag("img", src=source, alt=CAPTIONS[name], width=str(round(picture.inches * PIXELS_PER_INCH)))
+    shown = image(picture.png, picture.inches, CAPTIONS[name])
     links = (tag("a", kind.upper(), href=f"{name}.{kind}") for kind in ("png", "pdf"))
-    return tag("figure", image, tag("figcaption", CAPTIONS[name], " ", tag("span", *links, class_="files")))
+    return tag("figure", shown, tag("figcaption", CAPTIONS[name], " ", tag("span", *links, class_="files")))
 
 
 def _number(value: Any) -> str:

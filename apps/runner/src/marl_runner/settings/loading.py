@@ -127,8 +127,8 @@ def _check_keys(layer: Layer, kinds: Mapping[str, Any]) -> None:
 
 
 def _explain_unknown(key: str, known: list[str], kinds: Mapping[str, Any]) -> str:
-    if key.partition(".")[0] == "sweep":
-        return "A file with a [sweep] table describes many runs. Give it to `marl sweep`."
+    if (table := key.partition(".")[0]) in ("sweep", "tune"):
+        return f"A file with a [{table}] table describes many runs. Give it to `marl {table}`."
     if key.partition(".")[0] == "team":
         return f"Unknown setting {key!r}. Did you mean 'teams{key.removeprefix('team')}'?"
     if key.startswith("algo."):

@@ -50,6 +50,18 @@ def parse_text(text: str) -> Any:
             return text
 
 
+def parse_list(text: str) -> list[Any]:
+    """Read the values between those commas of `text` that are outside brackets."""
+    words, depth = [""], 0
+    for character in text:
+        depth += (character in "[({") - (character in "])}")
+        if character == "," and depth == 0:
+            words.append("")
+        else:
+            words[-1] += character
+    return [parse_text(word) for word in words if word.strip()]
+
+
 def convert(key: str, value: Any, hint: Any) -> Any:
     """Return `value` as the type `hint`, or say what the setting `key` takes."""
     try:
@@ -97,7 +109,7 @@ def plain_argument(key: str, value: Any) -> Any:
 
 def as_flags(settings: Mapping[str, Any]) -> str:
     """Return `settings` as KEY=VALUE words, as --set takes them."""
-    return " ".join(f"{key}={_spelled(value)}" for key, value in settings.items())
+    return " ".join(f"{key}={spelled(value)}" for key, value in settings.items())
 
 
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,14 +128,15 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, lis
 def as_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """Return the `differences` in words."""
     return [
-        "{} from {} to {}".format(key, *("unset" if value is None else _spelled(value) for value in pair))
+        "{} from {} to {}".format(key, *("unset" if value is None else spelled(value) for value in pair))
         for key, pair in differences(old, new).items()
     ]
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
+    """Return a value as --set takes it."""
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_spelled, value))}]"
+        return f"[{','.join(map(spelled, value))}]"
     return str(value).lower() if isinstance(value, bool | None) else str(value).removesuffix(".0")
 
 

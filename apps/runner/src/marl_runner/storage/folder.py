@@ -203,11 +203,16 @@ class RunFolder:
         return Run(self.path, summary, rows)
 
     def write_config(self, config: Config) -> None:
-        values = config.to_dict()
-        values["algo"] |= write_classes(config, self.path)
-        for name in config.learners:
-            values["teams"][name]["algo"] |= write_classes(config.of_team(name), self.path)
-        replace_text(self.config, dump_toml(values))
+        write_settings(config, self.config)
+
+
+def write_settings(config: Config, path: Path, heading: str = "") -> None:
+    """Write every setting to `path`, below the lines of a `heading`, and any notebook's classes beside it."""
+    values = config.to_dict()
+    values["algo"] |= write_classes(config, path.parent)
+    for name in config.learners:
+        values["teams"][name]["algo"] |= write_classes(config.of_team(name), path.parent)
+    replace_text(path, "".join(f"# {line}\n" for line in heading.splitlines()) + dump_toml(values))
 
 
 def parse_row(line: str) -> dict[str, Any] | None:

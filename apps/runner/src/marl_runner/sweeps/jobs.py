@@ -14,6 +14,7 @@ from marl_runner.settings.identity import identify, identify_utility
 from marl_runner.settings.schema import OF_NO_EFFECT, RECORDS, Config
 from marl_runner.settings.values import differences, plain_settings
 from marl_runner.storage.folder import RunFolder
+from marl_runner.sweeps.cutoffs import Cutoff
 
 if TYPE_CHECKING:
     from marl_runner.training.callbacks import Callback
@@ -26,6 +27,7 @@ class Job:
     folder: RunFolder
     config: Config
     wandb: str | None = None
+    cutoff: Cutoff | None = None
 
     def in_its_folder(self) -> "Job":
         """Return the job with the settings that its run has chosen for itself, if that has begun.
@@ -83,18 +85,28 @@ class Worker(Protocol):
 
 
 def finish_here(
-    folder: RunFolder, wandb: str | None, callbacks: Sequence["Callback"] = (), algo: Any = None
+    folder: RunFolder,
+    wandb: str | None,
+    cutoff: Cutoff | None,
+    callbacks: Sequence["Callback"] = (),
+    algo: Any = None,
 ) -> str | None:
     """Train the run whose config.toml is in `folder`, from wherever it is. Return what went wrong."""
+    level = log.level
+    log.setLevel(logging.ERROR if cutoff and cutoff.is_quiet else level)
     try:
         # These import Tianshou, which only the process that trains should wait for.
         from marl_runner.runs import resume
+        from marl_runner.sweeps.cutting import Cutting
         from marl_runner.training.weights_and_biases import WandbLogger
 
         loggers = [] if wandb is None else [WandbLogger(wandb)]
-        resume(folder.path, algo=algo, callbacks=[*callbacks, *loggers], progress=False)
+        cutting = [] if cutoff is None else [Cutting(cutoff)]
+        resume(folder.path, algo=algo, callbacks=[*callbacks, *cutting, *loggers], progress=False)
     except (UsageError, EnvError, EnvCrash, FloatingPointError, OSError) as error:
         return str(error)
     except (Exception, SystemExit):
         return traceback.format_exc().rstrip()
+    finally:
+        log.setLevel(level)
     return None

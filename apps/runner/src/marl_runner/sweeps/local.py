@@ -43,7 +43,8 @@ class LocalWorker:
         if self._stopped:
             return STOPPED
         with contextlib.suppress(OSError, ValueError):  # A dead or stopped process gives no answer below.
-            print(json.dumps([str(job.folder.path), job.wandb]), file=process.stdin, flush=True)
+            request = [str(job.folder.path), job.wandb, job.cutoff and vars(job.cutoff)]
+            print(json.dumps(request), file=process.stdin, flush=True)
         if answer := process.stdout.readline():
             return json.loads(answer)
         return STOPPED if self._stopped else f"Its process died with exit code {process.wait()}."
@@ -80,7 +81,7 @@ class OwnProcessWorker:
                 if worker._stopped:  # Stopping the trainer would mark the run as finished.
                     raise InterruptedError
 
-        error = finish_here(job.folder, job.wandb, [EndWhenStopped()], job.config.algo)
+        error = finish_here(job.folder, job.wandb, job.cutoff, [EndWhenStopped()], job.config.algo)
         return STOPPED if error and self._stopped else error
 
     def stop(self) -> None:

@@ -95,7 +95,8 @@ class RayWorker:
         folder, settings = job.folder, flatten(job.folder.read_config().items())
         bundles = _bundles(job.config, settings)
         files = {path.relative_to(folder.path).as_posix(): path.read_bytes() for path in run_files(folder)}
-        begun = self._actor.begin.remote(metadata.version("marl-runner"), settings, bundles, files, job.wandb)
+        version = metadata.version("marl-runner")
+        begun = self._actor.begin.remote(version, settings, bundles, files, job.wandb, job.cutoff)
         del files
         self._wait(begun, f"{folder.path.name} is waiting for a node with free {self._resources}.")
         while True:

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ def make_plan(source: Source, axes: Mapping[str, Any], shared: Layer) -> Plan:
 
     From the strongest down come the `shared` settings, those of the axes, and those of `source`.
     """
-    source, own = _split(source)
+    source, own = split_table(source, "sweep", AXES)
     given = {name: value for name, value in axes.items() if value is not None}
     axes = own | given
     vary = {key: _listed(key, values) for key, values in flatten(_table(axes, "vary").items()).items()}
@@ -121,8 +121,8 @@ def read_seeds(seeds: Any) -> tuple[int, ...]:
     return tuple(dict.fromkeys(_listed("seeds", found)))
 
 
-def _split(source: Source) -> tuple[Any, dict[str, Any]]:
-    """Return the settings in `source`, by dotted key if it is a file or a dictionary, and its axes."""
+def split_table(source: Source, table: str, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+    """Return the settings in `source`, by dotted key if it is a file or a dictionary, and its `table`."""
     if (
         isinstance(source, str | Path)
         and source not in list_presets()
@@ -131,10 +131,12 @@ def _split(source: Source) -> tuple[Any, dict[str, Any]]:
         source = with_whole_paths(read_toml(path := Path(source).expanduser()), path.parent)
     if not isinstance(source, Mapping):
         return source, {}
-    axes = dict(_table(source, "sweep"))
-    for name in axes.keys() - AXES:
-        raise UsageError(f"[sweep] takes {', '.join(AXES)}, but not {name!r}. Settings go above [sweep].")
-    return flatten(pair for pair in source.items() if pair[0] != "sweep"), axes
+    own = dict(_table(source, table))
+    for name in own.keys() - names:
+        raise UsageError(
+            f"[{table}] takes {', '.join(names)}, but not {name!r}. Settings go above [{table}]."
+        )
+    return flatten(pair for pair in source.items() if pair[0] != table), own
 
 
 def _table(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:

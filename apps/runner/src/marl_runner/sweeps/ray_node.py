@@ -15,6 +15,7 @@ from marl_runner.settings.files import dump_toml
 from marl_runner.settings.schema import OF_CHOOSING, UTILITY_CODE
 from marl_runner.storage.folder import RunFolder
 from marl_runner.storage.logs import event_files
+from marl_runner.sweeps.cutoffs import Cutoff
 from marl_runner.sweeps.jobs import finish_here
 from marl_runner.training.callbacks import Callback
 from marl_runner.training.trainer import Trainer
@@ -56,6 +57,7 @@ class NodeRuns(Callback):
         bundles: dict[str, FileBundle],
         files: dict[str, bytes],
         wandb: str | None,
+        cutoff: Cutoff | None = None,
     ) -> None:
         """Start the run with these dotted `settings`, or resume it from the `files` of its folder."""
         if version != (own := metadata.version("marl-runner")):
@@ -70,7 +72,7 @@ class NodeRuns(Callback):
         self._sent, self._sent_at = self._stamps(), time.monotonic()
         self._parcels: queue.Queue[Parcel] = queue.Queue(maxsize=1)
         self._chosen: Chosen | None = None
-        threading.Thread(target=self._train, args=(wandb,), daemon=True).start()
+        threading.Thread(target=self._train, args=(wandb, cutoff), daemon=True).start()
 
     def parcel(self) -> Parcel:
         return self._parcels.get()
@@ -87,8 +89,8 @@ class NodeRuns(Callback):
         if time.monotonic() - self._sent_at >= SECONDS_BETWEEN_PARCELS and self._parcels.empty():
             self._parcels.put(Parcel(*self._changes(), chosen=self._chosen))
 
-    def _train(self, wandb: str | None) -> None:
-        error = finish_here(self._folder, wandb, [self])
+    def _train(self, wandb: str | None, cutoff: Cutoff | None) -> None:
+        error = finish_here(self._folder, wandb, cutoff, [self])
         try:
             with self._scratch:
                 last = Parcel(*self._changes(), is_last=True, error=error, chosen=self._chosen)

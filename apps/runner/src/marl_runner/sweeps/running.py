@@ -1,39 +1,29 @@
-"""Share a sweep's runs among workers, and say how each ended."""
+"""Train a sweep's runs, and say how each ended."""
 
-import contextlib
 import dataclasses
 import logging
-import queue
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marl_algos.classes import why_unfindable
 from marl_envs import EnvSpec
 from marl_envs.lookup import file_factory, is_batched, is_file_name
 from marl_runner.collection.envs import builder
 from marl_runner.digits import digits
-from marl_runner.errors import Interrupted, RunFailure, UsageError
+from marl_runner.errors import RunFailure, UsageError
 from marl_runner.evaluation.evaluators import evaluator_for
 from marl_runner.fitting import new_policy
 from marl_runner.registry import GivenAlgorithm
 from marl_runner.settings.layers import Source, flatten
 from marl_runner.settings.schema import Config
 from marl_runner.settings.unheeded import ignored_settings
-from marl_runner.storage.atomic import discard, replace_text
 from marl_runner.storage.folder import PathLike, Run, RunFolder
 from marl_runner.sweeps.cautions import ignored_in, unequal_footing
-from marl_runner.sweeps.jobs import Job, Worker
-from marl_runner.sweeps.local import LocalWorker, OwnProcessWorker, usable_cores
+from marl_runner.sweeps.jobs import Job
 from marl_runner.sweeps.plan import Plan, make_plan
-from marl_runner.training.peers import launched_processes
+from marl_runner.sweeps.pool import check_sharing, gist, open_pool, speaker
 
 log = logging.getLogger("marl")
 
@@ -82,10 +72,7 @@ def sweep(
     Raises:
         RunFailure: Some runs failed. All the others have been trained.
     """
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"jobs={jobs} must be at least 1.")
-    if launched_processes() > 1:
-        raise UsageError("A sweep starts its own processes. Run it without torchrun.")
+    check_sharing(jobs, "A sweep")
     if wandb is not None:
         from marl_runner.training.weights_and_biases import WandbLogger  # It imports Tianshou.
 
@@ -111,18 +98,21 @@ def sweep(
     with root.writing():
         every = [job.in_its_folder() for job in every]
         todo = [job for job in every if not job.folder.is_finished]
-        say = _say if progress else lambda _: None
-        with _workers(todo, jobs, ray_address) as workers:
+        say = speaker(progress)
+        with open_pool([job.config for job in todo], jobs, ray_address, say) as pool:
             begun = sum(job.folder.has_begun for job in todo)
             say(
                 f"Runs in {root.path}: {len(every) - len(todo)} finished, {begun} to resume, "
-                f"{len(todo) - begun} to start" + (f", {len(workers)} at a time" if todo else "")
+                f"{len(todo) - begun} to start" + (f", {pool.size} at a time" if todo else "")
             )
-            failures = _finish_all(todo, workers, say)
+            failures = []
+            for number, (job, error) in enumerate(pool.finish(todo), 1):
+                say(f"[{number}/{len(todo)}] {job.folder.path.name}: {_outcome(job, error)}")
+                failures += [] if error is None else [(job, error)]
     if failures:
         raise RunFailure(
             f"{len(failures)} of {len(every)} runs failed. Once mended, the same command resumes them.\n"
-            + "\n".join(f"{job.folder.error}: {_gist(error)}" for job, error in failures)
+            + "\n".join(f"{job.folder.error}: {gist(error)}" for job, error in failures)
         )
     return {name: [job.folder.read_run() for job in row] for name, row in by_case.items()}
 
@@ -159,87 +149,10 @@ def _check_case(name: str, config: Config) -> EnvSpec | None:
     return None
 
 
-@contextmanager
-def _workers(todo: Sequence[Job], count: int | None, ray_address: str | None) -> Iterator[list[Worker]]:
-    cores = max((_cores(job.config) for job in todo), default=1)
-    kinds = dict.fromkeys(kind for job in todo for kind in job.config.classes.values())
-    if hidden := [(kind.__name__, reason) for kind in kinds if (reason := why_unfindable(kind))]:
-        problem = "No other process can import {}, as {}".format(*hidden[0])
-        advice = "Define it at the top level, and make what varies a setting."
-        if ray_address is not None:
-            raise UsageError(f"{problem}. So it cannot go to a cluster. {advice}")
-        log.warning(f"{problem}. So the runs train one at a time in this one. {advice}")
-        yield [OwnProcessWorker()]
-        return
-    if ray_address is None or not todo:
-        yield [LocalWorker() for _ in range(min(count or max(usable_cores() // cores, 1), len(todo)))]
-        return
-    from marl_runner.cluster.connection import connected
-
-    with connected(ray_address):
-        from marl_runner.sweeps.on_ray import RayWorker, gpus_for, room_for
-
-        gpus = gpus_for({job.config.device for job in todo})
-        yield [RayWorker(cores, gpus) for _ in range(min(count or room_for(cores, gpus), len(todo)))]
-
-
-def _cores(config: Config) -> int:
-    """The learner waits while its workers step, and they while it learns."""
-    return max(config.threads, 0 if config.collect.ray_address else config.collect.workers)
-
-
-def _finish_all(
-    todo: Sequence[Job], workers: Sequence[Worker], say: Callable[[str], None]
-) -> list[tuple[Job, str]]:
-    """Return the jobs that failed, each with its error."""
-    waiting: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-    ended: queue.SimpleQueue[tuple[Job, str | None]] = queue.SimpleQueue()
-    for item in (*todo, *(None for _ in workers)):
-        waiting.put(item)
-    stopping, failures = threading.Event(), []
-
-    def serve(worker: Worker) -> None:
-        with contextlib.closing(worker):
-            while not stopping.is_set() and (job := waiting.get()):
-                try:
-                    ended.put((job, worker.finish(job)))
-                except Exception as error:  # Such as a full disk, or a folder that another process holds.
-                    ended.put((job, str(error) or repr(error)))
-
-    with ExitStack() as stack:
-        stack.enter_context(_sigterm_interrupts())
-        pool = stack.enter_context(ThreadPoolExecutor(max(len(workers), 1)))
-        try:
-            for worker in workers:
-                pool.submit(serve, worker)
-            for number in range(1, len(todo) + 1):
-                job, error = ended.get()
-                say(f"[{number}/{len(todo)}] {job.folder.path.name}: {_outcome(job, error)}")
-                failures += [] if error is None else [(job, error)]
-        except BaseException as stop:
-            stopping.set()
-            stop.add_note("The same command continues from here.")
-            say("Stopping the runs. Press Ctrl-C again to leave without waiting for them.")
-            _stop(workers, pool)
-            raise
-    return failures
-
-
-def _stop(workers: Sequence[Worker], pool: ThreadPoolExecutor) -> None:
-    while True:
-        with contextlib.suppress(KeyboardInterrupt):
-            for worker in workers:
-                worker.stop()
-            return pool.shutdown()
-
-
 def _outcome(job: Job, error: str | None) -> str:
-    """Keep the error in the run's folder, or remove an old one, and return a line about the run."""
+    """Return a line about a run that has ended."""
     if error is not None:
-        with contextlib.suppress(OSError):
-            replace_text(job.folder.error, error + "\n")
-        return f"FAILED: {_gist(error)}"
-    discard(job.folder.error)
+        return f"FAILED: {gist(error)}"
     summary = job.folder.read_summary()
     if "score" in summary["eval"]:
         teams = summary["eval"]["teams"].items()
@@ -248,27 +161,3 @@ def _outcome(job: Job, error: str | None) -> str:
     evaluator = evaluator_for(job.config.algo)
     scores = ", ".join(map(digits, np.atleast_1d(summary["eval"][evaluator.headline])))
     return f"{evaluator.headline_name} {scores} in {summary['train_seconds']:.0f} s"
-
-
-def _gist(error: str) -> str:
-    return error.strip().splitlines()[-1] if error.strip() else "no message"
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    def interrupt(number: int, _: object) -> None:
-        signal.signal(number, lambda *_: None)  # A launcher may send it twice, and that must not kill a save.
-        raise Interrupted("Stopped.", number)
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

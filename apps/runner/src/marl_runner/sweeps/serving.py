@@ -13,6 +13,7 @@ from typing import TextIO
 
 from marl_runner.allocation import collect_garbage_rarely
 from marl_runner.storage.folder import RunFolder
+from marl_runner.sweeps.cutoffs import Cutoff
 from marl_runner.sweeps.jobs import finish_here
 
 
@@ -29,13 +30,14 @@ def serve() -> None:
     warnings.showwarning = lambda message, *_, **__: log.warning(message)
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
         while line := jobs.get():
-            path, wandb = json.loads(line)
+            path, wandb, cutoff = json.loads(line)
             os.chdir(start)  # The last run's environment may have left it.
             folder = RunFolder(path)
             handler.setFormatter(
                 logging.Formatter("Warning: %(run)s: %(message)s", defaults={"run": folder.path.name})
             )
-            print(json.dumps(finish_here(folder, wandb)), file=answers, flush=True)
+            error = finish_here(folder, wandb, cutoff and Cutoff(**cutoff))
+            print(json.dumps(error), file=answers, flush=True)
 
 
 def _listen(requests: TextIO, jobs: "queue.SimpleQueue[str]") -> None:

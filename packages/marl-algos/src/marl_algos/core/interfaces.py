@@ -310,6 +310,13 @@ class Algorithm(Settings, ABC):
         """Return the settings of a run, by dotted key, that suit a `task` that nobody has tuned it for."""
         return {}
 
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        """Return by dotted key what a search may try, as "LOW..HIGH" or as a list of values.
+
+        `run` has the settings that it starts from, by dotted key. It leaves out those that have no effect.
+        """
+        return {}
+
     @property
     def result_labels(self) -> dict[str, str]:
         """What must be said beside its scores, because results with other labels are not comparable."""

@@ -1,6 +1,6 @@
 """The settings that every method with a neural network has."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -30,6 +30,7 @@ from marl_algos.families.idle import (
     idle_on_graphs,
     read_by_encoder,
 )
+from marl_algos.families.ranges import network_ranges
 from marl_algos.settings import POSITIVE, setting
 from marl_algos.utilities import checked_name, utility_function
 from marl_nets import ImageEncoder
@@ -208,6 +209,11 @@ class NetworkSettings(Algorithm):
         if has_graphs(task.extra_shapes) and self.encoder == "graph":
             return graph_defaults(task) | input_defaults(task)
         return input_defaults(task) if self.needs.observations else {}
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        # The discount of a front or of a utility is part of what is scored.
+        is_free = not (self.multi_objective or self.utility)
+        return network_ranges(run, is_on_policy=self.needs.is_on_policy, has_free_discount=is_free)
 
     def advice_without(self, field: str) -> str:
         if field in encoder_fields(self.encoder):

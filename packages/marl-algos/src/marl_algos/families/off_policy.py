@@ -1,6 +1,7 @@
 """The settings of the actor-critics that learn from replay."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ from marl_algos.families.idle import Reasons, idle
 from marl_algos.families.making import make_encoder, make_network
 from marl_algos.families.networks import built_by, has_messages, is_recurrent, layers_setting, make_descent
 from marl_algos.families.q import ValueSettings
+from marl_algos.families.ranges import around
 from marl_algos.learners.off_policy import OffPolicyLearner, Temperature
 from marl_algos.learners.outlooks import Outlook
 from marl_algos.policies.value import ActorPolicy, ValueNetwork
@@ -39,6 +41,9 @@ class OffPolicySettings(ValueSettings):
     """The actor's learning rate; `lr` is the critics'. With `lr_end` it falls in proportion."""
     critic_warmup: int = setting(5, 0)
     """Updates that train the critics alone."""
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | {"algo.actor_lr": around(self.actor_lr, 5)}
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task)
@@ -85,6 +90,9 @@ class SoftSettings(OffPolicySettings):
     """The rate at which the weight's logarithm is tuned; 0 keeps it fixed."""
     target_entropy: float = setting(0.3, 0, 1)
     """The entropy that the weight is tuned for, as a share of the most that the legal actions allow."""
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | {"algo.alpha": around(self.alpha, 10)}
 
     def _idle(self, task: Task | None) -> Reasons:
         fixed = "with algo.alpha_lr=0 the entropy's weight is not tuned"

@@ -1,6 +1,7 @@
 """The settings of the methods that follow the policy gradient on fresh rollouts."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -60,6 +61,7 @@ from marl_algos.families.networks import (
     make_units,
     may_hold_anything,
 )
+from marl_algos.families.ranges import policy_gradient_ranges
 from marl_algos.heads.actors import Actor
 from marl_algos.heads.base import Head
 from marl_algos.heads.categorical import CategoricalHead
@@ -184,6 +186,9 @@ class PolicyGradientSettings(NetworkSettings):
         rewards = reward_defaults(self, task) if self.reward_clip is None else {}
         inputs = {} if explores_better_unscaled(task) else super().defaults_for(task)
         return inputs | rewards | inherited(tuned, self, PolicyGradientSettings)
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | policy_gradient_ranges(run)
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task) | self._idle_in_update()

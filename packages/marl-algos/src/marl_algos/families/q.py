@@ -1,5 +1,6 @@
 """The settings of the methods that learn action values from replay."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -22,6 +23,7 @@ from marl_algos.families.networks import (
     make_needs,
     make_units,
 )
+from marl_algos.families.ranges import q_ranges, value_ranges
 from marl_algos.learners.q import QLearner
 from marl_algos.learners.values import Bootstrapping
 from marl_algos.policies.frame import FramePolicy
@@ -61,6 +63,9 @@ class ValueSettings(NetworkSettings):
         # Values are learned in the units of the reward, so one that has not been seen needs a running scale.
         rewards = reward_defaults(self, task) if task.rewards.any() else {"algo.normalise_reward": True}
         return super().defaults_for(task) | rewards
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | value_ranges(run)
 
     def _idle(self, task: Task | None) -> Reasons:
         rate = idle_in_schedule(self, "lr", "lr_end", "lr_updates")
@@ -125,6 +130,9 @@ class QSettings(ValueSettings):
         if self.encoder == "mlp" and not self.multi_objective:
             tuned |= q_defaults(task)
         return super().defaults_for(task) | inherited(tuned, self, QSettings)
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | q_ranges(run)
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = super()._idle(task) | idle_in_schedule(

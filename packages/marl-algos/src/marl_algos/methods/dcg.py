@@ -1,7 +1,8 @@
 """Deep coordination graphs (Boehmer, Kurin and Whiteson 2020)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from marl_algos.core.interfaces import Task
 from marl_algos.families.idle import Reasons, idle, idle_in_coordination
@@ -36,6 +37,9 @@ class DCG(QSettings):
     """Widths of ReLU layers inside the utility head; none means those of head_hidden."""
     payoff_hidden: tuple[int, ...] | None = layers_setting(None)
     """The same for the payoff head."""
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | {"algo.rounds": [1, 2, 4, 8]}
 
     def _idle(self, task: Task | None) -> Reasons:
         reasons = idle_in_coordination(self.graph, task)

@@ -1,5 +1,6 @@
 """The Q-learners whose one network takes the preference as input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -67,6 +68,9 @@ class ConditionedSettings(QSettings):
 
     def defaults_for(self, task: Glimpse) -> dict[str, Any]:
         return unit_defaults(task, super().defaults_for(task))
+
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        return super().search_ranges(run) | {"algo.preferences": [2, 4, 8, 16]}
 
     def _read_by_networks(self) -> frozenset[str]:
         return super()._read_by_networks() | {"activation", "norm"}

@@ -1,0 +1,96 @@
+"""What a search is for, and so how its runs rank and when one is given up."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from marl_runner.digits import digits
+from marl_runner.storage.folder import Run
+from marl_runner.sweeps.cutoffs import Cutoff, Row, best_by, training_seconds
+
+FINAL_SHARE = 0.1
+"""The evaluations in this last share of a run make its final score."""
+CHECKS = (1 / 3, 2 / 3)
+"""The shares of the steps at which a trial must be as good as the median of those before it."""
+FEWEST_TO_COMPARE = 4
+FINALISTS = 3
+PATIENCE = 1.5
+"""A trial may take this many times as long as the slowest of the leading `FINALISTS`."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a search keeps of a run."""
+
+    curve: Sequence[Sequence[float]] = field(default_factory=list)
+    """The step and the score of each evaluation."""
+    seconds: float = 0.0
+    """Of collecting and updating."""
+    error: str | None = None
+
+    @property
+    def steps(self) -> int:
+        return int(self.curve[-1][0]) if self.curve else 0
+
+    @property
+    def score(self) -> float:
+        return statistics.fmean(own for step, own in self.curve if step >= (1 - FINAL_SHARE) * self.steps)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The best final score after so many `steps`, or with `time_to` the least time to that score."""
+
+    steps: int
+    time_to: float | None = None
+    metric: str | None = None
+
+    @property
+    def name(self) -> str:
+        """Of the number that a run's `value` is."""
+        metric = (self.metric or "score").replace("_", " ")
+        return f"final {metric}" if self.time_to is None else f"seconds to a {metric} of {self.time_to:g}"
+
+    def result_of(self, run: Run, score: Callable[[Row], float]) -> Result:
+        curve = Cutoff(metric=self.metric).curve(run.rows, score)
+        if not all(isinstance(own, int | float) and math.isfinite(own) for _, own in curve):
+            return Result(error="Its score is not a finite number.")
+        return Result(curve, training_seconds(run.summary["phase_seconds"]))
+
+    def value(self, result: Result) -> float | None:
+        """Return a run's final score or its time, or None if it did not get that far."""
+        if result.error is not None:
+            return None
+        if self.time_to is None:
+            return result.score if result.steps >= self.steps else None
+        return result.seconds if result.curve[-1][1] >= self.time_to else None
+
+    def merit(self, *results: Result) -> tuple[float, ...]:
+        """Return what orders settings by their `results` on the same seeds. More is better."""
+        values = [value for value in map(self.value, results) if value is not None]
+        if values:
+            return len(values), statistics.fmean(values) * (1 if self.time_to is None else -1)
+        if not (ended := [result for result in results if result.error is None]):
+            return (-1,)
+        checks = [sum(own.steps >= share * self.steps for share in CHECKS) for own in ended]
+        return 0, sum(checks) * (self.time_to is None), statistics.fmean(own.score for own in ended)
+
+    def cutoff(self, earlier: Sequence[Result], *, is_quiet: bool) -> Cutoff:
+        """Return when to end a run that has to compete with the `earlier` ones."""
+        bars, seconds = [], None
+        if self.time_to is not None and (times := sorted(filter(None, map(self.value, earlier)))):
+            seconds = PATIENCE * times[:FINALISTS][-1]
+        else:
+            for step in (math.ceil(share * self.steps) for share in CHECKS):
+                scores = [best for own in earlier if (best := best_by(own.curve, step)) is not None]
+                bars += [(step, statistics.median(scores))] if len(scores) >= FEWEST_TO_COMPARE else []
+        return Cutoff(metric=self.metric, enough=self.time_to, bars=bars, seconds=seconds, is_quiet=is_quiet)
+
+    def describe(self, result: Result) -> str:
+        if result.error is not None:
+            return f"failed: {result.error}"
+        if (value := self.value(result)) is not None:
+            return digits(value) + ("" if self.time_to is None else f" s, at step {result.steps:,}")
+        how = "stopped early" if result.steps < self.steps else "missed"
+        return f"{how}: {digits(result.score)} at step {result.steps:,}"

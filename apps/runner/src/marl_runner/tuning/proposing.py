@@ -1,0 +1,105 @@
+"""Optuna's part: the settings to try next, and those that have mattered.
+
+Each question gets a new study of the trials so far. So a search that was killed goes on as it would have.
+"""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from marl_runner.settings.layers import Layer
+from marl_runner.tuning.ranges import Choices, Ranges, Span
+
+RANDOM_TRIALS = 6
+LEADING_SHARE = 0.25
+FEWEST_FOR_IMPORTANCE = 8
+
+Tried = Sequence[tuple[Layer, tuple[float, ...] | None]]
+"""Each trial's values with its merit, which is None while it runs."""
+
+
+def propose(ranges: Ranges, tried: Tried, seed: int) -> Layer:
+    with _quietly():
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=RANDOM_TRIALS,
+            multivariate=True,
+            constant_liar=True,
+            seed=(seed * 1_000_003 + len(tried)) % 2**32,
+        )
+        study, known = _study(ranges, tried, sampler), [values for values, _ in tried]
+        for _ in range(20):  # On the same seed, the same settings would give the same run.
+            params = study.ask({key: _distribution(own) for key, own in ranges.items()}).params
+            if (values := {key: _value(own, params[key]) for key, own in ranges.items()}) not in known:
+                break
+    return values
+
+
+def importances(ranges: Ranges, tried: Tried) -> dict[str, float]:
+    """Return each key's share in what sets the leading trials apart, by PED-ANOVA, if there are enough."""
+    with _quietly():
+        study = _study(ranges, tried, optuna.samplers.RandomSampler(0))
+        if len(study.trials) < FEWEST_FOR_IMPORTANCE or len({merit for _, merit in tried}) == 1:
+            return {}
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(
+            target_quantile=LEADING_SHARE, evaluate_on_local=True
+        )
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def _study(ranges: Ranges, tried: Tried, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    """Only the order of the trials counts, so one that failed or was stopped can take its place in it."""
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    distributions = {key: _distribution(own) for key, own in ranges.items()}
+    order = sorted({merit for _, merit in tried if merit is not None})
+    ranks = {merit: float(rank) for rank, merit in enumerate(order)}
+    study.add_trials(
+        optuna.trial.create_trial(
+            state=optuna.trial.TrialState.RUNNING if merit is None else optuna.trial.TrialState.COMPLETE,
+            value=None if merit is None else ranks[merit],
+            params={key: _param(own, values[key]) for key, own in ranges.items()},
+            distributions=distributions,
+        )
+        for values, merit in tried
+        if all(values[key] in own for key, own in ranges.items())  # The start may lie outside a user's.
+    )
+    return study
+
+
+def _distribution(own: Span | Choices) -> BaseDistribution:
+    if isinstance(own, Choices):
+        count = len(own.values)
+        return IntDistribution(0, count - 1) if own.are_numbers else CategoricalDistribution(range(count))
+    if own.is_whole:
+        return IntDistribution(int(own.low), int(own.high), log=own.is_wide)
+    return FloatDistribution(own.low, own.high, log=own.is_wide)
+
+
+def _param(own: Span | Choices, value: Any) -> Any:
+    return own.values.index(value) if isinstance(own, Choices) else value
+
+
+def _value(own: Span | Choices, param: Any) -> Any:
+    """A real number is rounded to about a hundredth of its span, so that it is pleasant to read."""
+    if isinstance(own, Choices):
+        return own.values[param]
+    if own.is_whole:
+        return param
+    step = (param if own.is_wide else own.high - own.low) / 100
+    return min(max(round(param, -math.floor(math.log10(step)) - own.is_wide), own.low), own.high)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(level)
