@@ -1,5 +1,6 @@
 """Sweeps and environments on a real Ray cluster."""
 
+import json
 import shutil
 import socket
 import sys
@@ -13,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from loopback_cluster import LOOPBACK, Cluster
 from marl_envs import EnvCrash
-from marl_runner import UsageError, load_config, sweep, train
+from marl_runner import UsageError, load_config, sweep, train, tune
 from marl_runner.cluster.bundles import pack_env, pack_policy
 from marl_runner.cluster.connection import connected
 from marl_runner.storage.folder import RunFolder
@@ -138,6 +139,19 @@ def test_own_classes_go_to_a_node_that_lacks_their_files(cluster, tmp_path):
     alone = train(settings=settings, seed=1, out=tmp_path / "alone", progress=False)
     assert (weights(run), logged(run)) == (weights(alone), logged(alone))
     assert load_config(run.folder / "config.toml").algo == load_config(settings).algo
+
+
+@pytest.mark.slow
+def test_a_search_on_a_cluster_equals_a_local_one(cluster, task, tmp_path):
+    results = []
+    for out, address in ((tmp_path / "ray", cluster.address), (tmp_path / "local", None)):
+        own = {"trials": 7, "confirm": 1, "ranges": {"algo.lr": "1e-6..1e-1"}, "jobs": 1}
+        settings = SMALL | {"steps": 600, "algo": "vdn", "env": task, "eval.every": "10%"}
+        tune(settings=settings, out=out, ray_address=address, **own)
+        saved = json.loads((out / "search.json").read_text())["results"]
+        results.append({name: (own["curve"], own["error"]) for name, own in saved.items()})
+    assert results[0] == results[1]
+    assert {curve[-1][0] < 600 for curve, _ in results[0].values()} == {True, False}
 
 
 @pytest.mark.slow

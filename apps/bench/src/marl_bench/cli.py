@@ -39,8 +39,8 @@ def compare(
     """Measure marl, alone or in turn with other libraries. Finished measurements are not repeated.
 
     Args:
-        parts: Any of spread-check, spread-work, spread-score, envelope-work, front-score, combat, limits,
-            startup and scaling, which are the default; and scores, objectives, baselines, untuned, units,
+        parts: Any of spread-check, spread-work, spread-score, envelope-work, front-score, classics, combat,
+            limits, startup and scaling, which are the default; and scores, objectives, baselines, untuned, units,
             control, games, speed, devices, sweep, memory, pomdp-reading, graph-backends, combat-check and
             combat-transfer.
         only: The cases to run within them, by name or by a pattern such as '*-envelope'. By default, all.

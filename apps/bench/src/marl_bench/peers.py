@@ -41,8 +41,11 @@ PEERS = {
         ("morl_baselines.multi_policy.gpi_pd.gpi_pd", "torch._dynamo"),
     ),
     "stable-baselines3": Peer(
-        ("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium==1.4.0", "box2d==2.3.10", "torch==2.16.0"),
-        ("stable_baselines3", "sbx", "Box2D", "torch._dynamo"),
+        (
+            *("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "torch==2.16.0"),
+            *("gymnasium==1.4.0", "box2d==2.3.10", "pygame-ce==2.5.8"),
+        ),
+        ("stable_baselines3", "sbx", "gymnasium.envs.box2d", "torch._dynamo"),
     ),
     "jaxmarl": Peer(("jaxmarl==0.2.0",), ("jaxmarl.environments.smax",)),
 }

@@ -2,6 +2,7 @@
 
 from marl_bench.parts import (
     baselines,
+    classics,
     combat,
     combat_check,
     combat_transfer,
@@ -29,6 +30,7 @@ COMPARISONS = {
     "spread-score": races.SPREAD,
     "envelope-work": equal_work.ENVELOPE,
     "front-score": races.FRONTS,
+    "classics": classics.PART,
     "combat": combat.PART,
     "limits": limits.PART,
     "startup": startup.PART,

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from marl_bench.bench import Bench
 from marl_bench.part import Part, Records
@@ -11,7 +12,8 @@ from marl_bench.sides.protocol import Json
 from marl_bench.tables import apart, median, number, table, verdict, with_each
 
 LEAD = 10
-"""The ratio that we aim for. A peer is stopped when it has had this many times our time."""
+"""The ratio that we aim for, unless a plan has its own `lead`. A peer is stopped when it has had this many
+times our time, or the plan's `patience` in CPU seconds if that is more."""
 
 OUR_LIMIT, QUICK_LIMIT = 600, 0.5
 """In CPU seconds of training."""
@@ -61,7 +63,7 @@ def measure(bench: Bench, plan: Json, seed: int) -> Json:
     if "theirs" not in plan:
         return {"ours": ours}
     # If we missed the score there is no ratio to bound, so the peer gets just as long as we had.
-    seconds = ours["cpu"] * (LEAD if ours["reached"] else 1)
+    seconds = max(ours["cpu"] * (plan.get("lead", LEAD) if ours["reached"] else 1), plan.get("patience", 0))
     return {"ours": ours, "theirs": bench.run(plan["theirs"] | {"seed": seed, "seconds": seconds})}
 
 
@@ -92,27 +94,39 @@ def _row(case: str, seeds: list[Json]) -> list[str]:
         return start + [""] * 5
     theirs, ratios = [record["theirs"] for record in seeds], [_ratio(record) for record in seeds]
     middle = statistics.median_low(ratios)  # A mean of two would have no meaning for a bound.
-    each = f" ({', '.join(map(_ratio_text, ratios))})" if len(ratios) > 1 else ""
+    lead = seeds[0]["plan"].get("lead", LEAD)
+    each = f" ({', '.join(map(str, ratios))})" if len(ratios) > 1 else ""
     return [
         *start,
         _seconds(theirs),
-        _ratio_text(middle) + each,
-        verdict(f"{LEAD}x", middle >= LEAD),
+        f"{middle}{each}",
+        verdict(f"{lead:g}x", middle.value >= lead),
         with_each([side["curve"][-1]["score"] for side in theirs]),
         median(max(point["score"] for point in side["curve"]) for side in theirs),
     ]
 
 
-def _ratio(record: Json) -> float:
-    """Return how many times sooner we were: 0 if we missed the score, and infinity if only the peer did."""
-    ours, theirs = record["ours"], record["theirs"]
-    if not ours["reached"]:
-        return 0
-    return theirs["cpu"] / ours["cpu"] if theirs["reached"] else math.inf
+class _Ratio(NamedTuple):
+    """How many times sooner we were, which is 0 if we missed the score. It is a bound if the peer did."""
+
+    value: float
+    is_bound: bool = False
+
+    def __str__(self) -> str:
+        if not self.value:
+            return "we missed the score"
+        return f"more than {math.floor(self.value)}x" if self.is_bound else f"{number(self.value)}x"
 
 
-def _ratio_text(ratio: float) -> str:
-    return {0: "we missed the score", math.inf: f"more than {LEAD}x"}.get(ratio) or f"{number(ratio)}x"
+def _ratio(record: Json) -> _Ratio:
+    if not record["ours"]["reached"]:
+        return _Ratio(0)
+    counts_compiling = record["plan"].get("counts_compiling", False)
+    ours, theirs = (
+        side["cpu"] + counts_compiling * side["phase_cpu"].get("compile", 0)
+        for side in (record["ours"], record["theirs"])
+    )
+    return _Ratio(theirs / ours, is_bound=not record["theirs"]["reached"])
 
 
 def _seconds(sides: Sequence[Json]) -> str:
@@ -128,7 +142,7 @@ def _seconds(sides: Sequence[Json]) -> str:
 
 def _detail_row(case: str, job: Json, sides: list[Json]) -> list[str]:
     medians = (median(side[key] for side in sides) for key in ("steps", "cpu", "wall"))
-    return [case, f"{job.get('peer', 'marl')} {job['algo']}", *medians, apart(sides)]
+    return [case, f"{job.get('library', job.get('peer', 'marl'))} {job['algo']}", *medians, apart(sides)]
 
 
 SPREAD = Part(title="Time to a return on spread", cases=_spread_cases, measure=measure, report=report)

@@ -12,6 +12,7 @@ RATIOS = {
         10_000,
         "Training on simple_spread against the bare environment",
     ),
+    "adapter": ("adapter", 32 * 2000, "32 CartPoles through our adapter against Gymnasium's SyncVectorEnv"),
     "vmas-navigation": ("navigation", 1_000_000, "Collecting in navigation against bare VMAS"),
     "vmas-balance": ("balance", 1_000_000, "Collecting in balance against bare VMAS"),
 }

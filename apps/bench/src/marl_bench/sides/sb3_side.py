@@ -29,7 +29,7 @@ class _Watcher(BaseCallback):
 
 
 def measure(job: Json) -> Json:
-    """Besides those of a `Trial`, a job has `library`, `algo`, `id`, `seed` and `episodes`, and may have these.
+    """Besides those of a `Trial`, a job has `library`, `algo`, `id`, `seed`, `episodes`, and maybe these.
 
     steps, copies, normalise: The length of the run, its environments, and whether they have `VecNormalize`.
     settings, falling: Arguments of the algorithm. The latter fall from their values to 0 over the `steps`.

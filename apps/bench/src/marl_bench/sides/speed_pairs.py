@@ -2,10 +2,12 @@
 
 import functools
 import importlib
+import itertools
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from mpe2 import simple_spread_v4
@@ -60,6 +62,27 @@ def collectors(rounds: int, steps: int, copies: int = 64) -> Pairs:
     for collector in (ours, stock):
         collector.collect(n_step=steps, reset_before_collect=True)
     return [(speed(ours), speed(stock)) for _ in range(rounds)]
+
+
+def adapter(rounds: int, steps: int, copies: int = 32) -> Pairs:
+    """Both play the same random actions, and restart an episode in the step that ends it."""
+    actions = np.random.default_rng(0).integers(2, size=(steps // copies, copies))
+    env, seeds = make_env("gym:CartPole-v1", copies), itertools.count()
+    restarts = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+    vector = gymnasium.make_vec("CartPole-v1", copies, "sync", restarts, disable_env_checker=True)
+    env.reset([next(seeds) for _ in range(copies)])
+    vector.reset(seed=0)
+
+    def ours() -> None:
+        for joint in actions[..., None]:
+            if len(ended := np.flatnonzero(env.step(joint).done)):
+                env.reset([next(seeds) for _ in ended], ended)
+
+    def theirs() -> None:
+        for joint in actions:
+            vector.step(joint)
+
+    return [(actions.size / seconds(ours), actions.size / seconds(theirs)) for _ in range(rounds)]
 
 
 def training_against_bare(rounds: int, steps: int) -> Pairs:
@@ -135,7 +158,7 @@ def collecting_against_vmas(scenario: str, rounds: int, steps: int) -> Pairs:
 
 
 RATIOS: dict[str, Callable[[int, int], Pairs]] = {
-    **{each.__name__: each for each in (collectors, training_against_bare, team_sizes)},
+    **{each.__name__: each for each in (collectors, adapter, training_against_bare, team_sizes)},
     **{name: functools.partial(collecting_against_vmas, name) for name in ("navigation", "balance")},
 }
 

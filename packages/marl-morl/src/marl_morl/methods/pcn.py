@@ -250,6 +250,10 @@ class PCN(NetworkSettings):
     def needs(self) -> Needs:
         return make_needs(self, "fresh_episodes", acts_on=[LAST_REWARD])
 
+    def search_ranges(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        work = {"algo.gradient_steps": [25, 50, 100, 200], "algo.batch_steps": [128, 256, 512]}
+        return super().search_ranges(run) | work | {"algo.kept_episodes": [50, 100, 200]}
+
     def _idle(self, task: Task | None) -> dict[str, str]:
         reasons = super()._idle(task) | idle_in_schedule(self, "lr", "lr_end", "lr_steps")
         return reasons | dict.fromkeys(PCN.unused_settings, "pcn takes its scales from the kept episodes")
