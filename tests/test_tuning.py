@@ -1,5 +1,6 @@
 """`marl tune`."""
 
+import itertools
 import json
 import math
 import re
@@ -57,7 +58,8 @@ def test_the_command_finds_a_rate_that_learns_and_reports_it(tmp_path, capsys):
         'steps = 6000\nalgo.name = "ippo"\nalgo.lr = 1e-9\nalgo.lr_end = "none"\nenv = "gym:CartPole-v1"\n'
         '[tune]\ntrials = 9\nconfirm = 2\nranges.algo.lr = "1e-6..1e-2"\nranges.algo.gamma = [0.9, 0.99]\n'
     )
-    assert main(["tune", str(file), "--out", str(out := tmp_path / "found")]) == 0
+    out = tmp_path / "found"
+    assert main(["tune", str(file), "--out", str(out)]) == 0
     tuned, untuned = map(float, re.findall(r"([\d.]+) \(", capsys.readouterr().out))
     assert untuned < 100 and tuned > 250
     best = load_config(out / "best.toml")
@@ -142,10 +144,10 @@ def run(*scores, seconds=1.0):
 
 def test_runs_rank_by_how_far_they_got_and_then_by_their_value():
     by_score = [Result(error="NaN"), run(0, 9), run(0, 1, 2), run(0, 9, 9, -5), run(0, 0, 0, 3)]
-    assert sorted(reversed(by_score), key=Goal(300).merit) == by_score
+    assert all(a < b for a, b in itertools.pairwise(map(Goal(300).merit, by_score)))
     by_time = [Result(error="NaN"), run(0, 0, 0, 1), run(0, 4), run(0, 5, seconds=9), run(0, 1, 6, seconds=2)]
     race = Goal(300, time_to=5)
-    assert sorted(reversed(by_time), key=race.merit) == by_time
+    assert all(a < b for a, b in itertools.pairwise(map(race.merit, by_time)))
     assert race.merit(by_time[3], by_time[3]) > race.merit(by_time[4], by_time[2])
     assert run(*range(21)).score == 19
 

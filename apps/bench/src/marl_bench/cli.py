@@ -40,9 +40,9 @@ def compare(
 
     Args:
         parts: Any of spread-check, spread-work, spread-score, envelope-work, front-score, classics, combat,
-            limits, startup and scaling, which are the default; and scores, objectives, baselines, untuned, units,
-            control, games, speed, devices, sweep, memory, pomdp-reading, graph-backends, combat-check and
-            combat-transfer.
+            limits, startup and scaling, which are the default; and scores, objectives, baselines, untuned,
+            units, control, games, speed, devices, sweep, memory, pomdp-reading, graph-backends, combat-check
+            and combat-transfer.
         only: The cases to run within them, by name or by a pattern such as '*-envelope'. By default, all.
         seeds: Each case is measured once with each.
         out: The folder for the peers' environments, the raw results and the tables.

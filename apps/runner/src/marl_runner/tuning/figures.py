@@ -18,7 +18,7 @@ from marl_runner.tuning.stages import Search
 WIDTH, COLUMNS = 9.5, 4
 LOOKS: dict[str, dict[str, Any]] = {
     "finished": {"color": "#56b4e9", "marker": "o", "zorder": 2},
-    "did not get that far": {"color": "#999999", "marker": "x", "zorder": 1},
+    "stopped, missed or failed": {"color": "#999999", "marker": "x", "zorder": 1},
     "untuned": {"color": "black", "marker": "s", "zorder": 3},
     "winner": {"color": "#d55e00", "marker": "D", "zorder": 4},
 }
@@ -29,8 +29,8 @@ MARGIN = 0.12
 def draw_figures(
     search: Search, winner: int, keys: Sequence[str], shares: Mapping[str, float]
 ) -> dict[str, Picture]:
-    values = [result and search.goal.value(result) for result in search.results]
-    kinds = ["did not get that far" if value is None else "finished" for value in values]
+    values = [search.goal.value(result) if result else None for result in search.results]
+    kinds = ["stopped, missed or failed" if value is None else "finished" for value in values]
     kinds[0], kinds[winner] = "untuned", "winner"
     with matplotlib.style.context(["default", STYLE]):
         figures = {"settings": _settings(search, keys, values, kinds), "curves": _curves(search, kinds)}
@@ -79,7 +79,9 @@ def _places(axes: Axes, own: Span | Choices, values: list[Any]) -> list[float]:
         return [own.values.index(value) if value in own else math.nan for value in values]
     if own.is_wide:
         axes.set_xscale("log")
-        axes.tick_params(axis="x", which="minor", labelbottom=False)
+        ticks = [own.low, float(f"{math.sqrt(own.low * own.high):.1g}"), own.high]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
     return [value if value in own else math.nan for value in values]
 
 
@@ -89,7 +91,8 @@ def _curves(search: Search, kinds: list[str]) -> Figure:
     for result, kind in zip(search.results, kinds, strict=True):
         if result and result.curve:
             width = 1.8 if kind in ("untuned", "winner") else 0.7
-            axes.plot(*zip(*result.curve, strict=True), lw=width, label=kind, **LOOKS[kind] | {"marker": ""})
+            steps, scores = zip(*result.curve, strict=True)
+            axes.plot(steps, scores, lw=width, label=kind, ms=0, **LOOKS[kind])
     axes.set_ylabel((search.goal.metric or "score").replace("_", " "))
     label_steps(axes)
     _add_legend(figure, axes)

@@ -136,7 +136,7 @@ def _read(key: str, value: Any, start: Config) -> Span | Choices:
             "one value with --set, or compare several with `marl sweep`."
         )
     if isinstance(value, str) and (ends := re.fullmatch(r"([^,/\\]+?)\.\.\.?([^,/\\]+)", value)):
-        return _span(key, *map(parse_text, ends.groups()), start)
+        return _span(key, parse_text(ends[1]), parse_text(ends[2]), start)
     listed = parse_list(value) if isinstance(value, str) else value
     listed = list(islice(listed, MOST_CHOICES + 1)) if isinstance(listed, Iterable) else [listed]
     if isinstance(value, Mapping) or not 2 <= len(listed) <= MOST_CHOICES:

@@ -48,7 +48,7 @@ class Search:
 
     @property
     def tried(self) -> Tried:
-        merits = (result and self.goal.merit(result) for result in self.results)
+        merits = (self.goal.merit(result) if result else None for result in self.results)
         return list(zip(self.record.trials, merits, strict=True))
 
     def settings_of(self, trial: int) -> Config:

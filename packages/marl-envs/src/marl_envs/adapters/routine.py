@@ -68,7 +68,9 @@ class RoutineTable:
                 agent_reward[row], reward[row] = step.agent_reward, step.agent_reward.sum(1) / step.divisor
                 terminated[row], truncated[row] = step.terminated, step.truncated
                 has_infos = has_infos or bool(step.info)
-        infos = tuple(step.info if step else {} for step in steps) if has_infos else ()
+        infos: tuple[dict[str, float], ...] = (
+            tuple(step.info if step else {} for step in steps) if has_infos else ()
+        )
         extras = {"agent_reward": agent_reward.astype(np.float32)}
         return Outcome(frame, reward.astype(np.float32), terminated, truncated, extras, infos)
 

@@ -22,7 +22,7 @@ from marl_envs.layout.team import UNREADABLE, TeamLayout, about, with_extras
 from marl_envs.layout.view import stacked
 
 T = TypeVar("T")
-NUMBERS = (float, int, np.float32)
+NUMBERS: Any = (float, int, np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
