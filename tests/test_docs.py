@@ -60,6 +60,13 @@ def test_the_example_sweep_loads(tmp_path):
     assert plan.cases["two-step-vdn-small-lr=0.0003"].replay.batch_size == 32
 
 
+@pytest.mark.slow
+def test_the_example_search_runs(tmp_path):
+    (tmp_path / "my.toml").write_text(blocks("docs/tuning.md", "toml")[0])
+    found = marl_runner.tune(tmp_path / "my.toml", trials=2, confirm=1, out=tmp_path / "found")
+    assert found["untuned"][0] > 0 and "Seconds to a score of 8" in found["summary"]
+
+
 def test_the_reference_lists_every_setting_with_its_default():
     page = (ROOT / "docs/settings.md").read_text()
     listed = dict(re.findall(r"^\| `([a-z_.]+)` \| `(.*?)` \|", page, re.M))

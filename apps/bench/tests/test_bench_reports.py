@@ -56,6 +56,17 @@ def test_one_bound_among_two_seeds_does_not_meet_the_target():
     assert first_row("spread-score", "dcg", *races)[4:6] == ["2.00x (more than 10x, 2.00x)", "10x: missed"]
 
 
+def test_a_race_has_its_own_target_and_may_count_compiling():
+    ours, theirs = racer(4, -16), racer(5, -16)
+    theirs["phase_cpu"]["compile"] = 3
+    race, (_, their_job) = record("classics", "pendulum-sbx", ours, theirs)
+    assert (their_job["library"], their_job["seconds"]) == ("sbx", 90)
+    assert first_row("classics", "pendulum-sbx", race)[3:6] == ["5.00", "2.00x", "1.5x: met"]
+    race, (our_job, their_job) = record("classics", "lunar-lander-defaults", racer(20, -16), racer(201, -20))
+    assert (their_job["seconds"], {"preset", "settings"} & {*our_job, *their_job}) == (200, set())
+    assert first_row("classics", "lunar-lander-defaults", race)[4:6] == ["more than 10x", "10x: met"]
+
+
 def worker(steps, simulator, wall, updates):
     return {
         "steps": steps,

@@ -38,7 +38,10 @@ def _punished(punishment: float) -> dict[str, Case]:
 PUBLISHED = {_hunt("dcg"): (400_000, 37)}
 """The steps and the return at a point of the paper's own curve."""
 
-_fast = {algo: Case("predator-prey", algo.lower(), (("steps", 400_000),)) for algo in LEADING}
+_fast = {
+    algo: Case("predator-prey", algo.lower(), (("steps", 400_000),), preset="predator-prey-shared")
+    for algo in LEADING
+}
 _graphs = {graph: _hunt("dcg", {"algo.graph": graph}) for graph in ("cycle", "line", "star")}
 _ranks = {f"rank {rank}": _hunt("dcg", {"algo.rank": rank, "steps": SHORTER}) for rank in (1, 2, 4)}
 

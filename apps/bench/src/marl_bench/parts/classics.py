@@ -8,7 +8,7 @@ from marl_bench.parts.tasks import OURS
 from marl_bench.sides.protocol import Json
 
 PEER = {"side": "sb3_side", "peer": "stable-baselines3", "library": "stable_baselines3"}
-EPISODES, PATIENCE = 32, 120
+EPISODES, PATIENCE = 32, 90
 LEADS = {"PPO": 10, "SAC": 5}
 TUNED_LEAD, SBX_LEAD = 3, 1.5
 

@@ -21,7 +21,9 @@ OVERHEAD, MOST_OVERHEAD = ("collector", "buffer", "other"), 0.15
 def _cases(quick: bool) -> dict[str, Json]:
     run = {**OURS, "as_it_comes": True, "breakdown": True, "seconds": 2 if quick else 180}
     peak = {"side": "matrix_peak", "seconds": 0.01 if quick else 0.1}
-    return {algo: {"run": {**run, "algo": algo, "env": env}, "peak": peak} for algo, env in RUNS.items()}
+    runs = {algo: {**run, "algo": algo, "env": env} for algo, env in RUNS.items()}
+    runs["dcg"]["preset"] = "predator-prey-shared"
+    return {algo: {"run": own, "peak": peak} for algo, own in runs.items()}
 
 
 def measure(bench: Bench, plan: Json, seed: int) -> Json:

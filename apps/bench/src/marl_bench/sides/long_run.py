@@ -1,4 +1,4 @@
-"""The resident memory of the default run, made longer."""
+"""The resident memory of DCG on predator-prey, made longer."""
 
 import marl_runner
 from marl_runner import Callback, Trainer
@@ -15,8 +15,8 @@ class Meter(Callback):
 
 
 def measure(job: Json) -> Json:
-    """Train for `times` periods of `steps`, by default the default run's, and read the memory after each."""
-    config, meter = marl_runner.load_config(), Meter()
+    """Train for `times` periods of `steps`, by default the preset's, and read the memory after each."""
+    config, meter = marl_runner.load_config("predator-prey-shared"), Meter()
     period, times = job.get("steps", config.steps), job["times"]
     marl_runner.train(config, steps=times * period, seed=job["seed"], out="run", callbacks=[meter])
     marks = [min(step for step in meter.readings if step >= (n + 1) * period) for n in range(times)]

@@ -120,7 +120,7 @@ def team_sizes(rounds: int, steps: int) -> Pairs:
     def trainer_for(agents: int, size: int) -> Trainer:
         task = {"predators": agents, "prey": agents, "size": size}
         config = marl_runner.load_config(
-            None, {"algo.graph": "line", "env.args": task, "replay.capacity": 2e4}
+            "predator-prey-shared", {"algo.graph": "line", "env.args": task, "replay.capacity": 2e4}
         )
         env = make_env("predator-prey", config.collect.envs, args=task)
         return Trainer(config, config.algo.make_policy(env.spec, seed=0), env, env)

@@ -15,7 +15,9 @@ from .protocol import Json, serve
 def timed_sweep(jobs: int, steps: int, runs: int) -> tuple[float, dict[str, bytes]]:
     """Return the wall seconds of a sweep of DCG runs, and all their weights."""
     with tempfile.TemporaryDirectory() as out:
-        line = f"-m marl_runner sweep --seeds 1-{runs} --steps {steps} --jobs {jobs} --out"
+        line = (
+            f"-m marl_runner sweep predator-prey-shared --seeds 1-{runs} --steps {steps} --jobs {jobs} --out"
+        )
         started = time.perf_counter()
         subprocess.run([sys.executable, *line.split(), out], check=True)
         seconds = time.perf_counter() - started

@@ -30,6 +30,8 @@ def summary_of(search: Search, verdict: Verdict) -> str:
     )
     if not verdict.is_confirmed:
         return f"{found}\nThat is no gain, so the settings stay as they were."
+    if min(map(goal.merit, verdict.tuned)) <= max(map(goal.merit, verdict.untuned)):
+        found += " They overlap, so the gain may be chance; a higher --confirm would tell."
     return f"{found}\nIts changes: {as_flags(search.changes_of(verdict.winner))}"
 
 
