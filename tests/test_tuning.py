@@ -66,7 +66,9 @@ def test_the_command_finds_a_rate_that_learns_and_reports_it(tmp_path, capsys):
     assert (best.algo.lr >= 1e-4, best.seed, best.checkpoint.keep_replay) == (True, 0, True)
     again = train(out / "best.toml", seed=103, out=tmp_path / "again", progress=False)
     (confirmed,) = set(out.glob("confirmation/*-seed103")) - set(out.glob("confirmation/*-000-*"))
-    assert (weights(again), logged(again)) == (weights(confirmed), logged(confirmed))
+    assert weights(again) == weights(confirmed)
+    assert [row["eval/episodes"] for row in logged(confirmed)] == [32] * 4
+    assert best.eval.episodes < 32
     page = (out / "report.html").read_text()
     assert (page.count("<img"), page.count("0, untuned")) == (3, 1)
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from marl_runner.digits import digits
+from marl_runner.settings.layers import Layer
+from marl_runner.settings.schema import Config
 from marl_runner.storage.folder import Run
 from marl_runner.sweeps.cutoffs import Cutoff, Row, best_by, training_seconds
 
@@ -14,6 +16,7 @@ FINAL_SHARE = 0.1
 CHECKS = (1 / 3, 2 / 3)
 """The shares of the steps at which a trial must be as good as the median of those before it."""
 FEWEST_TO_COMPARE = 4
+EPISODES = 32
 FINALISTS = 3
 PATIENCE = 1.5
 """A trial may take this many times as long as the slowest of the leading `FINALISTS`."""
@@ -51,6 +54,13 @@ class Goal:
         """Of the number that a run's `value` is."""
         metric = (self.metric or "score").replace("_", " ")
         return f"final {metric}" if self.time_to is None else f"seconds to a {metric} of {self.time_to:g}"
+
+    def evaluation(self, start: Config) -> Layer:
+        """Return a search's own `eval` settings. A short run's many small evaluations would rank by luck."""
+        if self.time_to is not None or "eval.share" not in start.auto or "eval.episodes" not in start.auto:
+            return {}
+        episodes, every = max(start.eval.episodes, EPISODES), math.ceil(CHECKS[0] * self.steps)
+        return {"eval.episodes": episodes, "eval.every": every, "eval.share": None}
 
     def result_of(self, run: Run, score: Callable[[Row], float]) -> Result:
         curve = Cutoff(metric=self.metric).curve(run.rows, score)

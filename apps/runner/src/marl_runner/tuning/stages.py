@@ -106,8 +106,9 @@ class Search:
         folder = RunFolder(self.record.folder / name)
         if folder.is_finished:
             return self._note(folder, None)
+        own = {"seed": seed, "checkpoint.keep_replay": False} | self.goal.evaluation(self.start)
         try:
-            config = self.settings_of(trial).changed({"seed": seed, "checkpoint.keep_replay": False})
+            config = self.settings_of(trial).changed(own)
         except UsageError as error:  # Each value is allowed, but not all of them together.
             return self._note(folder, str(error))
         cutoff = self.goal.cutoff(rivals, is_quiet=(stage, trial) != (TRIALS, 0))

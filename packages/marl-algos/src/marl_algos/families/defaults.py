@@ -60,8 +60,14 @@ def explores_better_unscaled(task: Glimpse) -> bool:
     return (
         bool(is_well_scaled)
         and not (task.has_images or has_graphs(task.extra_shapes))
-        and not _is_dense(task)
+        and not (_is_dense(task) or _pays_for_lasting(task))
     )
+
+
+def _pays_for_lasting(task: Glimpse) -> bool:
+    """Say whether every step earns the same wage until a failure, which random play soon meets."""
+    is_wage = not _share_rewarded(task) and bool((task.rewards > 0).all())
+    return is_wage and task.terminated == len(task.lengths) and len(set(task.lengths)) > 1
 
 
 def _is_dense(task: Glimpse) -> bool:
@@ -153,6 +159,8 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
         defaults["algo.entropy"] = 0.01
     if length > 16 and task.is_free("collect.envs"):
         defaults |= {"rollout.length": length, "algo.lam": 0.95}
+    if _pays_for_lasting(task):
+        defaults["algo.lam"] = 0.97  # The only signal is a failure, which comes long after its cause.
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
     return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
 
