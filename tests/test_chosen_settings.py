@@ -177,6 +177,15 @@ def test_rare_rewards_get_long_rollouts(wage, prizes, steps, length):
     assert IPPO().defaults_for(task).get("rollout.length") == length
 
 
+@pytest.mark.parametrize(("wage", "terminated", "is_lasting"), [(1, 2, True), (1, 0, False), (-1, 2, False)])
+def test_a_wage_for_lasting_gets_a_long_trace_and_standardised_inputs(wage, terminated, is_lasting):
+    seen = {"spreads": torch.ones(1), "means": torch.zeros(1), "is_binary": False, "has_images": False}
+    rewards = torch.full((50, 1), wage).double()
+    task = Glimpse(steps=100_000, given={}, rewards=rewards, lengths=(20, 30), terminated=terminated, **seen)
+    chosen = IPPO().defaults_for(task)
+    assert (chosen.get("algo.lam") == 0.97, "algo.normalise_obs" in chosen) == (is_lasting, is_lasting)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [3, 11])  # On short rollouts, these never find the goal.
 def test_a_rare_reward_is_found_before_the_actor_settles(train, seed):

@@ -174,3 +174,22 @@ def test_byte_images_are_learned_through_the_cnn(learn):
 @pytest.mark.parametrize(("weights", "vector"), [([0.8, 0.2], [1, 0]), ([0.2, 0.8], [0, 1])])
 def test_weights_choose_between_objectives(weights, vector, learn):
     assert returns(learn("iql", TwoGoods, {"algo.weights": weights}, steps=1000))[1] == vector
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "score", "within"),
+    [
+        ("predator-prey", 35, 100_000),
+        ("cartpole-quick", 475, 30_000),
+        ("acrobot-quick", -100, 30_000),
+        ("lunar-lander-quick", 200, 300_000),
+        ("pendulum-quick", -200, 6000),
+    ],
+)
+def test_a_preset_that_is_tuned_for_time_soon_reaches_its_score(preset, score, within, tmp_path):
+    if preset == "lunar-lander-quick":
+        pytest.importorskip("Box2D")
+    run = train(preset, settings={"stop_at": score}, out=tmp_path, progress=False)
+    untrained, trained = returns(run)
+    assert untrained < score <= trained and run.summary["steps"] <= within

@@ -100,11 +100,13 @@ def test_a_diverged_trial_is_a_bad_one_even_if_it_is_the_start(tmp_path, in_proc
     assert "failed: The loss is" in found["report"].read_text()
 
 
-def test_if_every_trial_fails_the_cause_is_named_and_nothing_is_kept(tmp_path, in_process):
-    with pytest.raises(RunFailure, match=r"(?s)Every trial of other settings failed.*loss is"):
-        search(tmp_path, STUCK | {"algo.norm": "none"}, ranges={"algo.lr": [1e29, 1e30]})
+def test_if_every_trial_fails_the_cause_is_named_and_they_are_tried_again(tmp_path, in_process, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(OwnProcessWorker, "finish", lambda *_: "No space left on device")
+        with pytest.raises(RunFailure, match=r"(?s)Every trial of other settings failed.*No space left"):
+            search(tmp_path, trials=2, steps=80)
     assert not (tmp_path / "best.toml").exists()
-    assert record_of(tmp_path)[1] == {}
+    assert None not in search(tmp_path, trials=2, steps=80)["tuned"]
 
 
 @pytest.mark.slow

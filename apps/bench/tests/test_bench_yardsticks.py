@@ -1,9 +1,16 @@
+import gymnasium
 import numpy as np
 import pytest
 
 from marl_bench.parts.tasks import FRUIT, TREASURE
 from marl_bench.sides import spread_play
-from marl_bench.sides.yardsticks import FrontYardstick, agent_returns, preference_grid
+from marl_bench.sides.yardsticks import (
+    FIRST_SEED,
+    FrontYardstick,
+    ReturnYardstick,
+    agent_returns,
+    preference_grid,
+)
 
 
 class TwoSteps:
@@ -24,6 +31,19 @@ def test_the_return_is_per_agent_and_each_episode_has_its_own_seed():
     returns = agent_returns(envs, lambda seen, is_first: [{"a": 1, "b": 2}, {"a": 10 * is_first, "b": 0}])
     assert returns.tolist() == [1.5 + 1.5, 5 + 0]
     assert envs[0].seed != envs[1].seed
+
+
+def test_a_lone_agent_plays_the_same_episodes_each_to_its_own_end():
+    yardstick = ReturnYardstick("CartPole-v1", 3)
+    lengths = []
+    for episode in range(3):
+        env, length = gymnasium.make("CartPole-v1"), 1
+        env.reset(seed=FIRST_SEED + episode)
+        while not env.step(0)[2]:
+            length += 1
+        lengths.append(length)
+    assert len(set(lengths)) > 1
+    assert [yardstick(lambda seen, is_first: [0] * len(seen)) for _ in range(2)] == [sum(lengths) / 3] * 2
 
 
 def test_the_grid_has_every_preference_once():

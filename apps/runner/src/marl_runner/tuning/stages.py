@@ -61,16 +61,16 @@ class Search:
 
     def run(self, pool: Pool, trials: int, fresh: int) -> Verdict:
         """Make what is missing of so many `trials`, and confirm the best on so many `fresh` seeds."""
+        # The cause of a failure may have been mended since, such as a full disk.
+        self.record.results = {name: own for name, own in self.record.results.items() if own.error is None}
         self._finish(pool, self._trials(trials))
         results, seed = [result or Result() for result in self.results], self.start.seed
         ranked = sorted(
             range(1, len(results)), key=lambda trial: self.goal.merit(results[trial]), reverse=True
         )
         if not (finalists := [trial for trial in ranked if results[trial].error is None][:FINALISTS]):
-            self.record.results.clear()
-            self.record.save()
             raise RunFailure(
-                f"Every trial of other settings failed. Once mended, the same command tries them again.\n"
+                "Every trial of other settings failed. Once mended, the same command tries them again.\n"
                 f"{self.record.folder / run_name(TRIALS, ranked[0], seed)}: {results[ranked[0]].error}"
             )
         seeds = range(seed + 1, seed + 1 + FINAL_SEEDS * (len(finalists) > 1))
