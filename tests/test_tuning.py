@@ -85,7 +85,7 @@ def test_a_search_that_grows_equals_one_that_was_whole_and_refuses_another(tmp_p
     for other, message in (
         ({"steps": 500}, "steps=400, not 500"),
         ({"time_to": 7}, "time_to=none, not 7"),
-        ({"ranges": {"algo.lr": "1e-3..1"}}, "ranges=algo.lr=0.001..0.1, not"),
+        ({"ranges": {"algo.lr": "1e-3..1"}}, "the ranges algo.lr=0.001..0.1, not"),
     ):
         with pytest.raises(UsageError, match=message):
             search(grown, **other)
@@ -140,6 +140,11 @@ def test_a_race_ends_each_run_at_the_score_and_takes_a_users_class(tmp_path, in_
     curve, _ = results["confirmation/trial-001-seed103"]
     assert curve[-1][0] < 1600 and [score >= 8 for _, score in curve[1:]].index(True) == len(curve) - 2
     assert all(seconds > 0 for seconds in found["tuned"])
+
+
+@pytest.mark.parametrize(("score", "doubt"), [(100, "No trial reached 100"), (-1, "at the first evaluation")])
+def test_a_race_that_tells_nothing_says_why(score, doubt, tmp_path, in_process):
+    assert doubt in search(tmp_path, trials=2, steps=40, time_to=score)["summary"]
 
 
 def run(*scores, seconds=1.0):
@@ -244,7 +249,10 @@ def test_only_the_first_learning_team_is_tuned():
         ("--time-to nan", "must be a finite number"),
         ("--set stop_at=7", "Use --time-to"),
         ("--range algo.lr", "must have the form"),
-        ("--range algo.lr=1e-3", "from 2 to 100 values"),
+        ("--range algo.lr=1e-3", "neither a span nor a list"),
+        ("--range algo.hidden=32,64", "algo.hidden=[32],[64,64]"),
+        ("--range algo.lr=1..2 algo.gamma=0.5..1", "as in --range algo.gamma"),
+        ("--range steps=1..9 --steps 5", "steps cannot be searched"),
         ("--range algo.lr=1e-2..1e-3", "from a number to a greater one"),
         ("--range algo.lr=0..1", "algo.lr=0.0 must be at least"),
         ("--range algo.lrr=1..2", "Did you mean 'algo.lr'"),

@@ -52,6 +52,8 @@ def tune(
         raise UsageError(
             "Say what to tune, as in `marl tune --algo ippo --env gym:Acrobot-v1 --steps 20000`."
         )
+    if range and config is not None and ".." in config.partition("=")[2]:
+        raise UsageError(f"Each range needs its own flag, as in --range {config}.")
     for text in range:
         if not (text.partition("=")[0].strip() and "=" in text):
             raise UsageError(f"--range {text!r} must have the form KEY=LOW..HIGH or KEY=VALUE,VALUE.")

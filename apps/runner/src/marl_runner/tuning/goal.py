@@ -66,7 +66,7 @@ class Goal:
         curve = Cutoff(metric=self.metric).curve(run.rows, score)
         if not all(isinstance(own, int | float) and math.isfinite(own) for _, own in curve):
             return Result(error="Its score is not a finite number.")
-        return Result(curve, training_seconds(run.summary["phase_seconds"]))
+        return Result(curve, round(training_seconds(run.summary["phase_seconds"]), 3))
 
     def value(self, result: Result) -> float | None:
         """Return a run's final score or its time, or None if it did not get that far."""
@@ -97,10 +97,13 @@ class Goal:
                 bars += [(step, statistics.median(scores))] if len(scores) >= FEWEST_TO_COMPARE else []
         return Cutoff(metric=self.metric, enough=self.time_to, bars=bars, seconds=seconds, is_quiet=is_quiet)
 
+    def show(self, value: float) -> str:
+        return digits(value) if self.time_to is None else f"{value:.2f}"
+
     def describe(self, result: Result) -> str:
         if result.error is not None:
             return f"failed: {result.error}"
         if (value := self.value(result)) is not None:
-            return digits(value) + ("" if self.time_to is None else f" s, at step {result.steps:,}")
+            return self.show(value) + ("" if self.time_to is None else f" s, at step {result.steps:,}")
         how = "stopped early" if result.steps < self.steps else "missed"
         return f"{how}: {digits(result.score)} at step {result.steps:,}"

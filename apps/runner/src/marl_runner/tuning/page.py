@@ -1,7 +1,7 @@
 """A search's report."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from marl_runner.digits import digits
 from marl_runner.reporting.markup import Markup, document, image, table, tag
@@ -20,19 +20,38 @@ CAPTIONS = {
 
 
 def summary_of(search: Search, verdict: Verdict) -> str:
-    """Say in two lines what the search found."""
+    """Say in a few lines what the search found."""
     goal, seeds = search.goal, verdict.seeds
     tuned, untuned = (_mean_and_each(goal, results) for results in (verdict.tuned, verdict.untuned))
     where = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
-    found = (
-        f"{goal.name.capitalize()} on the fresh {where}: {tuned} with trial {verdict.winner}, the best of "
-        f"{len(search.record.trials)}, and {untuned} without tuning."
+    found = f"{tuned} with the settings of trial {verdict.winner}, and {untuned} without tuning"
+    outcome = (
+        f"Its changes: {as_flags(search.changes_of(verdict.winner))}"
+        if verdict.is_confirmed
+        else "That is no gain, so the settings stay as they were."
     )
-    if not verdict.is_confirmed:
-        return f"{found}\nThat is no gain, so the settings stay as they were."
-    if min(map(goal.merit, verdict.tuned)) <= max(map(goal.merit, verdict.untuned)):
-        found += " They overlap, so the gain may be chance; a higher --confirm would tell."
-    return f"{found}\nIts changes: {as_flags(search.changes_of(verdict.winner))}"
+    return "\n".join(
+        [f"{goal.name.capitalize()} on the fresh {where}: {found}.", outcome, *_doubts(search, verdict)]
+    )
+
+
+def _doubts(search: Search, verdict: Verdict) -> Iterator[str]:
+    goal, ended = search.goal, [own for own in search.results if own and own.error is None]
+    reached = [own for own in ended if goal.value(own) is not None]
+    if goal.time_to is not None and not reached:
+        best = max(score for own in ended for _, score in own.curve)
+        advice = "Lower --time-to, or raise --steps."
+        yield f"No trial reached {goal.time_to:g}; the best was {digits(best)}. {advice}"
+    elif goal.time_to is not None and 2 * sum(len(own.curve) <= 2 for own in reached) > len(reached):
+        yield "Most hits came at the first evaluation, so the times say little. Lower --set eval.every."
+    elif goal.time_to is None and len({own.score for own in ended}) == 1:
+        yield "Every trial scored the same. Raise --steps if none has learned, or use --time-to if all have."
+    if verdict.is_confirmed and len(verdict.seeds) == 1:
+        yield "On one seed the gain may be chance. A higher --confirm would tell."
+    elif verdict.is_confirmed and min(map(goal.merit, verdict.tuned)) <= max(
+        map(goal.merit, verdict.untuned)
+    ):
+        yield "The seeds overlap, so the gain may be chance. A higher --confirm would tell."
 
 
 def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> bytes:
@@ -50,6 +69,14 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
     results = [result or Result() for result in search.results]
     ranked = sorted(range(len(trials)), key=lambda trial: goal.merit(results[trial]), reverse=True)
     final_seeds = range(start.seed, start.seed + len(verdict.finals[verdict.winner]))
+    finals = [
+        tag("h2", "Finals"),
+        tag("p", "The leading trials were run again. The fewest misses won, and then the best mean."),
+        table(
+            ["Settings", *(f"Seed {seed}" for seed in final_seeds), "Mean"],
+            ([*runs(f"Trial {trial}", own), _mean(goal, own)] for trial, own in verdict.finals.items()),
+        ),
+    ]
     no_shares = f"That takes at least {FEWEST_FOR_IMPORTANCE} trials within the ranges, and not all alike."
     return document(
         f"Tuning {start.method_name} on {start.env.short_name}",
@@ -70,12 +97,7 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
             ["Settings", *(f"Seed {seed}" for seed in verdict.seeds)],
             [runs(f"Trial {verdict.winner}", verdict.tuned), runs("Untuned", verdict.untuned)],
         ),
-        tag("h2", "Finals"),
-        tag("p", "The leading trials were run again, and the best mean won."),
-        table(
-            ["Settings", *(f"Seed {seed}" for seed in final_seeds)],
-            (runs(f"Trial {trial}", own) for trial, own in verdict.finals.items()),
-        ),
+        *(finals if len(verdict.finals) > 1 else []),
         tag("h2", "Trials"),
         figure("curves"),
         table(
@@ -94,9 +116,14 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
 def _mean_and_each(goal: Goal, results: Sequence[Result]) -> str:
     values = [goal.value(result) for result in results]
     each = ", ".join(
-        digits(value) if value is not None else "failed" if result.error else "missed"
+        goal.show(value) if value is not None else "failed" if result.error else "missed"
         for value, result in zip(values, results, strict=True)
     )
     if None in values or len(values) == 1:
         return each
-    return f"{digits(statistics.fmean(value or 0 for value in values))} ({each})"
+    return f"{_mean(goal, results)} ({each})"
+
+
+def _mean(goal: Goal, results: Sequence[Result]) -> str:
+    values = [value for value in map(goal.value, results) if value is not None]
+    return goal.show(statistics.fmean(values)) if values else ""

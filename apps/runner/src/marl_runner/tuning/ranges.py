@@ -140,7 +140,11 @@ def _read(key: str, value: Any, start: Config) -> Span | Choices:
     listed = parse_list(value) if isinstance(value, str) else value
     listed = list(islice(listed, MOST_CHOICES + 1)) if isinstance(listed, Iterable) else [listed]
     if isinstance(value, Mapping) or not 2 <= len(listed) <= MOST_CHOICES:
-        raise UsageError(f"The range of {key} must have from 2 to {MOST_CHOICES} values. {FORMS}")
+        raise UsageError(
+            f"The range of {key} is neither a span nor a list of 2 to {MOST_CHOICES} values. {FORMS}"
+        )
+    if isinstance(start.get(key), tuple) and any(isinstance(own, int | float) for own in listed):
+        raise UsageError(f"Each value of {key} is a list, as in {key}=[32],[64,64].")
     return _choices([_checked(key, own, start) for own in listed])
 
 

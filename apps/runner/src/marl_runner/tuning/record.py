@@ -52,8 +52,9 @@ class Record:
             raise UsageError(f"{path} is damaged, or is no search. Choose another --out.") from None
         known = {key: value for key, value in record.request.items() if key != "ranges" or key in request}
         for key, (old, new) in differences(known, request).items():
+            what = "the ranges " if key == "ranges" else f"{key}="
             raise UsageError(
-                f"{folder} holds a search with {key}={spelled(old)}, not {spelled(new)}. "
+                f"{folder} holds a search with {what}{spelled(old)}, not {spelled(new)}. "
                 "Repeat its command, or choose another --out."
             )
         return record

@@ -86,7 +86,7 @@ def tune(
     given = {"trials": trials, "ranges": ranges, "time_to": time_to, "metric": metric, "confirm": confirm}
     plan = _checked(DEFAULTS | own | {name: value for name, value in given.items() if value is not None})
     fixed = overrides(settings, env=env, algo=algo, steps=steps, seed=seed)
-    if twice := sorted(fixed.keys() & (plan["ranges"] or {})):
+    if twice := sorted((fixed.keys() - {"steps", "seed", "algo.name", "env.name"}) & plan["ranges"].keys()):
         raise UsageError(f"{twice[0]} is both searched and set. Keep one.")
     if fixed.get("stop_at") is not None:
         raise UsageError("stop_at would give every good trial the same score. Use --time-to, or remove it.")

@@ -70,7 +70,8 @@ class Search:
         )
         if not (finalists := [trial for trial in ranked if results[trial].error is None][:FINALISTS]):
             raise RunFailure(
-                "Every trial of other settings failed. Once mended, the same command tries them again.\n"
+                "Every trial of other settings failed. The same command tries them again, and other "
+                "ranges need another --out.\n"
                 f"{self.record.folder / run_name(TRIALS, ranked[0], seed)}: {results[ranked[0]].error}"
             )
         seeds = range(seed + 1, seed + 1 + FINAL_SEEDS * (len(finalists) > 1))
