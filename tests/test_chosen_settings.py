@@ -186,6 +186,18 @@ def test_a_wage_for_lasting_gets_a_long_trace_and_standardised_inputs(wage, term
     assert (chosen.get("algo.lam") == 0.97, "algo.normalise_obs" in chosen) == (is_lasting, is_lasting)
 
 
+@pytest.mark.parametrize(
+    ("prize", "change", "gamma"),
+    [(100, {}, 0.995), (2, {}, None), (100, {"terminated": 1}, None), (100, {"steps": 100_000}, None)],
+)
+def test_a_large_reward_at_a_distant_end_gets_a_long_sight(prize, change, gamma):
+    rewards = torch.linspace(-1, 1, 200).double().unsqueeze(1)
+    rewards[-1] = prize
+    seen = {"spreads": torch.ones(1), "means": torch.zeros(1), "is_binary": False, "has_images": False}
+    played = {"steps": 500_000, "rewards": rewards, "lengths": (90, 110), "terminated": 2} | change
+    assert IPPO().defaults_for(Glimpse(given={}, **played, **seen)).get("algo.gamma") == gamma
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [3, 11])  # On short rollouts, these never find the goal.
 def test_a_rare_reward_is_found_before_the_actor_settles(train, seed):

@@ -162,7 +162,22 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
     if _pays_for_lasting(task):
         defaults["algo.lam"] = 0.97  # The only signal is a failure, which comes long after its cause.
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
-    return defaults | ({} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False})
+    defaults |= {} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False}
+    is_open = task.steps >= 400_000 and task.is_free("collect.envs", "rollout.length") and not is_recurrent
+    if is_open and _has_a_distant_end(task):
+        # A short sight settles for the steady rewards, and never learns that finishing pays more.
+        defaults |= {"collect.envs": 16, "rollout.length": 128, "algo.gamma": 0.995, "algo.lam": 0.985}
+        defaults |= {"algo.epochs": 8, "algo.lr": 2e-3, "algo.hidden": (64, 64)}
+    return defaults
+
+
+def _has_a_distant_end(task: Glimpse) -> bool:
+    """Say whether small rewards lead, over many steps that are dear to simulate, to a large last one."""
+    if task.is_batched or task.has_images or task.has_rivals or task.terminated < len(task.lengths):
+        return False
+    sizes = task.rewards.abs()
+    is_long = sum(task.lengths) > SHORT * len(task.lengths)
+    return is_long and _is_dense(task) and bool(sizes.max() > PEAK_REWARD * sizes.median())
 
 
 def board_ppo_defaults(task: Glimpse) -> Defaults:
