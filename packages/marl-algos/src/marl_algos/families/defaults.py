@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from marl_algos.core.actions import DISCRETE
 from marl_algos.core.glimpse import Glimpse
 from marl_algos.core.graphs import has_graphs
 from marl_algos.core.interfaces import Algorithm
@@ -164,7 +165,7 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
     defaults |= {} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False}
     is_open = task.steps >= 400_000 and task.is_free("collect.envs", "rollout.length") and not is_recurrent
-    if is_open and _has_a_distant_end(task):
+    if is_open and task.action_kind == DISCRETE and _has_a_distant_end(task):
         # A short sight settles for the steady rewards, and never learns that finishing pays more.
         defaults |= {"collect.envs": 16, "rollout.length": 128, "algo.gamma": 0.995, "algo.lam": 0.985}
         defaults |= {"algo.epochs": 8, "algo.lr": 2e-3, "algo.hidden": (64, 64)}
