@@ -36,7 +36,7 @@ def test_names_stay_text_and_whole_in_figures(marl, monkeypatch):
     assert marl(f"train --algo vdn --env {name} {SMALL} --out a")[0] == 0
     drawn = []
     monkeypatch.setattr(
-        figures, "_render", lambda figure: drawn.append(figure) or figures.Picture(b"", b"", 1)
+        figures, "render", lambda figure: drawn.append(figure) or figures.Picture(b"", b"", 1)
     )
     assert marl("report a --label vdn=Ours")[0] == 0
     curves: Figure = drawn[0]

@@ -7,7 +7,7 @@ import pytest
 import marl_runner
 from marl_algos import VDN, ValueMixing
 from marl_runner import load_config
-from marl_runner.sweeps import running
+from marl_runner.sweeps import pool
 from paying import FILE, TINY
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -37,10 +37,10 @@ def planned(monkeypatch):
     configs = []
 
     def note(todo, count, address):
-        configs.extend(job.config for job in todo)
+        configs.extend(todo)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(running, "_workers", note)
+    monkeypatch.setattr(pool, "_workers", note)
     return configs
 
 

@@ -358,9 +358,9 @@ def test_the_page_holds_its_figures_and_names_stay_text(tmp_path, monkeypatch, c
     write_finals(tmp_path / "a", [1, 2], algo=maths, env=script, rows=rows)
     write_finals(tmp_path / "a", [3, 4], algo=script, env=script)
     write_finals(tmp_path / "b", [5], algo=maths, env=maths)
-    drawn, render = [], figures._render
+    drawn, render = [], figures.render
     monkeypatch.setattr(figures, "DPI", 30)
-    monkeypatch.setattr(figures, "_render", lambda figure: drawn.append(figure) or render(figure))
+    monkeypatch.setattr(figures, "render", lambda figure: drawn.append(figure) or render(figure))
     assert main(["report", "a", "b"]) == 0
     page = Path(capsys.readouterr().out.strip())
     assert page == Path("report/index.html")

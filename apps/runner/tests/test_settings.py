@@ -23,9 +23,15 @@ def load_text(tmp_path):
 
 def test_no_arguments_mean_dcg_on_the_punished_hunt():
     config = load_config()
-    assert (config.algo.name, config.env.name, config.steps) == ("dcg", "predator-prey", 250_000)
+    assert (config.algo.name, config.env.name, config.steps) == ("dcg", "predator-prey", 500_000)
     assert config.env.args == {"predators": 8, "prey": 8, "size": 10, "max_steps": 200, "punishment": -2}
-    assert config == load_config("predator-prey")
+    assert config == load_config("predator-prey") == load_config({"algo": "dcg"})
+
+
+@pytest.mark.parametrize("change", [{"env.args.size": 8}, {"algo.graph": "line"}, {"algo": "vdn"}])
+def test_another_hunt_gets_the_plain_settings_unless_the_preset_is_named(change):
+    assert load_config(None, change) == load_config("predator-prey-shared", change)
+    assert load_config("predator-prey", change).algo.lr == load_config().algo.lr
 
 
 @pytest.mark.parametrize("name", list_presets())
@@ -50,7 +56,11 @@ def test_a_pair_without_a_preset_gets_schedules_scaled_to_its_steps():
 def test_overrides_beat_the_file_which_beats_the_tuned_preset(load_text):
     config = load_text(FILE, {"algo.lr": 0.5})
     assert (config.algo.lr, config.steps, config.algo.hidden) == (0.5, 1_000_000, (32, 16))
-    assert config.collect == load_config().collect != load_config({"env": "gym:Mine-v0"}).collect
+    assert (
+        config.collect
+        == load_config("predator-prey-shared").collect
+        != load_config({"env": "gym:Mine-v0"}).collect
+    )
 
 
 def test_a_saved_config_takes_nothing_from_a_preset(load_text):

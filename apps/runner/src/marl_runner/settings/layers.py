@@ -201,6 +201,8 @@ def _tuned(chosen: Layer) -> str | None:
     for title, preset in list_presets().items():
         if preset.package and not algorithm and is_built_in(str(env)):
             continue  # Installing a package must not change which algorithm a built-in task gets.
+        if any(key.startswith(preset.unless) for key in chosen):
+            continue
         try:
             layer = flatten(preset.settings.items())
         except UsageError:

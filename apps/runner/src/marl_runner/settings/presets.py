@@ -27,6 +27,8 @@ class Preset:
     """The one that added it; None for the runner's own."""
     changes_for: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By a built-in algorithm's name, the settings that it gets on top. In a file they are [for.NAME]."""
+    unless: tuple[str, ...] = ()
+    """Unnamed, it does not serve a run that sets a key which begins with one of these."""
 
 
 def list_presets() -> dict[str, Preset]:
@@ -71,12 +73,13 @@ def _read(file: Path, package: str | None) -> Preset:
     values = read_toml(file)
     description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
     family, changes_for = values.pop("family", []), values.pop("for", {})
+    unless = values.pop("unless", [])
     family = [family] if isinstance(family, str) else family
     if not isinstance(description, str):
         raise UsageError(f"description={description!r} must be text in quotes.")
-    for key, names in (("tuned_for", tuned_for), ("family", family)):
+    for key, names in (("tuned_for", tuned_for), ("family", family), ("unless", unless)):
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise UsageError(f"{key}={names!r} must be a list of names in quotes.")
     if not (isinstance(changes_for, dict) and all(isinstance(table, dict) for table in changes_for.values())):
         raise UsageError(f"for={changes_for!r} must hold a table for each algorithm, such as [for.qmix].")
-    return Preset(description, tuned_for, values, tuple(family), package, changes_for)
+    return Preset(description, tuned_for, values, tuple(family), package, changes_for, tuple(unless))
