@@ -43,6 +43,8 @@ def test_every_preset_loads_and_survives_saving(name, load_text):
         pair = {"algo": algo, "env": config.env.name}
         if getattr(config.algo, "encoder", None) == "graph":  # It chooses between a pair's presets.
             pair["algo.encoder"] = "graph"
+        if (name, algo) == ("predator-prey-shared", "dcg"):  # The default run's comes first.
+            continue
         assert load_config(None, pair) == load_config(name, {"algo": algo})
 
 

@@ -201,12 +201,13 @@ def _tuned(chosen: Layer) -> str | None:
     for title, preset in list_presets().items():
         if preset.package and not algorithm and is_built_in(str(env)):
             continue  # Installing a package must not change which algorithm a built-in task gets.
-        if any(key.startswith(preset.unless) for key in chosen):
-            continue
         try:
             layer = flatten(preset.settings.items())
         except UsageError:
             continue  # It is reported when it is named.
+        watched = (key for key in chosen if key.startswith(preset.unless))
+        if any(str(chosen[key]).strip().lower() != str(layer.get(key)).lower() for key in watched):
+            continue
         is_own = layer.get("env.name") == env
         if is_own or str(env).startswith(preset.family):
             # The kind of encoder matters most. Without an algorithm, a family's first preset speaks for it.
