@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -205,7 +206,7 @@ def _tuned(chosen: Layer) -> str | None:
             layer = flatten(preset.settings.items())
         except UsageError:
             continue  # It is reported when it is named.
-        watched = (key for key in chosen if key.startswith(preset.unless))
+        watched = (key for key in chosen if any(fnmatchcase(key, own) for own in preset.unless))
         if any(str(chosen[key]).strip().lower() != str(layer.get(key)).lower() for key in watched):
             continue
         is_own = layer.get("env.name") == env

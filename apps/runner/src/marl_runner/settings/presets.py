@@ -28,7 +28,7 @@ class Preset:
     changes_for: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By a built-in algorithm's name, the settings that it gets on top. In a file they are [for.NAME]."""
     unless: tuple[str, ...] = ()
-    """Unnamed, it does not serve a run that changes a key which begins with one of these."""
+    """Unnamed, it does not serve a run that changes one of these keys, in which * is any text."""
 
 
 def list_presets() -> dict[str, Preset]:
