@@ -67,7 +67,6 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
         return [label, *map(goal.describe, results)]
 
     results = [result or Result() for result in search.results]
-    ranked = sorted(range(len(trials)), key=lambda trial: goal.merit(results[trial]), reverse=True)
     final_seeds = range(start.seed, start.seed + len(verdict.finals[verdict.winner]))
     finals = [
         tag("h2", "Finals"),
@@ -107,7 +106,7 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
                     *runs(str(own or "0, untuned"), [results[own]]),
                     *(spelled(trials[own][key]) for key in keys),
                 ]
-                for own in ranked
+                for own in search.ranking()
             ),
         ),
     )

@@ -112,10 +112,11 @@ def with_values(start: Config, values: Layer) -> Config:
             following["algo.lr_updates"] = round(algo["lr_updates"] * pace)
     following |= {"front.gamma": start.front_gamma} if start.algo.multi_objective else {}
     team = f"teams.{start.learning_teams[0]}." if start.learners else ""
+    current = start.flat()
     changes = {
         (team if key.startswith(("algo.", "replay.", "update.", "rollout.")) else "") + key: value
         for key, value in (following | values).items()
-        if value != start.flat().get(key)
+        if value != current.get(key)
     }
     return dataclasses.replace(load_config(start, changes), asked=())
 

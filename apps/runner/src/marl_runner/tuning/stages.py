@@ -51,6 +51,11 @@ class Search:
         merits = (self.goal.merit(result) if result else None for result in self.results)
         return list(zip(self.record.trials, merits, strict=True))
 
+    def ranking(self) -> list[int]:
+        """Return the trials from the best to the worst, once all have ended."""
+        merits = [merit or () for _, merit in self.tried]
+        return sorted(range(len(merits)), key=merits.__getitem__, reverse=True)
+
     def settings_of(self, trial: int) -> Config:
         return with_values(self.start, self.record.trials[trial] if trial else {})
 
@@ -65,9 +70,7 @@ class Search:
         self.record.results = {name: own for name, own in self.record.results.items() if own.error is None}
         self._finish(pool, self._trials(trials))
         results, seed = [result or Result() for result in self.results], self.start.seed
-        ranked = sorted(
-            range(1, len(results)), key=lambda trial: self.goal.merit(results[trial]), reverse=True
-        )
+        ranked = [trial for trial in self.ranking() if trial]
         if not (finalists := [trial for trial in ranked if results[trial].error is None][:FINALISTS]):
             raise RunFailure(
                 "Every trial of other settings failed. The same command tries them again, and other "
