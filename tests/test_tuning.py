@@ -21,6 +21,7 @@ from marl_runner.registry import ALGORITHMS
 from marl_runner.reporting.figures import Picture
 from marl_runner.sweeps.cutoffs import Cutoff
 from marl_runner.sweeps.local import OwnProcessWorker
+from marl_runner.tuning.blending import is_blend
 from marl_runner.tuning.goal import Goal, Result
 from marl_runner.tuning.proposing import importances, propose
 from marl_runner.tuning.ranges import Choices, Span, declared_ranges, given_ranges, with_values
@@ -185,6 +186,15 @@ def test_proposals_close_in_on_an_optimum_and_the_setting_that_matters_is_found(
     assert errors[8] < 1  # Half of all random draws are off by 1.5.
     assert importances(ranges, tried)["rate"] > 0.5
     assert importances(ranges, tried[:5]) == {}
+
+
+def test_every_fifth_trial_from_the_tenth_is_the_weighted_mean_of_the_best_third():
+    ranges = {"rate": Span(1e-6, 1, False), "size": Choices((1, 2, 4, 64)), "kind": Choices(("a", "b"))}
+    rows = [(1e-2, 64, "b"), (1e-4, 1, "a"), (1e-6, 1, "a"), *[(1.0, 1, "a")] * 5, (9.0, 1, "a")]
+    tried = [(dict(zip(ranges, row, strict=True)), (-place,)) for place, row in enumerate(rows)]
+    # The last is outside the ranges. The first three weigh 0.637, 0.285 and 0.078.
+    assert propose(ranges, tried, seed=0) == {"rate": 1.3e-3, "size": 4, "kind": "b"}
+    assert [trial for trial in range(30) if is_blend(trial)] == [9, 14, 19, 24, 29]
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

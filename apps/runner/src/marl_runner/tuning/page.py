@@ -67,10 +67,10 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
         return [label, *map(goal.describe, results)]
 
     results = [result or Result() for result in search.results]
-    final_seeds = range(start.seed, start.seed + len(verdict.finals[verdict.winner]))
+    final_seeds = range(start.seed + 1, verdict.seeds[0])
     finals = [
         tag("h2", "Finals"),
-        tag("p", "The leading trials were run again. The fewest misses won, and then the best mean."),
+        tag("p", "These trials were run on other seeds. The fewest misses won, and then the best mean."),
         table(
             ["Settings", *(f"Seed {seed}" for seed in final_seeds), "Mean"],
             ([*runs(f"Trial {trial}", own), _mean(goal, own)] for trial, own in verdict.finals.items()),

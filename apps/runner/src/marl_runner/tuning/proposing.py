@@ -4,7 +4,6 @@ Each question gets a new study of the trials so far. So a search that was killed
 """
 
 import contextlib
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from marl_runner.settings.layers import Layer
+from marl_runner.tuning.blending import blend, is_blend
 from marl_runner.tuning.ranges import Choices, Ranges, Span
 
 RANDOM_TRIALS = 6
@@ -24,6 +24,13 @@ Tried = Sequence[tuple[Layer, tuple[float, ...] | None]]
 
 
 def propose(ranges: Ranges, tried: Tried, seed: int) -> Layer:
+    # On the same seed, the same settings would give the same run. So they are not proposed twice.
+    known = [values for values, _ in tried]
+    ended = [(values, merit) for values, merit in _within(ranges, tried) if merit is not None]
+    if is_blend(len(tried)) and ended:
+        ranked = [values for values, _ in sorted(ended, key=lambda own: own[1], reverse=True)]
+        if (values := blend(ranges, ranked)) not in known:
+            return values
     with _quietly():
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=RANDOM_TRIALS,
@@ -31,8 +38,8 @@ def propose(ranges: Ranges, tried: Tried, seed: int) -> Layer:
             constant_liar=True,
             seed=(seed * 1_000_003 + len(tried)) % 2**32,
         )
-        study, known = _study(ranges, tried, sampler), [values for values, _ in tried]
-        for _ in range(20):  # On the same seed, the same settings would give the same run.
+        study = _study(ranges, tried, sampler)
+        for _ in range(20):
             params = study.ask({key: _distribution(own) for key, own in ranges.items()}).params
             if (values := {key: _value(own, params[key]) for key, own in ranges.items()}) not in known:
                 break
@@ -64,10 +71,14 @@ def _study(ranges: Ranges, tried: Tried, sampler: optuna.samplers.BaseSampler) -
             params={key: _param(own, values[key]) for key, own in ranges.items()},
             distributions=distributions,
         )
-        for values, merit in tried
-        if all(values[key] in own for key, own in ranges.items())  # The start may lie outside a user's.
+        for values, merit in _within(ranges, tried)
     )
     return study
+
+
+def _within(ranges: Ranges, tried: Tried) -> Tried:
+    """The start may lie outside a user's ranges."""
+    return [(values, merit) for values, merit in tried if all(values[key] in ranges[key] for key in ranges)]
 
 
 def _distribution(own: Span | Choices) -> BaseDistribution:
@@ -84,13 +95,7 @@ def _param(own: Span | Choices, value: Any) -> Any:
 
 
 def _value(own: Span | Choices, param: Any) -> Any:
-    """A real number is rounded to about a hundredth of its span, so that it is pleasant to read."""
-    if isinstance(own, Choices):
-        return own.values[param]
-    if own.is_whole:
-        return param
-    step = (param if own.is_wide else own.high - own.low) / 100
-    return min(max(round(param, -math.floor(math.log10(step)) - own.is_wide), own.low), own.high)
+    return own.values[param] if isinstance(own, Choices) else own.rounded(param)
 
 
 @contextlib.contextmanager

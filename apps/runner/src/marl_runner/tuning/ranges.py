@@ -41,6 +41,13 @@ class Span:
     def is_wide(self) -> bool:
         return self.low > 0 and self.high >= WIDE * self.low * (1 - 1e-9)
 
+    def rounded(self, value: float) -> float:
+        """Round a real number to about a hundredth of the span, so that it is pleasant to read."""
+        if self.is_whole:
+            return round(value)
+        step = (value if self.is_wide else self.high - self.low) / 100
+        return min(max(round(value, -math.floor(math.log10(step)) - self.is_wide), self.low), self.high)
+
     def __contains__(self, value: Any) -> bool:
         return isinstance(value, int | float) and self.low <= value <= self.high
 

@@ -11,6 +11,7 @@ from marl_runner.storage.folder import RunFolder
 from marl_runner.sweeps.cutoffs import Row
 from marl_runner.sweeps.jobs import Job
 from marl_runner.sweeps.pool import Pool, Say, gist
+from marl_runner.tuning.blending import is_blend
 from marl_runner.tuning.goal import FINALISTS, Goal, Result
 from marl_runner.tuning.proposing import Tried, propose
 from marl_runner.tuning.ranges import Ranges, with_values
@@ -22,7 +23,7 @@ FINAL_SEEDS = 2
 @dataclass(frozen=True)
 class Verdict:
     finals: dict[int, list[Result]]
-    """The results of each finalist, that of its trial first."""
+    """The results of each finalist, on the seeds after that of the trials."""
     winner: int
     seeds: Sequence[int]
     """The fresh ones, on which the winner and the start have these results."""
@@ -71,6 +72,8 @@ class Search:
         self._finish(pool, self._trials(trials))
         results, seed = [result or Result() for result in self.results], self.start.seed
         ranked = [trial for trial in self.ranking() if trial]
+        # The last blend knows the most, and one unlucky run should not keep it from the finals.
+        ranked = list(dict.fromkeys([*sorted(filter(is_blend, ranked))[-1:], *ranked]))
         if not (finalists := [trial for trial in ranked if results[trial].error is None][:FINALISTS]):
             raise RunFailure(
                 "Every trial of other settings failed. The same command tries them again, and other "
@@ -79,7 +82,6 @@ class Search:
             )
         seeds = range(seed + 1, seed + 1 + FINAL_SEEDS * (len(finalists) > 1))
         finals = self._repeat(pool, FINALS, finalists, seeds)
-        finals = {trial: [results[trial], *others] for trial, others in finals.items()}
         winner = max(finals, key=lambda trial: self.goal.merit(*finals[trial]))
         seeds = range(seed + 1 + FINAL_SEEDS, seed + 1 + FINAL_SEEDS + fresh)
         tuned, untuned = self._repeat(pool, CONFIRMATION, [winner, 0], seeds).values()
