@@ -17,7 +17,7 @@ from marl_envs.frames import flags
 from marl_envs.interface import Outcome
 from marl_envs.layout.action_spaces import BoxActions
 from marl_envs.layout.observations import FLOAT32_MAX, Part
-from marl_envs.layout.team import MASK, TeamLayout
+from marl_envs.layout.team import MASK, TeamLayout, write_agent
 
 SHORT = 64
 """Python checks a vector of up to so many numbers sooner than numpy does."""
@@ -148,7 +148,7 @@ class RoutineCopy(AdaptedCopy):
         ):
             vector[...] = observation
         else:
-            self._has_masks |= self.layout.write_agent(self._row, self._team[slot], observation, info)
+            self._has_masks |= write_agent(self.layout, self._row, self._team[slot], observation, info)
 
     def _finish(self, infos: Any) -> None:
         if self.rules.state_parts is not None:

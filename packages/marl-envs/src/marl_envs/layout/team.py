@@ -226,7 +226,7 @@ class TeamLayout:
             if agent not in observations:
                 raise EnvError(f"Agent {agent!r} must act, but has no observation.")
             alive[0, slot] = True
-            has_masks |= self.write_agent(frame, agent, observations[agent], infos.get(agent), last=last)
+            has_masks |= write_agent(self, frame, agent, observations[agent], infos.get(agent), last=last)
         if self.graph_shapes:
             frame |= self._read_graphs(frame, {self.slot(a): observations[a] for a in present}, terminated)
         if self.extra_shapes:
@@ -241,23 +241,6 @@ class TeamLayout:
                 terminated=terminated,
             ).read(self.extra_shapes, self.optional_extras)
         return frame
-
-    def write_agent(
-        self, frame: Frame, agent: Hashable, observation: Any, info: Any, *, last: bool = False
-    ) -> bool:
-        """Write an agent's observation and mask into one copy's `frame`, and say whether a mask was given."""
-        slot, mask = self.slot(agent), frame["action_mask"]
-        about("observation", agent, self._write_observation, frame, slot, observation)
-        given = self.find_mask(agent, observation, info)
-        if given is None or not self.actions[slot].counts:
-            mask[0, slot] = self.joint.open_masks[slot]
-            return False
-        legal = about("action mask", agent, self.read_mask, slot, given)
-        if self.joint.can_act(slot, legal) if self.joint.parts else np.count_nonzero(legal):
-            mask[0, slot, self.joint.places[slot]] = legal
-        elif not last:
-            raise EnvError(f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal.")
-        return True
 
     def with_room_for(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Self:
         """Return the layout with as many more actions as it takes to pick any node of the `observations`."""
@@ -394,3 +377,21 @@ def _plain(agent: Hashable) -> str | int:
 
 def _tuples(saved: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
+
+
+def write_agent(
+    layout: TeamLayout, frame: Frame, agent: Hashable, observation: Any, info: Any, *, last: bool = False
+) -> bool:
+    """Write an agent's observation and mask into one copy's `frame`, and say whether a mask was given."""
+    slot, mask = layout.slot(agent), frame["action_mask"]
+    about("observation", agent, layout._write_observation, frame, slot, observation)
+    given = layout.find_mask(agent, observation, info)
+    if given is None or not layout.actions[slot].counts:
+        mask[0, slot] = layout.joint.open_masks[slot]
+        return False
+    legal = about("action mask", agent, layout.read_mask, slot, given)
+    if layout.joint.can_act(slot, legal) if layout.joint.parts else np.count_nonzero(legal):
+        mask[0, slot, layout.joint.places[slot]] = legal
+    elif not last:
+        raise EnvError(f"Agent {agent!r} must act, but its mask allows no action. Keep a no-op legal.")
+    return True
