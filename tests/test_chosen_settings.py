@@ -184,6 +184,9 @@ def test_a_wage_for_lasting_gets_a_long_trace_and_standardised_inputs(wage, term
     task = Glimpse(steps=100_000, given={}, rewards=rewards, lengths=(20, 30), terminated=terminated, **seen)
     chosen = IPPO().defaults_for(task)
     assert (chosen.get("algo.lam") == 0.97, "algo.normalise_obs" in chosen) == (is_lasting, is_lasting)
+    assert chosen["algo.minibatches"] == 1
+    for other in ({"steps": 50_000}, {"rewards": rewards * 0}, {"rewards": rewards.cumsum(0)}):
+        assert "algo.minibatches" not in IPPO().defaults_for(dataclasses.replace(task, **other))
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,10 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
         defaults["algo.lam"] = 0.97  # The only signal is a failure, which comes long after its cause.
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
     defaults |= {} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False}
+    is_plain = task.action_kind == DISCRETE and not (is_recurrent or task.has_images or task.has_rivals)
+    if is_plain and task.steps >= 100_000 and task.rewards.all() and not _share_rewarded(task):
+        # Only the ends of episodes tell anything, and a part of a rollout has too few of them.
+        defaults["algo.minibatches"] = 1
     is_open = task.steps >= 400_000 and task.is_free("collect.envs", "rollout.length") and not is_recurrent
     if is_open and task.action_kind == DISCRETE and _has_a_distant_end(task):
         # A short sight settles for the steady rewards, and never learns that finishing pays more.
