@@ -145,7 +145,7 @@ def test_own_classes_go_to_a_node_that_lacks_their_files(cluster, tmp_path):
 def test_a_search_on_a_cluster_equals_a_local_one(cluster, task, tmp_path):
     results = []
     for out, address in ((tmp_path / "ray", cluster.address), (tmp_path / "local", None)):
-        own = {"trials": 7, "confirm": 1, "ranges": {"algo.lr": "1e-6..1e-1"}, "jobs": 1}
+        own = {"trials": 14, "confirm": 1, "ranges": {"algo.lr": "1e-6..1e-1"}, "jobs": 1}
         settings = SMALL | {"steps": 600, "algo": "vdn", "env": task, "eval.every": "10%"}
         tune(settings=settings, out=out, ray_address=address, **own)
         saved = json.loads((out / "search.json").read_text())["results"]
