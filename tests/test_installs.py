@@ -180,9 +180,9 @@ def test_the_runner_trains_with_no_arguments(source, clean):
         training.kill()
         training.wait()
 
-    assert "steps = 250000" in (folder / "config.toml").read_text()  # Only the preset says so.
+    assert "steps = 500000" in (folder / "config.toml").read_text()  # Only the preset says so.
     summary = json.loads((folder / "summary.json").read_text())
-    assert summary["updates"] > 0 and 0 < summary["steps"] < 250_000
+    assert summary["updates"] > 0 and 0 < summary["steps"] < 500_000
     assert (folder / "curve.png").is_file() and any((folder / "checkpoint").iterdir())
     assert json.loads(clean.run("marl", "eval", folder, "--episodes", "2", "--json"))["episodes"] == 2
     clean.run_readme("marl-runner")
