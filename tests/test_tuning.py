@@ -21,7 +21,7 @@ from marl_runner.registry import ALGORITHMS
 from marl_runner.reporting.figures import Picture
 from marl_runner.sweeps.cutoffs import Cutoff
 from marl_runner.sweeps.local import OwnProcessWorker
-from marl_runner.tuning.blending import is_blend
+from marl_runner.tuning.blending import next_blend
 from marl_runner.tuning.goal import Goal, Result
 from marl_runner.tuning.proposing import importances, propose
 from marl_runner.tuning.ranges import Choices, Span, declared_ranges, given_ranges, with_values
@@ -57,7 +57,7 @@ def record_of(out):
 def test_the_command_finds_a_rate_that_learns_and_reports_it(tmp_path, capsys):
     (file := tmp_path / "stuck.toml").write_text(
         'steps = 6000\nalgo.name = "ippo"\nalgo.lr = 1e-9\nalgo.lr_end = "none"\nenv = "gym:CartPole-v1"\n'
-        '[tune]\ntrials = 9\nconfirm = 2\nranges.algo.lr = "1e-6..1e-2"\nranges.algo.gamma = [0.9, 0.99]\n'
+        '[tune]\ntrials = 10\nconfirm = 2\nranges.algo.lr = "1e-6..1e-2"\nranges.algo.gamma = [0.9, 0.99]\n'
     )
     out = tmp_path / "found"
     assert main(["tune", str(file), "--out", str(out)]) == 0
@@ -71,7 +71,7 @@ def test_the_command_finds_a_rate_that_learns_and_reports_it(tmp_path, capsys):
     assert [row["eval/episodes"] for row in logged(confirmed)] == [32] * 4
     assert best.eval.episodes < 32
     page = (out / "report.html").read_text()
-    assert (page.count("<img"), page.count("0, untuned")) == (3, 1)
+    assert (page.count("<img"), page.count("0, untuned"), page.count("9, a blend")) == (3, 1, 2)
 
 
 @pytest.mark.slow
@@ -193,8 +193,11 @@ def test_every_fifth_trial_from_the_tenth_is_the_weighted_mean_of_the_best_third
     rows = [(1e-2, 64, "b"), (1e-4, 1, "a"), (1e-6, 1, "a"), *[(1.0, 1, "a")] * 5, (9.0, 1, "a")]
     tried = [(dict(zip(ranges, row, strict=True)), (-place,)) for place, row in enumerate(rows)]
     # The last is outside the ranges. The first three weigh 0.637, 0.285 and 0.078.
-    assert propose(ranges, tried, seed=0) == {"rate": 1.3e-3, "size": 4, "kind": "b"}
-    assert [trial for trial in range(30) if is_blend(trial)] == [9, 14, 19, 24, 29]
+    assert next_blend(ranges, tried) == {"rate": 1.3e-3, "size": 4, "kind": "b"}
+    longer = tried + tried[3:4] * 20
+    assert [count for count in range(20) if next_blend(ranges, longer[:count])] == [9, 14, 19]
+    assert next_blend(ranges, tried[:1] * 9) is None  # It has been tried.
+    assert next_blend(ranges, [(values, None) for values, _ in tried]) is None  # None has ended.
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -6,29 +6,28 @@ what they agree on, so it is often better than any of them.
 
 import math
 import statistics
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from marl_runner.settings.layers import Layer
+from marl_runner.tuning.proposing import Tried, within
 from marl_runner.tuning.ranges import Choices, Ranges, Span
 
 FIRST_BLEND, BLEND_EVERY = 9, 5
 BLENDED_SHARE = 1 / 3
 
 
-def is_blend(trial: int) -> bool:
-    return trial >= FIRST_BLEND and (trial - FIRST_BLEND) % BLEND_EVERY == 0
-
-
-def blend(ranges: Ranges, ranked: Sequence[Layer]) -> Layer:
-    """Return the mean of the leaders of `ranked`, which has the best first and weighs it most."""
-    count = math.ceil(BLENDED_SHARE * len(ranked))
+def next_blend(ranges: Ranges, tried: Tried) -> Layer | None:
+    """Return the mean of the leaders, weighted by rank, if it is a blend's turn and that mean is new."""
+    ended = [(values, merit) for values, merit in within(ranges, tried) if merit is not None]
+    if not ended or len(tried) < FIRST_BLEND or (len(tried) - FIRST_BLEND) % BLEND_EVERY:
+        return None
+    count = math.ceil(BLENDED_SHARE * len(ended))
+    leaders = sorted(ended, key=lambda own: own[1], reverse=True)[:count]
     weights = [math.log((count + 0.5) / place) for place in range(1, count + 1)]
-    return {
-        key: _mean(own, [values[key] for values in ranked[:count]], weights) for key, own in ranges.items()
-    }
+    mean = {key: _mean(own, [values[key] for values, _ in leaders], weights) for key, own in ranges.items()}
+    return None if any(mean == values for values, _ in tried) else mean
 
 
 def _mean(own: Span | Choices, values: list[Any], weights: list[float]) -> Any:

@@ -17,6 +17,10 @@ CAPTIONS = {
     "settings": "Each trial against each of its settings. If the best lie at an end, widen the range.",
     "curves": "The evaluations of each trial.",
 }
+FINALS = (
+    "The leading trials were run on other seeds, with the last blend of them if there was one. The best mean "
+    "won, among those with the fewest runs that failed or fell short. A tie went to the upper row."
+)
 
 
 def summary_of(search: Search, verdict: Verdict) -> str:
@@ -70,13 +74,16 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
     final_seeds = range(start.seed + 1, verdict.seeds[0])
     finals = [
         tag("h2", "Finals"),
-        tag("p", "These trials were run on other seeds. The fewest misses won, and then the best mean."),
+        tag("p", FINALS),
         table(
             ["Settings", *(f"Seed {seed}" for seed in final_seeds), "Mean"],
-            ([*runs(f"Trial {trial}", own), _mean(goal, own)] for trial, own in verdict.finals.items()),
+            (
+                [*runs(f"Trial {search.label(trial)}", own), _mean(goal, own)]
+                for trial, own in verdict.finals.items()
+            ),
         ),
     ]
-    no_shares = f"That takes at least {FEWEST_FOR_IMPORTANCE} trials within the ranges, and not all alike."
+    no_shares = f"There is no telling with under {FEWEST_FOR_IMPORTANCE} trials, or if all scored the same."
     return document(
         f"Tuning {start.method_name} on {start.env.short_name}",
         *(tag("p", line) for line in summary_of(search, verdict).splitlines()),
@@ -103,7 +110,7 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
             ["Trial", goal.name.capitalize(), *keys],
             (
                 [
-                    *runs(str(own or "0, untuned"), [results[own]]),
+                    *runs(search.label(own), [results[own]]),
                     *(spelled(trials[own][key]) for key in keys),
                 ]
                 for own in search.ranking()

@@ -12,7 +12,6 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from marl_runner.settings.layers import Layer
-from marl_runner.tuning.blending import blend, is_blend
 from marl_runner.tuning.ranges import Choices, Ranges, Span
 
 RANDOM_TRIALS = 6
@@ -24,13 +23,6 @@ Tried = Sequence[tuple[Layer, tuple[float, ...] | None]]
 
 
 def propose(ranges: Ranges, tried: Tried, seed: int) -> Layer:
-    # On the same seed, the same settings would give the same run. So they are not proposed twice.
-    known = [values for values, _ in tried]
-    ended = [(values, merit) for values, merit in _within(ranges, tried) if merit is not None]
-    if is_blend(len(tried)) and ended:
-        ranked = [values for values, _ in sorted(ended, key=lambda own: own[1], reverse=True)]
-        if (values := blend(ranges, ranked)) not in known:
-            return values
     with _quietly():
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=RANDOM_TRIALS,
@@ -38,8 +30,8 @@ def propose(ranges: Ranges, tried: Tried, seed: int) -> Layer:
             constant_liar=True,
             seed=(seed * 1_000_003 + len(tried)) % 2**32,
         )
-        study = _study(ranges, tried, sampler)
-        for _ in range(20):
+        study, known = _study(ranges, tried, sampler), [values for values, _ in tried]
+        for _ in range(20):  # On the same seed, the same settings would give the same run.
             params = study.ask({key: _distribution(own) for key, own in ranges.items()}).params
             if (values := {key: _value(own, params[key]) for key, own in ranges.items()}) not in known:
                 break
@@ -71,12 +63,12 @@ def _study(ranges: Ranges, tried: Tried, sampler: optuna.samplers.BaseSampler) -
             params={key: _param(own, values[key]) for key, own in ranges.items()},
             distributions=distributions,
         )
-        for values, merit in _within(ranges, tried)
+        for values, merit in within(ranges, tried)
     )
     return study
 
 
-def _within(ranges: Ranges, tried: Tried) -> Tried:
+def within(ranges: Ranges, tried: Tried) -> Tried:
     """The start may lie outside a user's ranges."""
     return [(values, merit) for values, merit in tried if all(values[key] in ranges[key] for key in ranges)]
 

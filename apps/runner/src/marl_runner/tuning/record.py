@@ -28,6 +28,8 @@ class Record:
     """The values of each, by dotted key."""
     results: dict[str, Result] = field(default_factory=dict)
     """By the path of the run in the `folder`."""
+    blends: list[int] = field(default_factory=list)
+    """The trials that are means of earlier ones."""
 
     @classmethod
     def open(cls, folder: Path, request: Layer) -> "Record":
@@ -45,7 +47,9 @@ class Record:
             if saved["format"] != FORMAT:
                 raise UsageError(f"{path} has format {saved['format']}, which is unknown. Upgrade marl.")
             results = {name: Result(**own) for name, own in saved["results"].items()}
-            record = cls(folder, dict(saved["request"]), list(saved["trials"]), results)
+            record = cls(
+                folder, dict(saved["request"]), list(saved["trials"]), results, list(saved.get("blends", ()))
+            )
         except UsageError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -11,7 +11,7 @@ from marl_runner.storage.folder import RunFolder
 from marl_runner.sweeps.cutoffs import Row
 from marl_runner.sweeps.jobs import Job
 from marl_runner.sweeps.pool import Pool, Say, gist
-from marl_runner.tuning.blending import is_blend
+from marl_runner.tuning.blending import next_blend
 from marl_runner.tuning.goal import FINALISTS, Goal, Result
 from marl_runner.tuning.proposing import Tried, propose
 from marl_runner.tuning.ranges import Ranges, with_values
@@ -57,6 +57,9 @@ class Search:
         merits = [merit or () for _, merit in self.tried]
         return sorted(range(len(merits)), key=merits.__getitem__, reverse=True)
 
+    def label(self, trial: int) -> str:
+        return f"{trial}, a blend" if trial in self.record.blends else str(trial or "0, untuned")
+
     def settings_of(self, trial: int) -> Config:
         return with_values(self.start, self.record.trials[trial] if trial else {})
 
@@ -73,7 +76,7 @@ class Search:
         results, seed = [result or Result() for result in self.results], self.start.seed
         ranked = [trial for trial in self.ranking() if trial]
         # The last blend knows the most, and one unlucky run should not keep it from the finals.
-        ranked = list(dict.fromkeys([*sorted(filter(is_blend, ranked))[-1:], *ranked]))
+        ranked = list(dict.fromkeys([*self.record.blends[-1:], *ranked]))
         if not (finalists := [trial for trial in ranked if results[trial].error is None][:FINALISTS]):
             raise RunFailure(
                 "Every trial of other settings failed. The same command tries them again, and other "
@@ -94,10 +97,19 @@ class Search:
         trials, seed = self.record.trials, self.start.seed
         for trial in range(max(count, len(trials))):
             if trial == len(trials):
-                start = plain_settings({key: self.start.get(key) for key in self.ranges})
-                trials.append(propose(self.ranges, self.tried, seed) if trial else start)
-                self.record.save()
+                self._add_trial()
             yield from self._job(TRIALS, trial, seed, [own for own in self.results if own and trial])
+
+    def _add_trial(self) -> None:
+        if not (tried := self.tried):
+            values = plain_settings({key: self.start.get(key) for key in self.ranges})
+        elif (blend := next_blend(self.ranges, tried)) is not None:
+            values = blend
+            self.record.blends.append(len(tried))
+        else:
+            values = propose(self.ranges, tried, self.start.seed)
+        self.record.trials.append(values)
+        self.record.save()
 
     def _repeat(self, pool: Pool, stage: str, trials: list[int], seeds: range) -> dict[int, list[Result]]:
         self._finish(
