@@ -129,6 +129,7 @@ def test_presets_and_built_in_tasks_stay_as_they_are_and_fitting_can_be_refused(
     assert config_of(marl_runner.train(settings, progress=False)) == load_config(settings)
 
 
+@pytest.mark.slow
 def test_a_sweep_chooses_as_train_does_and_can_be_repeated_and_reported(train):
     arguments = {
         "algos": ["vdn"],

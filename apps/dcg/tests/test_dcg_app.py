@@ -49,6 +49,7 @@ def test_every_curve_has_valid_settings_and_a_folder_of_its_own():
     assert get_args(cli.Name) == tuple(FIGURES)
 
 
+@pytest.mark.slow
 def test_the_quick_form_draws_a_figure_and_trains_nothing_twice(tmp_path, capsys):
     arguments = ["ghost", "--quick", "--out", str(tmp_path)]
     assert cli.main(arguments) == 0
