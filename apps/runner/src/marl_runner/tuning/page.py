@@ -17,7 +17,7 @@ CAPTIONS = {
     "settings": "Each trial against each of its settings. If the best lie at an end, widen the range.",
     "curves": "The evaluations of each trial.",
 }
-FINALS = (
+HOW_FINALS_ARE_WON = (
     "The leading trials were run on other seeds, with the last blend of them if there was one. The best mean "
     "won, among those with the fewest runs that failed or fell short. A tie went to the upper row."
 )
@@ -74,7 +74,7 @@ def make_page(search: Search, verdict: Verdict, shares: Mapping[str, float]) -> 
     final_seeds = range(start.seed + 1, verdict.seeds[0])
     finals = [
         tag("h2", "Finals"),
-        tag("p", FINALS),
+        tag("p", HOW_FINALS_ARE_WON),
         table(
             ["Settings", *(f"Seed {seed}" for seed in final_seeds), "Mean"],
             (
