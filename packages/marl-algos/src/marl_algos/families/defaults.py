@@ -162,23 +162,29 @@ def ppo_defaults(task: Glimpse, is_recurrent: bool) -> Defaults:
         defaults |= {"rollout.length": length, "algo.lam": 0.95}
     if _pays_for_lasting(task):
         defaults["algo.lam"] = 0.97  # The only signal is a failure, which comes long after its cause.
+    if is_recurrent:
+        return defaults
     # An agent that sees its last action learns to repeat it. A memory, though, needs to know what was done.
-    defaults |= {} if is_recurrent else {"algo.hidden": (128, 128), "algo.last_action": False}
-    is_plain = task.action_kind == DISCRETE and not (is_recurrent or task.has_images or task.has_rivals)
-    if is_plain and task.steps >= 100_000 and task.rewards.all() and not _share_rewarded(task):
+    return defaults | {"algo.hidden": (128, 128), "algo.last_action": False} | _ending_defaults(task)
+
+
+def _ending_defaults(task: Glimpse) -> Defaults:
+    """For PPO on a plain discrete task in which the ends of the episodes matter most."""
+    if task.action_kind != DISCRETE or task.has_images or task.has_rivals:
+        return {}
+    if task.steps >= 100_000 and task.rewards.all() and not _share_rewarded(task):
         # Only the ends of episodes tell anything, and a part of a rollout has too few of them.
-        defaults["algo.minibatches"] = 1
-    is_open = task.steps >= 400_000 and task.is_free("collect.envs", "rollout.length") and not is_recurrent
-    if is_open and task.action_kind == DISCRETE and _has_a_distant_end(task):
+        return {"algo.minibatches": 1}
+    if task.steps >= 400_000 and task.is_free("collect.envs", "rollout.length") and _has_a_distant_end(task):
         # A short sight settles for the steady rewards, and never learns that finishing pays more.
-        defaults |= {"collect.envs": 16, "rollout.length": 128, "algo.gamma": 0.995, "algo.lam": 0.985}
-        defaults |= {"algo.epochs": 8, "algo.lr": 2e-3, "algo.hidden": (64, 64)}
-    return defaults
+        sight = {"collect.envs": 16, "rollout.length": 128, "algo.gamma": 0.995, "algo.lam": 0.985}
+        return sight | {"algo.epochs": 8, "algo.lr": 2e-3, "algo.hidden": (64, 64)}
+    return {}
 
 
 def _has_a_distant_end(task: Glimpse) -> bool:
     """Say whether small rewards lead, over many steps that are dear to simulate, to a large last one."""
-    if task.is_batched or task.has_images or task.has_rivals or task.terminated < len(task.lengths):
+    if task.is_batched or task.terminated < len(task.lengths):
         return False
     sizes = task.rewards.abs()
     is_long = sum(task.lengths) > SHORT * len(task.lengths)
