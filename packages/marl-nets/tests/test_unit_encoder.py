@@ -248,3 +248,53 @@ def test_inputs_that_do_not_fit_are_refused(battle):
     ]:
         with pytest.raises(ValueError, match=message):
             encoder(**{"units": units, "first": starts(units), **change})
+
+
+def in_float32(units):
+    return units._replace(features=units.features.float(), position=units.position.float())
+
+
+@MODES
+@pytest.mark.parametrize(
+    ("width", "heads", "allies", "enemies", "alive"),
+    [(32, 2, 4, 5, 0.8), (24, 3, 1, 3, 0.8), (8, 1, 3, 0, 0.8), (16, 2, 2, 2, 0)],
+)
+def test_the_kernels_give_the_dense_layers_features_and_gradients(
+    battle, rearranged, execution, width, heads, allies, enemies, alive
+):
+    pytest.importorskip("numba")
+    options = {"width": width, "heads": heads, "execution": execution, "norm": "layer"}
+    dense, compiled = (make("pair", backend=backend, **options).float() for backend in ("dense", "numba"))
+    compiled.load_state_dict(dense.state_dict())
+    compiled.frames.network.forward = None  # It must not fall back.
+    units = in_float32(battle(3, 4, allies=allies, enemies=enemies, alive=alive))
+    units, lengths = rearranged(units, range(allies + enemies)), torch.tensor([3, 1, 2, 3])
+
+    def results(encoder):
+        features, memory = encoder(units, starts(units, allies), None, lengths)
+        own, _ = encoder(units, starts(units, allies), targets=False)
+        nodes = encoder.nodes(units, allies)
+        outputs = torch.cat([part.flatten() for part in (features, memory, own, nodes)])
+        return outputs, gradients(encoder, outputs + torch.arange(len(outputs)).sin())
+
+    assert_close(results(compiled), results(dense), rtol=1e-4, atol=1e-4)
+
+
+def test_what_the_kernels_cannot_do_is_done_densely_or_refused(battle):
+    pytest.importorskip("numba")
+    encoder, units = make("pair", width=16, backend="numba"), battle(1, 2, alive=1)
+    assert encoder(units, starts(units))[0].dtype == torch.float64
+    units = in_float32(units)
+    units.position.requires_grad_()
+    encoder.float()(units, starts(units))[0].sum().backward()
+    assert units.position.grad.any()
+    for options in ({"width": 8}, {"activation": "elu"}, {"pooling": "relu"}, {"layer": "attention"}):
+        with pytest.raises(ValueError, match='Use backend="dense"'):
+            UnitEncoder(4, backend="numba", **options)
+
+
+@KINDS
+def test_leaving_out_the_targets_keeps_the_agents_own_entries(battle, layer):
+    encoder, units = make(layer), battle(2, 2)
+    (features, memory), (own, same) = (encoder(units, starts(units), targets=flag) for flag in (True, False))
+    assert_close((own, same), (features[..., :1, :], memory))

@@ -62,3 +62,22 @@ def test_a_missing_mask_or_features_of_another_size_are_refused():
         head(torch.zeros(2, 3, 6))
     with pytest.raises(ValueError, match=r"1 \+ targets, 6"):
         head(torch.zeros(2, 3, 5))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"hidden": ()}, {"hierarchical": True}, {"targets": False}, {"n_plain": 0}], ids=str
+)
+def test_scoring_only_the_legal_actions_changes_no_probability_or_gradient(options):
+    full, lazy = (UnitHead(4, legal_only=flag, **options).double() for flag in (False, True))
+    lazy.load_state_dict(full.state_dict())
+    features = torch.randn(5, 3, 1 + 4, 4).double().requires_grad_()
+    mask = torch.rand(5, 3, full.n_plain + 4 * options.get("targets", True)) < 0.5
+    mask[0] = False
+    mask[..., 3] = True
+
+    def results(head):
+        chances = head(features, mask).where(mask, -1e9).softmax(-1)
+        return chances, torch.autograd.grad(chances.square().sum(), [features, *head.parameters()])
+
+    assert_close(results(lazy), results(full))
+    assert options.get("hierarchical") or not lazy(features, mask)[0].any()

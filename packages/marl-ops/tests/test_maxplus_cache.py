@@ -27,10 +27,9 @@ def refuse(*args, **keywords):  # Permissions would not stop a test that runs as
 
 def test_it_runs_with_a_read_only_install_and_home(fresh_module, monkeypatch):
     monkeypatch.setattr("os.makedirs", refuse)
-    search = fresh_module()["search"]
-    search.__globals__["_search"] = lambda utilities, payoffs, edges, rounds: (
-        edges + rounds
-    )  # Quick to compile.
+    search = fresh_module()["Kernel"](
+        lambda utilities, payoffs, edges, rounds: edges + rounds
+    )  # It compiles quickly.
     with pytest.warns(UserWarning, match="Set NUMBA_CACHE_DIR") as warned:
         assert [search(*PROBLEM).tolist() for _ in range(2)] == [[[2, 3]]] * 2
     assert len(warned) == 1
@@ -47,7 +46,7 @@ def test_it_runs_when_the_disk_fills_up(fresh_module, monkeypatch):
 def test_it_is_cached_and_survives_a_damaged_cache(fresh_module, tmp_path):
     searches = [fresh_module()["search"] for _ in range(2)]
     assert [search(*PROBLEM).tolist() for search in searches] == [[[1, 0]]] * 2
-    assert [sum(s.__globals__["_compiled"].stats.cache_hits.values()) for s in searches] == [0, 1]
+    assert [sum(s._compiled.stats.cache_hits.values()) for s in searches] == [0, 1]
     [index] = tmp_path.glob("__pycache__/*.nbi")
     index.write_bytes(b"")
     with pytest.warns(UserWarning, match="Set NUMBA_CACHE_DIR"):

@@ -41,8 +41,8 @@ def compare(
     Args:
         parts: Any of spread-check, spread-work, spread-score, envelope-work, front-score, classics, combat,
             limits, startup and scaling, which are the default; and scores, objectives, baselines, untuned,
-            units, control, games, speed, devices, sweep, memory, pomdp-reading, graph-backends, combat-check
-            and combat-transfer.
+            units, control, games, hard-maps, speed, devices, sweep, memory, pomdp-reading, graph-backends,
+            combat-check and combat-transfer.
         only: The cases to run within them, by name or by a pattern such as '*-envelope'. By default, all.
         seeds: Each case is measured once with each.
         out: The folder for the peers' environments, the raw results and the tables.
@@ -76,6 +76,8 @@ def compare(
             title = f"## {part.title}{' (a quick run: not for quoting)' if quick else ''}"
             page = "\n\n".join([title, part.report(records), footnote(records)]) + "\n"
             (folder / f"{name}.md").write_text(page)
+            if part.draw:
+                part.draw(records, folder / f"{name}.png")
             print(page, flush=True)
     if failed:
         raise RunFailure(f"These measurements failed: {', '.join(failed)}. The same command retries them.")

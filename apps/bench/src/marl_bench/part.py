@@ -25,6 +25,8 @@ class Part:
     measure: Callable[[Bench, Json, int], Json]
     """Carries out a plan with a seed. It measures both sides of each ratio."""
     report: Callable[[Records], str]
+    draw: Callable[[Records, Path], None] | None = None
+    """Saves a figure in the given file."""
     is_seeded: bool = True
     """If not, only the first seed is used."""
     case_of_run: Callable[[Path], Json] | None = None

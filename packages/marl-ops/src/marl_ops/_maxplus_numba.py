@@ -4,35 +4,12 @@ Problems are solved `LANES` at a time, and every innermost loop runs across them
 too small for vector instructions, but this axis is not.
 """
 
-import pickle
-import warnings
-from collections.abc import Callable
-
 import numpy as np
 from numba import njit
 
+from marl_ops.compiling import Kernel
+
 LANES = 32
-
-_compiled: Callable[..., np.ndarray] | None = None
-
-
-def search(utilities: np.ndarray, payoffs: np.ndarray, edges: np.ndarray, rounds: int) -> np.ndarray:
-    """Run max-plus on masked utilities [B, A, U] and payoffs [B, P, U, U]; return actions [B, A].
-
-    It is compiled on its first call, and cached on disk with the functions that it calls if that is possible.
-    """
-    global _compiled
-    try:
-        _compiled = _compiled or njit(cache=True)(_search)
-        return _compiled(utilities, payoffs, edges, rounds)
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:  # Only the cache raises these.
-        warnings.warn(
-            f"The cache of compiled max-plus is unwritable or damaged ({type(error).__name__}), so each run "
-            "compiles it anew. Set NUMBA_CACHE_DIR to an empty folder that can be written to.",
-            stacklevel=1,
-        )
-        _compiled = njit(_search)
-        return _compiled(utilities, payoffs, edges, rounds)
 
 
 @njit
@@ -110,7 +87,9 @@ def _keep_best(
                 best[lane, agent] = candidate[agent]
 
 
-def _search(utilities: np.ndarray, payoffs: np.ndarray, edges: np.ndarray, rounds: int) -> np.ndarray:
+@Kernel
+def search(utilities: np.ndarray, payoffs: np.ndarray, edges: np.ndarray, rounds: int) -> np.ndarray:
+    """Run max-plus on masked utilities [B, A, U] and payoffs [B, P, U, U]; return actions [B, A]."""
     n_rows, n_agents, n_actions = utilities.shape
     n_edges, n_cells = len(edges), n_actions * n_actions
     cells = payoffs.reshape(n_rows, n_edges, n_cells)

@@ -16,9 +16,14 @@ def _case_of_run(folder: Path) -> Json:
     policy = folder / "policy.safetensors"
     if not policy.is_file():
         raise UsageError(f"--run {folder} holds no {policy.name}. Name the folder of a trained run.")
-    env = marl_runner.load_config(folder / "config.toml").env.name
+    config = marl_runner.load_config(folder / "config.toml")
+    env = config.env.name
     if not env.startswith("combat:") or env == "combat:mix":
         raise UsageError(f"--run {folder} was trained on {env}. Name a run on one combat:MAP.")
+    if config.algo.result_labels.get("execution", "decentralised") != "decentralised":
+        raise UsageError(
+            f"The agents of --run {folder} read more than SMAX shows each. Name a decentralised run."
+        )
     return {
         "side": "smax_transfer",
         "folder": str(folder),

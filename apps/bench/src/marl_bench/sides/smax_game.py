@@ -1,10 +1,12 @@
-"""Play SMAX for a policy in another process, trading observations and actions as lines of JSON."""
+"""Play SMAX for a policy in another process, which gets each frame in a file and answers in JSON."""
 
 import json
 import sys
 from typing import Any
 
 import numpy as np
+
+FRAME = "frame.npz"
 
 
 def play(name: str, battles: int) -> None:
@@ -19,13 +21,13 @@ def play(name: str, battles: int) -> None:
     obs, state = jax.vmap(env.reset)(next(keys))
     n_allies, (over, won) = len(env.agents), np.zeros((2, battles), bool)
 
-    def stacked(by_agent: Any) -> list:
-        return np.stack([by_agent[agent] for agent in env.agents], 1).tolist()
+    def stacked(by_agent: Any) -> np.ndarray:
+        return np.stack([by_agent[agent] for agent in env.agents], 1)
 
     while not over.all():
-        alive = np.asarray(state.state.unit_alive)[:, :n_allies].tolist()
-        frame = {"obs": stacked(obs), "action_mask": stacked(masks(state)), "alive": alive}
-        print(json.dumps(frame), file=pipe, flush=True)
+        alive = np.asarray(state.state.unit_alive)[:, :n_allies]
+        np.savez(FRAME, obs=stacked(obs), action_mask=stacked(masks(state)).astype(bool), alive=alive)
+        print("{}", file=pipe, flush=True)
         actions = dict(zip(env.agents, np.array(json.loads(input())).T, strict=True))
         obs, state, _, done, _ = step(next(keys), state, actions)
         standing = np.asarray(state.state.unit_alive)

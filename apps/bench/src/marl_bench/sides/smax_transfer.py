@@ -7,24 +7,29 @@ import numpy as np
 
 import marl_runner
 
+from .own_views import SeparateAgents
 from .protocol import Json, serve
+from .smax_game import FRAME
 
 
 def wins_in_smax(job: Json) -> list[bool]:
     policy, memory = marl_runner.load_policy(job["folder"]).policy, None
+    agents = SeparateAgents(policy, job["battles"], policy.task.n_agents)
     command = [job["python"], "-m", "sides.smax_game", job["map"], str(job["battles"])]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as game:
         assert game.stdout is not None
-        for message in (json.loads(line) for line in game.stdout if line.startswith("{")):
+        for step, message in enumerate(json.loads(line) for line in game.stdout if line.startswith("{")):
             if "won" in message:
                 return message["won"]
-            frame = {
-                key: np.array(values, np.float32 if key == "obs" else bool) for key, values in message.items()
-            }
-            frame["first"] = np.full_like(frame["alive"], memory is None)
-            decision = policy.act(frame, memory)
-            memory = decision.memory
-            print(json.dumps(decision.actions.tolist()), file=game.stdin, flush=True)
+            with np.load(FRAME) as saved:
+                frame = dict(saved)
+            frame["first"] = np.full_like(frame["alive"], step == 0)
+            if policy.algorithm.needs.observations:
+                decision = policy.act(frame, memory)
+                actions, memory = np.asarray(decision.actions), decision.memory
+            else:
+                actions = agents.act(frame)
+            print(json.dumps(actions.tolist()), file=game.stdin, flush=True)
     raise RuntimeError("SMAX stopped before the battles were over.")
 
 

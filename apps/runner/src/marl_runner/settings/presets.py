@@ -69,8 +69,24 @@ def _files_in(module: str) -> list[Path]:
     return [file for root in dict.fromkeys(roots) for file in Path(root, *rest).glob("*.toml")]
 
 
-def _read(file: Path, package: str | None) -> Preset:
+def _with_base(file: Path) -> dict[str, Any]:
+    """Return a preset's values on top of those of the preset that it is `based_on`, in the same folder."""
     values = read_toml(file)
+    if (name := values.pop("based_on", None)) is None:
+        return values
+    if "based_on" in (base := read_toml(file.with_stem(str(name)))):
+        raise UsageError(f"based_on={name!r} is itself based on another preset. Name that one.")
+    return _merged(base, values)
+
+
+def _merged(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _merged(below.get(key), value) for key, value in above.items()}
+
+
+def _read(file: Path, package: str | None) -> Preset:
+    values = _with_base(file)
     description, tuned_for = values.pop("description", ""), values.pop("tuned_for", [])
     family, changes_for = values.pop("family", []), values.pop("for", {})
     unless = values.pop("unless", [])

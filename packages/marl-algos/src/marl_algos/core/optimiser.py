@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from marl_algos.core.released import moments_by_name
 from marl_algos.core.schedules import Schedule
+from marl_algos.core.soap import Soap
 from marl_algos.core.transfers import fetch
 
 Report = dict[str, Any]
@@ -37,6 +38,8 @@ class Descent:
         common: dict[str, Any] = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
         if self.kind == "rmsprop":
             return torch.optim.RMSprop(parameters, alpha=0.99, eps=self.rmsprop_eps, foreach=True, **common)
+        if self.kind == "soap":
+            return Soap(parameters, **common)
         if self.kind == "radam":
             return torch.optim.RAdam(parameters, eps=self.adam_eps, foreach=True, **common)
         adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[self.kind]

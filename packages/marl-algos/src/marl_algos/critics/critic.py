@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from marl_algos.core.frames import Sequences
@@ -49,16 +50,35 @@ class Critic(nn.Module):
 
     def forward(self, sequences: Sequences) -> CriticOutput:
         frames, memory, lengths = sequences
-        features, memories = self.encoder(frames, memory.get("critic"), lengths, every_memory=True)
-        features = self.encoder.features.own(features)
+        features, memories = self.encoder._own_features(frames, memory.get("critic"), lengths)
+        return CriticOutput(self._outputs(features, frames), memories, features)
+
+    def _outputs(self, features: Tensor, frames: Frames) -> Tensor:
         outputs = self.head(features)
         if not self.per_agent and outputs.shape[-2] > 1:
             alive = frames["alive"].unsqueeze(-1)
             outputs = (outputs * alive).sum(-2, keepdim=True) / alive.sum(-2, keepdim=True).clamp(min=1)
         elif self.per_agent and not self.per_action and outputs.shape[-1] > 1:
             outputs = outputs.transpose(-1, -2)
-        return CriticOutput(outputs, memories, features)
+        return outputs
 
     def values(self, outputs: Tensor, frames: Frames) -> Tensor:
         """Map its `outputs` in some `frames` to the values [..., X] of those frames, or of their "action"."""
         return chosen(outputs, frames["action"]) if self.per_action else outputs.flatten(-2)
+
+
+class SharedCritic(Critic):
+    """A head on the actor's own encoder, which it trains too.
+
+    It reads H + 1 numbers: each agent's features and whether it lives or, for the team, their means over
+    the agents' slots.
+    """
+
+    def on_actor_features(self, features: Tensor, frames: Frames) -> Tensor:
+        """Map the `features` [N, A, ...] that the actor has found in `frames` to outputs [N, X, 1]."""
+        return self._outputs(self.encoder.features.own(features), frames)
+
+    def _outputs(self, features: Tensor, frames: Frames) -> Tensor:
+        alive = frames["alive"].unsqueeze(-1).to(features.dtype)
+        read = torch.cat([features * alive, alive], -1)
+        return self.head(read if self.per_agent else read.mean(-2, keepdim=True))

@@ -72,6 +72,13 @@ class Encoder(nn.Module):
         nothing = features.new_zeros(*features.shape[:3], 0)
         return features, nothing if every_memory else nothing[0]
 
+    def _own_features(
+        self, frames: Frames, memory: Tensor | None, lengths: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return what a critic needs: each agent's own features, and the memory after every step."""
+        features, memories = self(frames, memory, lengths, every_memory=True)
+        return self.features.own(features), memories
+
 
 class NoEncoder(Encoder):
     """Gives no features, for a critic to which the state says it all."""

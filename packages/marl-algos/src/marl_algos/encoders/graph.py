@@ -1,7 +1,6 @@
 """The encoder that reads a graph of units, and the actions that aim at them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +12,17 @@ from marl_algos.encoders.base import Features, InputsEncoder
 from marl_algos.encoders.inputs import Inputs
 from marl_nets import ObservedGraphs, UnitEncoder, Units
 
+LENGTH_SCALE = 10.0
+"""The length that a `UnitEncoder` reads as 1."""
+
 
 class UnitInputs(Inputs):
-    """Reads a frame's entities, as `Units` and not as a vector."""
+    """Reads a frame's entities, as `Units` and not as a vector. The network sees `length_unit` as 1."""
 
-    def __init__(self, task: Sizes, *, normalise: bool) -> None:
+    def __init__(self, task: Sizes, *, normalise: bool, length_unit: float) -> None:
         size = task.extra_shapes["entity.features"][-1]
         super().__init__(size if normalise else None)
-        self.size = size
+        self.size, self._zoom = size, LENGTH_SCALE / length_unit
 
     def observe(self, rows: Frames) -> None:
         if self.norm is not None:
@@ -28,7 +30,7 @@ class UnitInputs(Inputs):
 
     def forward(self, frames: Frames) -> Units:
         units = Units.of(frames)
-        position = units.position.to(torch.get_default_dtype())
+        position = units.position.to(torch.get_default_dtype()) * self._zoom
         return units._replace(features=self.standardised(units.features), position=position)
 
 
@@ -63,10 +65,11 @@ class GraphInputs(Inputs):
         return ObservedGraphs.of(frames)._replace(**{name: rows(frames) for name, rows in self.rows.items()})
 
 
-def make_unit_inputs(task: Sizes, *, normalise: bool) -> Inputs:
+def make_unit_inputs(task: Sizes, *, normalise: bool, length_unit: float) -> Inputs:
     """Return the reader of the task's graphs, or else of its entities."""
-    kind: Any = GraphInputs if has_graphs(task.extra_shapes) else UnitInputs
-    return kind(task, normalise=normalise)
+    if has_graphs(task.extra_shapes):
+        return GraphInputs(task, normalise=normalise)
+    return UnitInputs(task, normalise=normalise, length_unit=length_unit)
 
 
 class GraphEncoder(InputsEncoder):
@@ -100,6 +103,17 @@ class GraphEncoder(InputsEncoder):
     ) -> tuple[Tensor, Tensor]:
         features, memory = super().forward(frames, memory, lengths, every_memory=every_memory)
         return features.flatten(-2) if self._joins else features, memory
+
+    def _own_features(
+        self, frames: Frames, memory: Tensor | None, lengths: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if self._joins:
+            return super()._own_features(frames, memory, lengths)
+        units = self.inputs(frames)
+        entries, memories = self.network(
+            units, frames["first"], memory, lengths, every_memory=True, targets=False
+        )
+        return entries.squeeze(-2), memories
 
 
 class OwnEntry(nn.Module):

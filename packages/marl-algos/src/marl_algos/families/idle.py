@@ -48,7 +48,7 @@ def idle_in_graph_layer(layer: str, history: int) -> Reasons:
     if layer == "relational":
         return idle(f"{why}; use pair or attention", "graph_heads", "pooling")
     only_relational = ["feed_inputs"] if layer == "attention" and history else ["feed_inputs", "aggregate"]
-    stacks = ("graph_layers", "backend", "shared_update")
+    stacks = ("graph_layers", "shared_update")
     return idle(f"{why}; use relational", *only_relational) | idle(
         f"{why}; use attention or relational", *stacks, when=layer == "pair"
     )
@@ -57,6 +57,7 @@ def idle_in_graph_layer(layer: str, history: int) -> Reasons:
 def idle_on_graphs(layer: str, *, picks_nodes: bool) -> Reasons:
     """Return the further settings that the encoder does not read where the observations are graphs."""
     reasons = idle("the nodes of an observed graph always share their update network", "shared_update")
+    reasons["length_unit"] = "in an observed graph a position is a feature like any other"
     reasons |= idle(f"algo.graph_layer={layer} does not read it", "aggregate", when=layer == "attention")
     return reasons | idle("no action picks a node; see env.plain_actions", "targets", when=not picks_nodes)
 

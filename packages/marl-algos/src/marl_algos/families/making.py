@@ -16,7 +16,13 @@ from marl_algos.encoders.graph import GraphEncoder, OwnEntry, UnitActions, count
 from marl_algos.encoders.inputs import AgentInputs
 from marl_algos.encoders.messages import MessageEncoder
 from marl_algos.encoders.modules import ModuleNetwork
-from marl_algos.families.networks import EncoderKind, NetworkSettings, encoder_fields, has_messages
+from marl_algos.families.networks import (
+    EncoderKind,
+    NetworkSettings,
+    encoder_fields,
+    has_messages,
+    uses_numba,
+)
 from marl_algos.heads.factored import FactoredHead
 from marl_nets import MLP, Messages, UnitEncoder, UnitHead
 
@@ -93,6 +99,7 @@ def make_head(
         activation=settings.activation,
         targets=settings.targets and (count_targets(task) > 0 or not has_graphs(task.extra_shapes)),
         hierarchical=hierarchical,
+        legal_only=uses_numba(settings),
     )
 
 
@@ -151,13 +158,14 @@ def graph_arguments(settings: NetworkSettings, task: Sizes) -> dict[str, Any]:
         "layer": settings.graph_layer,
         "width": settings.graph_width,
         "hidden": settings.graph_hidden,
+        "norm": settings.graph_norm,
         "heads": settings.graph_heads,
         "activation": settings.activation,
         "pooling": settings.pooling,
         "aggregate": settings.aggregate,
         "shared_update": settings.shared_update,
         "feed_inputs": settings.feed_inputs,
-        "backend": settings.backend,
+        "backend": "dense" if settings.backend == "numba" and not uses_numba(settings) else settings.backend,
     }
 
 
@@ -174,7 +182,7 @@ def _observed(settings: NetworkSettings, task: Sizes) -> dict[str, Any]:
 
 
 def _make_graph_encoder(settings: NetworkSettings, task: Sizes, changes: dict[str, Any]) -> GraphEncoder:
-    inputs = make_unit_inputs(task, normalise=settings.normalise_obs)
+    inputs = make_unit_inputs(task, normalise=settings.normalise_obs, length_unit=settings.length_unit)
     own: dict[str, Any] = {
         "layers": settings.graph_layers,
         "history": settings.history,

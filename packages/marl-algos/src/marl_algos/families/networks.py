@@ -18,6 +18,7 @@ from marl_algos.core.randomness import seeded
 from marl_algos.core.schedules import Schedule
 from marl_algos.core.units import RewardUnits
 from marl_algos.encoders.base import Encoder
+from marl_algos.encoders.graph import LENGTH_SCALE
 from marl_algos.encoders.inputs import normalising_inputs
 from marl_algos.encoders.modules import takes_memory
 from marl_algos.families.defaults import graph_defaults, input_defaults
@@ -46,6 +47,7 @@ BUILDERS = (
     *("make_actor", "make_critic", "make_critic_inputs"),
 )
 """The methods with which a subclass can put in any inputs or memory that it likes."""
+NEEDS_OF_NUMBA = "numba runs only pair, with relu, softmax and a multiple of 8 of the width for each head"
 
 
 def layers_setting(default: tuple[int, ...] | None, **metadata: Any) -> Any:
@@ -53,9 +55,9 @@ def layers_setting(default: tuple[int, ...] | None, **metadata: Any) -> Any:
     return setting(default, 1, MAX_WIDTH, longest=MAX_DEPTH, **metadata)
 
 
-def graph_setting(default: Any, *bounds: float) -> Any:
+def graph_setting(default: Any, *bounds: float, **metadata: Any) -> Any:
     """Declare a setting that only the graph encoder reads."""
-    return setting(default, *bounds, only_with=("encoder", "graph"))
+    return setting(default, *bounds, only_with=("encoder", "graph"), **metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,8 +102,8 @@ class NetworkSettings(Algorithm):
     fixed_length: bool = False
     """No play can end an episode sooner or later, so the step that terminates need not pay them."""
 
-    optimiser: Literal["adam", "adamw", "radam", "rmsprop"] = "adam"
-    """One of torch's optimisers. RMSprop has alpha 0.99 and eps 1e-5."""
+    optimiser: Literal["adam", "adamw", "radam", "rmsprop", "soap"] = "adam"
+    """RMSprop has alpha 0.99 and eps 1e-5. SOAP costs more than Adam for each step, and needs fewer."""
     weight_decay: float | None = setting(None, 0)
     """The optimiser's weight decay; none is 0.01 for adamw, and 0 for the others."""
     lr: float = setting(1e-3, POSITIVE)
@@ -113,6 +115,8 @@ class NetworkSettings(Algorithm):
 
     execution: Literal["decentralised", "central"] = graph_setting("decentralised")
     """Whether an agent reads only the units that it sees, or all of them."""
+    length_unit: float = graph_setting(LENGTH_SCALE, 1e-6, 1e9, binds_weights=True)
+    """An edge's offset and distance are divided by this. A smaller one learns fine ranges sooner."""
     graph_layer: Literal["pair", "attention", "relational"] = graph_setting("pair")
     """One fast round of attention from agents to units, or a stack of either relational layer."""
     graph_width: int = graph_setting(32, 1, MAX_WIDTH)
@@ -121,6 +125,8 @@ class NetworkSettings(Algorithm):
     """Layers in the stack."""
     graph_hidden: tuple[int, ...] = layers_setting((64,), only_with=("encoder", "graph"))
     """Hidden widths of the MLPs inside each layer."""
+    graph_norm: Literal["none", "layer", "rms"] = graph_setting("none", binds_weights=True)
+    """The normalisation before each activation of those MLPs."""
     graph_heads: int = graph_setting(2, 1, MAX_WIDTH)
     """Attention heads."""
     pooling: Literal["softmax", "relu"] = graph_setting("softmax")
@@ -133,8 +139,8 @@ class NetworkSettings(Algorithm):
     """Show every relational layer the units' own features again."""
     history: int = graph_setting(0, 0, MAX_HISTORY)
     """Past frames that a GRU sums up for each decision."""
-    backend: Literal["dense", "dgl"] = graph_setting("dense")
-    """What runs the relational layers. dgl is for large, sparse graphs."""
+    backend: Literal["dense", "dgl", "numba"] = graph_setting("dense")
+    """What runs the layers. dgl is for large, sparse graphs; numba lets pair skip the dead and the unseen."""
     targets: bool = graph_setting(True)
     """The last actions aim at the entities that follow the agents, one action for each."""
     use_hold: bool = graph_setting(True)
@@ -234,6 +240,7 @@ class NetworkSettings(Algorithm):
             reasons["obs_unit"] = "no input is standardised; it goes with algo.normalise_obs"
         if self.encoder == "graph":
             reasons |= idle_in_graph_layer(self.graph_layer, self.history)
+            reasons |= idle(NEEDS_OF_NUMBA, "backend", when=self.backend == "numba" and not uses_numba(self))
             reasons["sharing"] = "agents on a graph always share their weights"
             reasons |= idle("every agent reads all units", "messages", when=self.execution == "central")
             if self.use_hold and not self.any_team:
@@ -267,6 +274,14 @@ class NetworkSettings(Algorithm):
 
 def has_messages(settings: NetworkSettings) -> bool:
     return settings.messages in ("mean", "attention")
+
+
+def uses_numba(settings: NetworkSettings) -> bool:
+    """Say whether the compiled kernels are asked for, and can run the graph encoder."""
+    kinds = (settings.backend, settings.graph_layer, settings.activation, settings.pooling)
+    return kinds == ("numba", "pair", "relu", "softmax") and not settings.graph_width % (
+        8 * settings.graph_heads
+    )
 
 
 def learned_discount(settings: NetworkSettings) -> float:

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
 
 from marl_algos.core.batches import fill_absent
 from marl_algos.core.frames import MappedFrames, Sequences
+from marl_algos.core.interfaces import Frames
 from marl_algos.core.released import rename_weights
 from marl_algos.core.targets import Target
-from marl_algos.critics.critic import Critic
+from marl_algos.critics.critic import Critic, SharedCritic
 from marl_algos.encoders.base import has_memory
 from marl_algos.heads.base import Metrics
 from marl_algos.learners.counterfactual import add_actions, expected_values
@@ -37,9 +38,10 @@ class Descender(Protocol):
 
 
 class Baseline(ABC):
-    """Its `losses` are descended on together with the actor's."""
+    """Its `losses` are descended on with the actor's, as are `shared_losses`, of the actor's features."""
 
     losses: tuple[Loss, ...] = ()
+    shared_losses: tuple[Callable[[Tensor, Frames], tuple[Tensor, Metrics]], ...] = ()
 
     @abstractmethod
     def advantages(self, rollout: Rollout, learner: Descender) -> Tensor:
@@ -95,7 +97,10 @@ class LambdaReturn(Baseline):
         )
         self._device = policy.device
         self._memory: Tensor | None = None
-        self.losses = (self.critic_loss,)
+        if isinstance(self._critic, SharedCritic):
+            self.shared_losses = (self._shared_loss,)
+        else:
+            self.losses = (self.critic_loss,)
 
     def advantages(self, rollout: Rollout, learner: Descender) -> Tensor:
         self._set_targets(rollout, self._critic, self._norm, learner.generator)
@@ -103,7 +108,17 @@ class LambdaReturn(Baseline):
 
     def critic_loss(self, part: Sequences) -> tuple[Tensor, Metrics]:
         rows, (outputs, _, features) = MappedFrames(part.frames, part.rows), self._critic(part)
-        value, bounds = self._critic.values(part.rows(outputs), rows), None
+        total, metrics = self._value_loss(part.rows(outputs), rows)
+        for auxiliary in self._critic.auxiliary:
+            extra, logged = auxiliary.loss(part.rows(features), rows)
+            total, metrics = total + extra, metrics | {f"critic_{name}": logged[name] for name in logged}
+        return total, metrics
+
+    def _shared_loss(self, features: Tensor, rows: Frames) -> tuple[Tensor, Metrics]:
+        return self._value_loss(cast(SharedCritic, self._critic).on_actor_features(features, rows), rows)
+
+    def _value_loss(self, outputs: Tensor, rows: Frames) -> tuple[Tensor, Metrics]:
+        value, bounds = self._critic.values(outputs, rows), None
         if self._clip is not None:
             old = standardised(rows["value"], self._norm)
             bounds = old - self._clip, old + self._clip
@@ -112,11 +127,7 @@ class LambdaReturn(Baseline):
         if not self._critic.per_agent:  # It may have a value for each objective.
             losses = losses.mean(-1, keepdim=True)
         loss = mean_over(losses, counted(losses, rows["alive"]))
-        total, metrics = self._weight * loss, {"critic_loss": loss}
-        for auxiliary in self._critic.auxiliary:
-            extra, logged = auxiliary.loss(part.rows(features), rows)
-            total, metrics = total + extra, metrics | {f"critic_{name}": logged[name] for name in logged}
-        return total, metrics
+        return self._weight * loss, {"critic_loss": loss}
 
     def state_dict(self) -> dict[str, Any]:
         return {"critic_memory": self._memory}
@@ -167,7 +178,7 @@ class TemporalDifference(LambdaReturn):
         self, policy: ActorCriticPolicy, *, td_steps: int, target_every: int, **options: Any
     ) -> None:
         super().__init__(policy, **options)
-        self.losses, self.critic_steps, self._td_steps = (), 0, td_steps
+        self.losses, self.shared_losses, self.critic_steps, self._td_steps = (), (), 0, td_steps
         # The target keeps the statistics of its day too, or its values would move with the live ones.
         parts: dict[str, Any] = {"critic": self._critic, "value_norm": self._norm}
         self.target = Target(nn.ModuleDict(parts), every=target_every)

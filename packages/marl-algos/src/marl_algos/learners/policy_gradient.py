@@ -106,9 +106,13 @@ class PolicyGradientLearner(GradientLearner):
         """Return the actor's `surrogate_loss` on `part` with any auxiliary ones, and numbers to log."""
         distribution, _, features = self.policy.actor(part)
         total, metrics = self.surrogate_loss(distribution, part)
+        rows = MappedFrames(part.frames, part.rows)
         for auxiliary in self.policy.actor.auxiliary:
-            extra, logged = auxiliary.loss(features, MappedFrames(part.frames, part.rows))
+            extra, logged = auxiliary.loss(features, rows)
             total, metrics = total + extra, metrics | {f"actor_{name}": logged[name] for name in logged}
+        for shared_loss in self.baseline.shared_losses:
+            extra, logged = shared_loss(features, rows)
+            total, metrics = total + extra, metrics | logged
         return total, metrics
 
     def surrogate_loss(self, distribution: Distribution, part: Sequences) -> tuple[Tensor, Metrics]:

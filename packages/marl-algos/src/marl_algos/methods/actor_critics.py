@@ -6,15 +6,18 @@ from typing import Literal
 from torch import nn
 
 from marl_algos.core.interfaces import Task
+from marl_algos.core.own_code import overrides
+from marl_algos.critics.critic import SharedCritic
 from marl_algos.families.central_critic import CentralCriticSettings
 from marl_algos.families.idle import OF_INPUTS, Reasons, idle
-from marl_algos.families.networks import EncoderKind, NetworkKind, reads_frames
+from marl_algos.families.networks import EncoderKind, NetworkKind, graph_setting, reads_frames
 from marl_algos.families.policy_gradient import (
     inputs_critic_kind,
     make_inputs_critic,
     make_own_actor,
 )
 from marl_algos.parts import Actor, CriticInputs, Inputs, PolicyGradientSettings, Sizes
+from marl_nets import MLP
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,24 @@ class MAPPO(CentralCriticSettings):
 
     name = "mappo"
     any_team = True
+
+    shared_critic: bool = graph_setting(False, binds_weights=True)
+    """The critic reads the mean of the actors' features, and trains their encoder, in place of its own."""
+
+    @property
+    def _names_a_critic(self) -> bool:
+        return self.critic_encoder is not None or overrides(self, "make_critic")
+
+    def _idle(self, task: Task | None) -> Reasons:
+        why = "algo.critic_encoder or make_critic gives the critic an encoder of its own"
+        return super()._idle(task) | idle(why, "shared_critic", when=self._names_a_critic)
+
+    def make_networks(self, task: Sizes) -> tuple[Actor, nn.Module | None]:
+        if not self.shared_critic or self.encoder != "graph" or self._names_a_critic:
+            return super().make_networks(task)
+        actor = self.make_actor(task)
+        head = MLP([actor.encoder.output_size + 1, *self.critic_hidden, 1], activation=self.activation)
+        return actor, SharedCritic(actor.encoder, head, per_agent=task.own_rewards)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,7 +58,7 @@ class GraphQMIX(QSettings):
     def make_value(self, task: Sizes, features: Features) -> TeamValue:
         if "entity.features" not in task.extra_shapes and not has_graphs(task.extra_shapes):
             raise ValueError(f"The mixer of {self.name} reads entities, which the task's extra_shapes lack.")
-        inputs = make_unit_inputs(task, normalise=self.normalise_obs)
+        inputs = make_unit_inputs(task, normalise=self.normalise_obs, length_unit=self.length_unit)
         arguments = graph_arguments(self, task) | {
             "width": self.mixer_width,
             "hidden": self.mixer_hidden,

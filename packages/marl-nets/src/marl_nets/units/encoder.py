@@ -26,6 +26,7 @@ class UnitEncoder(nn.Module):
         width: The size of a node's embedding.
         layers: Their number; 1 for "pair".
         hidden, activation: Those of the MLPs. By default (64,) and relu for "pair", else (64, 64) and mish.
+        norm: "none", "layer" or "rms", before each activation of those MLPs.
         heads, pooling: As for `RelationalAttention`. Those of "pair" share the width among them.
         aggregate: "sum" or "mean": of the messages of "relational", and of a past frame's nodes.
         shared_update: Allies and enemies share their update network. With "pair" they always do.
@@ -34,7 +35,8 @@ class UnitEncoder(nn.Module):
             embedding for "pair", else the pooled nodes of a second graph network.
         execution: "central" lets every agent read every unit. With "decentralised" an agent reads, of
             each frame, only the units that it saw then. The weights are the same.
-        backend: "dense" or, except for "pair", "dgl".
+        backend: "dense" or, except for "pair", "dgl". "numba" runs "pair" only on the units that an agent
+            reads, for float32 on a CPU, and is "dense" elsewhere. It has no second derivatives.
         observed: To read `ObservedGraphs`, their R, G and D. Messages then follow their edges, which "dense"
             does in plain torch, and a past frame's vector is the agent's own embedding. Not for "pair".
 
@@ -53,6 +55,7 @@ class UnitEncoder(nn.Module):
         layers: int = 1,
         hidden: Sequence[int] | None = None,
         activation: str | None = None,
+        norm: str = "none",
         heads: int = 2,
         pooling: str = "softmax",
         aggregate: str = "sum",
@@ -72,6 +75,7 @@ class UnitEncoder(nn.Module):
             layers=layers,
             hidden=hidden,
             activation=activation,
+            norm=norm,
             heads=heads,
             pooling=pooling,
             aggregate=aggregate,
@@ -99,6 +103,7 @@ class UnitEncoder(nn.Module):
         lengths: Tensor | None = None,
         *,
         every_memory: bool = False,
+        targets: bool = True,
     ) -> tuple[Tensor, Tensor]:
         """Encode sequences. To act, pass sequences of one step and carry the memory along.
 
@@ -109,6 +114,7 @@ class UnitEncoder(nn.Module):
             lengths: [B] real steps per sequence, at least 1. The padding after them is skipped, and the
                 features there mean nothing. Keep them on the CPU, or they must be fetched.
             every_memory: Return the memory after each step, as [T, B, A, M].
+            targets: False leaves out the targets' entries, as if E were 0.
 
         Returns:
             Features [T, B, A, 1 + E, H], and the memory [B, A, M] after each sequence's last real step.
@@ -122,7 +128,7 @@ class UnitEncoder(nn.Module):
         last_steps = torch.full((batch,), n_steps - 1) if lengths is None else lengths - 1
         steps = torch.arange(n_steps).unsqueeze(1)
         real = None if lengths is None else (steps <= last_steps).flatten().nonzero().squeeze(1)
-        own, targets, pooled = self._encode(units, n_agents, real)
+        own, entries, pooled = self._encode(units, n_agents, real, targets)
 
         if self.history is None:
             memories = own.new_zeros(*first.shape, 0)
@@ -132,7 +138,7 @@ class UnitEncoder(nn.Module):
             context = torch.where(units.alive[..., :n_agents, None], context, 0.0)
             own = torch.cat([context.flatten(0, 1), own], -1)
         # In memory the entries lead, so that the head finds each kind in one block.
-        features = torch.cat([self._widen(own).unsqueeze(0), self._widen(targets)]).movedim(0, -2)
+        features = torch.cat([self._widen(own).unsqueeze(0), self._widen(entries)]).movedim(0, -2)
         kept = torch.minimum(steps, last_steps) if every_memory else last_steps
         return features.unflatten(0, (n_steps, batch)), memories[kept, torch.arange(batch)]
 
@@ -145,16 +151,18 @@ class UnitEncoder(nn.Module):
         flat = units.map(lambda field: field.unsqueeze(0).flatten(0, units.alive.ndim - 1))
         return self.frames.nodes(flat, n_agents).reshape(*units.features.shape[:-1], self.node_size)
 
-    def _encode(self, units: AnyUnits, n_agents: int, real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _encode(
+        self, units: AnyUnits, n_agents: int, real: Tensor | None, with_targets: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Encode the frames numbered `real`, or all, and return what `frames` does for all T * B."""
         units = units.map(lambda field: field.flatten(0, 1))
         n_frames = units.alive.shape[0]
         if real is None or len(real) == n_frames:
-            return self.frames(units, n_agents)
+            return self.frames(units, n_agents, with_targets)
         real = real.to(units.alive.device)
         own, targets, pooled = (
             part.new_zeros(*part.shape[:-3], n_frames, *part.shape[-2:]).index_copy_(-3, real, part)
-            for part in self.frames(units.map(lambda field: field[real]), n_agents)
+            for part in self.frames(units.map(lambda field: field[real]), n_agents, with_targets)
         )
         return own, targets, pooled
 

@@ -2,7 +2,8 @@
 
 Both classes map units [B, ...] and the number of agents A to three tensors, which are zero for whatever is
 dead or unseen: the agents' embeddings [B, A, width], their targets [E, B, A, target_size], and the vectors
-that a history keeps of the frame, [B, A, width] or, if the agents share them, [B, 1, width].
+that a history keeps of the frame, [B, A, width] or, if the agents share them, [B, 1, width]. E is 0 unless
+they are called `with_targets`.
 """
 
 import torch
@@ -14,6 +15,7 @@ from marl_nets.units.networks import GraphNetwork
 from marl_nets.units.pairs import PairNetwork
 from marl_nets.units.settings import NetworkSettings
 from marl_nets.units.view import Units
+from marl_ops import free_to_read
 
 
 class PairFrames(nn.Module):
@@ -24,15 +26,24 @@ class PairFrames(nn.Module):
         self.decentralised, self.target_size = decentralised, settings.width
         self.network = PairNetwork(feature_size, settings.width, settings)
 
-    def forward(self, units: Units, n_agents: int) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, units: Units, n_agents: int, with_targets: bool) -> tuple[Tensor, Tensor, Tensor]:
         seen = units.seen(n_agents) if self.decentralised else units.both_alive(n_agents)
-        own, targets = self.network(units, seen, n_agents)
-        own = own.squeeze(0) * units.alive[:, :n_agents, None]
-        return own, targets.squeeze(0) * _targets_seen(seen, own.dtype), own
+        own, targets = self._read(units, seen, n_agents, with_targets=with_targets)
+        return own, targets, own
 
     def nodes(self, units: Units, n_agents: int) -> Tensor:
-        embeddings, _ = self.network(units, units.both_alive(units.alive.shape[1]), n_agents)
-        return embeddings.squeeze(0) * units.alive.unsqueeze(-1)
+        return self._read(units, units.both_alive(units.alive.shape[1]), n_agents, with_targets=False)[0]
+
+    def _read(
+        self, units: Units, seen: Tensor, n_agents: int, *, with_targets: bool
+    ) -> tuple[Tensor, Tensor]:
+        if self.network.settings.backend == "numba" and _suits_kernels(units):
+            from marl_nets.units.listed_pairs import read_listed  # It imports numba.
+
+            return read_listed(self.network, units, seen, n_agents, with_targets=with_targets)
+        own, targets = (part.squeeze(0) for part in self.network(units, seen, n_agents))
+        own = own * units.alive[:, : seen.shape[1], None]
+        return own, targets * _targets_seen(seen, own.dtype) if with_targets else targets[:0]
 
 
 class GraphFrames(nn.Module):
@@ -47,7 +58,7 @@ class GraphFrames(nn.Module):
         self.network = GraphNetwork(feature_size, settings)
         self.history_network = GraphNetwork(feature_size, settings) if pools else None
 
-    def forward(self, units: Units, n_agents: int) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, units: Units, n_agents: int, with_targets: bool) -> tuple[Tensor, Tensor, Tensor]:
         batch, n_units = units.alive.shape
         if self.decentralised:
             seen = units.seen(n_agents)
@@ -69,6 +80,7 @@ class GraphFrames(nn.Module):
         offsets = geometry(position[:, :n_agents], position[:, n_agents:].transpose(0, 1).unsqueeze(2))
         targets = nodes[:, :, n_agents:].movedim(2, 0).expand(-1, -1, n_agents, -1)
         targets = torch.cat([targets, offsets], -1) * _targets_seen(seen, own.dtype)
+        targets = targets if with_targets else targets[:0]
         if self.history_network is None:
             return own, targets, own
         pooled = self.history_network(graphs, read=read).squeeze(0).sum(1)
@@ -78,6 +90,12 @@ class GraphFrames(nn.Module):
 
     def nodes(self, units: Units, n_agents: int) -> Tensor:
         return self.network(units).squeeze(0)
+
+
+def _suits_kernels(units: Units) -> bool:
+    """They work on float32 numbers in the CPU's memory, and give no gradient to a position."""
+    is_plain = units.features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return is_plain and free_to_read(units.features) and not units.position.requires_grad
 
 
 def _targets_seen(seen: Tensor, dtype: torch.dtype) -> Tensor:

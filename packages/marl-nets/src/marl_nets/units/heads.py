@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from marl_nets.checks import check_at_least
 from marl_nets.layers import MLP
+from marl_ops import free_to_read
 
 ILLEGAL = -1e9
 
@@ -26,6 +27,8 @@ class UnitHead(nn.Module):
         targets: Whether there are attacks.
         hierarchical: Return the log-probabilities of an actor that first picks a kind (move, hold or
             attack) among those with a legal action, and then a legal action of that kind.
+        legal_only: Given a mask on a CPU, leave at 0 the scores that cannot matter to a choice: those of
+            illegal attacks, and of an agent with one legal action. That saves most of the work in a battle.
     """
 
     def __init__(
@@ -37,11 +40,12 @@ class UnitHead(nn.Module):
         activation: str = "relu",
         targets: bool = True,
         hierarchical: bool = False,
+        legal_only: bool = False,
     ) -> None:
         super().__init__()
         check_at_least(1 if hierarchical or not targets else 0, n_plain=n_plain)
         self.feature_size, self.n_plain, self.hierarchical = feature_size, n_plain, hierarchical
-        self.n_kinds = 3 if targets else 2
+        self.n_kinds, self.legal_only = 3 if targets else 2, legal_only
         # Hold is alone in its kind, so the hierarchical actor needs no score for it.
         n_outputs = n_plain - 1 + self.n_kinds if hierarchical else n_plain
         self.plain = MLP([feature_size, *hidden, n_outputs], activation=activation) if n_outputs else None
@@ -54,29 +58,59 @@ class UnitHead(nn.Module):
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """Map features [..., A, 1 + E, H] to scores [..., A, n_plain + E], or n_plain without targets.
 
-        Only the hierarchical actor reads `mask`, the legal actions in the shape of the scores. It gives
+        `mask` has the legal actions in the shape of the scores. The hierarchical actor needs it, and gives
         illegal actions -1e9, so a masked softmax of its output returns the same distribution.
         """
         if features.ndim < 2 or features.shape[-1] != self.feature_size:
             raise ValueError(
                 f"features is {list(features.shape)}, but must be [..., 1 + targets, {self.feature_size}]."
             )
-        own, targets = features.movedim(-2, 0).split([1, features.shape[-2] - 1])
-        own = own.squeeze(0)
-        plain = own[..., :0] if self.plain is None else self.plain(own)
-        attacks = plain[..., :0] if self.pointer is None else self._point(self.pointer, own, targets)
+        if self.legal_only and mask is not None and free_to_read(mask):
+            plain, attacks = self._score_legal(features.movedim(-2, 0), mask)
+        else:
+            plain, attacks = self._score_all(features.movedim(-2, 0))
         return self._log_probs(plain, attacks, mask) if self.hierarchical else torch.cat([plain, attacks], -1)
 
-    def _point(self, pointer: MLP, own: Tensor, targets: Tensor) -> Tensor:
-        """Map z [..., H] and the targets [E, ..., H] to scores [..., E]."""
-        if len(pointer) == 1:
-            query, base = pointer(own).split([self.feature_size, 1], -1)
-            return (targets * query).sum(-1).movedim(0, -1) + base
-        # The first layer is linear in z_i, so that half is taken once per agent.
+    def _score_all(self, entries: Tensor) -> tuple[Tensor, Tensor]:
+        """Map entries [1 + E, ..., H] to the outputs of `plain`, and to the attacks' scores [..., E]."""
+        own, targets = entries.split([1, len(entries) - 1])
+        own = own.squeeze(0)
+        plain = own[..., :0] if self.plain is None else self.plain(own)
+        if self.pointer is None:
+            return plain, plain[..., :0]
+        return plain, self._point(self.pointer, self._query(self.pointer, own), targets).movedim(0, -1)
+
+    def _score_legal(self, entries: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for the legal actions of the agents that have a choice, with zeros for the rest."""
+        leading, legal = entries.shape[1:-1], mask.reshape(-1, mask.shape[-1])
+        n_rows, n_targets = len(legal), legal.shape[1] - self.n_plain
+        choosers = (legal.sum(1, dtype=torch.int32) > 1).nonzero().squeeze(1)
+        attackers, slots = legal.index_select(0, choosers)[:, self.n_plain :].nonzero().unbind(1)
+        rows = choosers.index_select(0, attackers)
+        # One selection has one large gradient to fill, where two would have two and their sum.
+        chosen = entries.reshape(-1, self.feature_size).index_select(
+            0, torch.cat([choosers, (1 + slots) * n_rows + rows])
+        )
+        own, targets = chosen.split([len(choosers), len(rows)])
+        plain = own[:, :0] if self.plain is None else self.plain(own)
+        plain = plain.new_zeros(n_rows, plain.shape[1]).index_copy_(0, choosers, plain)
+        attacks = plain.new_zeros(n_rows * n_targets)
+        if self.pointer is not None:
+            queries = self._query(self.pointer, own).index_select(0, attackers)
+            attacks.index_add_(0, rows * n_targets + slots, self._point(self.pointer, queries, targets))
+        return plain.view(*leading, plain.shape[1]), attacks.view(*leading, n_targets)
+
+    def _query(self, pointer: MLP, own: Tensor) -> Tensor:
+        """The pointer's first layer is linear in z [..., H], so that part is taken once per agent."""
         weight, bias = pointer.first_affine()
-        of_own, of_target = weight.chunk(2, -1)
-        hidden = nn.functional.linear(targets, of_target).add_(nn.functional.linear(own, of_own, bias))
-        return pointer.after_first(hidden).squeeze(-1).movedim(0, -1)
+        return nn.functional.linear(own, weight[:, : self.feature_size], bias)
+
+    def _point(self, pointer: MLP, queries: Tensor, targets: Tensor) -> Tensor:
+        """Map targets [..., H], and the queries that broadcast against them, to scores [...]."""
+        if len(pointer) == 1:
+            return (targets * queries[..., :-1]).sum(-1) + queries[..., -1]
+        hidden = nn.functional.linear(targets, pointer.first_affine()[0][:, self.feature_size :])
+        return pointer.after_first(hidden.add_(queries)).squeeze(-1)
 
     def _log_probs(self, plain: Tensor, attacks: Tensor, mask: Tensor | None) -> Tensor:
         sizes = [self.n_plain - 1, 1, attacks.shape[-1]]

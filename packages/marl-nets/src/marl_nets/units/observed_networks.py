@@ -93,10 +93,12 @@ class ObservedFrames(nn.Module):
         self.network = ObservedNetwork(feature_size, settings, central=not decentralised)
         self.target_size = settings.width + 1 + 2 * sum(settings.observed[:2])
 
-    def forward(self, graphs: ObservedGraphs, n_agents: int) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, graphs: ObservedGraphs, n_agents: int, with_targets: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
         packed, h = self.network.nodes(graphs)
         own = self.network.agents(graphs, packed, h).squeeze(0)
-        if not graphs.targets.shape[-1]:
+        if not (with_targets and graphs.targets.shape[-1]):
             return own, own.new_zeros(0, *own.shape[:2], self.target_size), own
         is_own = (graphs.targets == graphs.agents[..., 1:]).unsqueeze(-1).to(h.dtype)
         targets = torch.cat([h.squeeze(0)[packed.nodes_at(graphs.targets)], is_own, *_links(graphs)], -1)

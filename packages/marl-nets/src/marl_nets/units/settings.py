@@ -1,10 +1,11 @@
 """The options that the unit encoder and the mixers have in common."""
 
+import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from marl_nets.checks import check_at_least, choose
-from marl_nets.layers import ACTIVATIONS, MLP
+from marl_nets.layers import ACTIVATIONS, MLP, NORMS
 from marl_nets.relational.backends import POOLINGS
 from marl_nets.relational.base import USES_DGL
 from marl_nets.relational.layers import TAKES_MEAN
@@ -23,6 +24,7 @@ class NetworkSettings:
     layers: int = 1
     hidden: Sequence[int] | None = None
     activation: str | None = None
+    norm: str = "none"
     heads: int = 2
     pooling: str = "softmax"
     aggregate: str = "sum"
@@ -34,12 +36,13 @@ class NetworkSettings:
     def __post_init__(self) -> None:
         choose(LAYERS, self.layer, "layer")
         choose(ACTIVATIONS, self.activation_name, "activation")
+        choose(NORMS, self.norm, "norm")
         choose(POOLINGS, self.pooling, "pooling")
         choose(TAKES_MEAN, self.aggregate, "aggregate")
         check_at_least(1, width=self.width, layers=self.layers, heads=self.heads)
         if self.feed_inputs and self.layer != "relational":
             raise ValueError(f'feed_inputs needs layer="relational", not {self.layer!r}.')
-        uses_dgl = choose(USES_DGL, self.backend, "backend")
+        uses_dgl = choose(USES_DGL | {"numba": False}, self.backend, "backend")
         if self.layer == "pair" and self.observed:
             raise ValueError(
                 'layer="pair" reads no edges. Use "relational" or "attention" on observed graphs.'
@@ -56,6 +59,19 @@ class NetworkSettings:
             )
         if uses_dgl:
             load_dgl()  # Fail now rather than at the first step.
+        if self.backend == "numba":
+            self._check_kernels()
+
+    def _check_kernels(self) -> None:
+        kinds = (self.layer, self.activation_name, self.pooling)
+        if kinds != ("pair", "relu", "softmax") or self.width % (8 * self.heads):
+            raise ValueError(
+                'backend="numba" runs layer="pair" with relu, softmax pooling, and a multiple of 8 of the '
+                f"width for each head, but got {', '.join(kinds)} and {self.width / self.heads:g}. "
+                'Use backend="dense".'
+            )
+        if importlib.util.find_spec("numba") is None:
+            raise ImportError('backend="numba" needs numba. Install marl-ops[numba], or use backend="dense".')
 
     @property
     def hidden_sizes(self) -> Sequence[int]:
@@ -66,4 +82,5 @@ class NetworkSettings:
         return LAYERS[self.layer][1] if self.activation is None else self.activation
 
     def mlp(self, in_size: int, out_size: int, copies: int = 1) -> MLP:
-        return MLP([in_size, *self.hidden_sizes, out_size], copies=copies, activation=self.activation_name)
+        sizes = [in_size, *self.hidden_sizes, out_size]
+        return MLP(sizes, copies=copies, activation=self.activation_name, norm=self.norm)
