@@ -34,6 +34,14 @@ VARIANTS = {
     "mappo, gru": {"encoder": "gru", "value_clip": 0.2, "normalise_value": True},
     "mappo, images": IMAGES,
     "mappo, graph history": GRAPH | {"history": 1, "hierarchical_actor": True, "use_hold": False},
+    "mappo, of the hard maps": GRAPH
+    | {
+        "graph_width": 16,
+        "backend": "numba",
+        "optimiser": "soap",
+        "shared_critic": True,
+        "graph_norm": "layer",
+    },
     "coma, gru": {"encoder": "gru"},
     "coma, ppo": {"update": "ppo"},
     "mackrl, gru": {"encoder": "gru", "pair_encoder": "gru", "epsilon_start": 0.2},

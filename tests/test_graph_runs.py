@@ -21,12 +21,14 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 COURIERS = f"{Path(__file__).parents[1] / 'docs/examples/entities.py'}:make_env"
 REPLAYED = {"update.every": 32, "replay.batch_size": 64, "algo.lr": 0.01}
+OF_HARD_MAPS = {"algo.shared_critic": True, "algo.optimiser": "soap", "algo.backend": "numba"}
 
 
 @pytest.mark.parametrize(
     ("algo", "settings"),
     [
         ("mappo", {"algo.lr": 0.01, "rollout.length": 4, "algo.minibatches": 1}),
+        ("mappo", {"algo.lr": 0.01, "rollout.length": 4, "algo.minibatches": 1, **OF_HARD_MAPS}),
         ("graph-pg", {"algo.lr": 0.02}),
         ("graph-qmix", REPLAYED),
         ("graph-hqmix", REPLAYED),

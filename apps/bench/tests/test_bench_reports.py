@@ -131,3 +131,19 @@ def test_a_step_that_differs_from_smax_misses_the_target_and_is_named():
     page = PARTS["combat-check"].report({"recorded": [{"ours": {"cases": {"3m {}": found}}}]})
     assert "| 9 | 0 | 1 | None wrong: missed |" in page
     assert "3m {}, frame 4: health" in page
+
+
+@pytest.mark.parametrize(
+    ("won", "cpu", "word"), [(0.6, 600, "met"), (0.59, 60, "missed"), (1, 601, "missed")]
+)
+def test_a_hard_map_needs_both_its_wins_and_its_time(won, cpu, word, tmp_path):
+    training = {
+        "curve": {"steps": [0, 10, 20], "cpu": [1, 2, 3], "won": [0, 0.5, 1]},
+        "process": {"cpu": cpu},
+    }
+    seeds = [{"timed_training": training, "smax_transfer": {"ours": own, "smax": 0.5}} for own in (0, won, 1)]
+    assert first_row("hard-maps", "5m_vs_6m", *seeds)[-2:] == ["0.12", f"0.60 in 10 min: {word}"]
+    assert "floors" in PARTS["hard-maps"].report({"5m_vs_6m": seeds})
+    if word == "met":
+        PARTS["hard-maps"].draw({"5m_vs_6m": seeds}, tmp_path / "curves.png")
+        assert (tmp_path / "curves.png").stat().st_size > 5000

@@ -4,6 +4,7 @@ import pytest
 
 from marl_runner import UsageError, load_config
 from marl_runner.registry import ALGORITHMS
+from marl_runner.settings import presets
 from marl_runner.settings.files import MAX_BYTES, dump_toml
 from marl_runner.settings.presets import list_presets
 from marl_runner.settings.values import live_argument, parse_text
@@ -46,6 +47,17 @@ def test_every_preset_loads_and_survives_saving(name, load_text):
         if (name, algo) == ("predator-prey-shared", "dcg"):  # The default run's comes first.
             continue
         assert load_config(None, pair) == load_config(name, {"algo": algo})
+
+
+def test_a_preset_changes_single_keys_of_the_one_that_it_is_based_on(tmp_path):
+    (tmp_path / "base.toml").write_text('description = "Base"\nsteps = 5\n[algo]\nname = "vdn"\nlr = 0.5')
+    (tmp_path / "mine.toml").write_text('based_on = "base"\nalgo.lr = 0.1')
+    preset = presets._read(tmp_path / "mine.toml", None)
+    assert (preset.description, preset.settings) == ("Base", {"steps": 5, "algo": {"name": "vdn", "lr": 0.1}})
+    for name in ("mine", "absent", "", "../base"):
+        (tmp_path / "third.toml").write_text(f'based_on = "{name}"')
+        with pytest.raises(UsageError, match="based_on="):
+            presets._read(tmp_path / "third.toml", None)
 
 
 def test_a_pair_without_a_preset_gets_schedules_scaled_to_its_steps():

@@ -93,3 +93,44 @@ def test_rmsprops_epsilon_decides_how_far_a_tiny_gradient_moves(eps, move):
     own = network()
     optimiser_of(own, "rmsprop", rmsprop_eps=eps).step(1e-6 * own[1].sum())
     assert own[1].item() == pytest.approx(1 - move, abs=1e-5)
+
+
+def test_soap_fits_correlated_inputs_much_sooner_than_adam():
+    mixing = torch.logspace(0, -2, 6).diag() @ torch.linalg.qr(torch.randn(6, 6))[0]
+    goal, inputs = torch.randn(4, 6), torch.randn(600, 16, 6) @ mixing
+    outputs = inputs @ goal.T + 0.01 * torch.randn(600, 16, 4)
+
+    def distance_after(kind):
+        layer = nn.ParameterList([torch.zeros(4, 6)])
+        optimiser = optimiser_of(layer, kind)
+        for given, wanted in zip(inputs, outputs, strict=True):
+            optimiser.step((given @ layer[0].T - wanted).square().mean())
+        return (layer[0] - goal).norm() / goal.norm()
+
+    assert distance_after("soap") < distance_after("adam") / 2
+
+
+def test_soap_is_adam_on_a_vector_and_decays_weights_as_adamw_does():
+    own, theirs = nn.ParameterList([torch.ones(3)]), nn.ParameterList([torch.ones(3)])
+    soap = optimiser_of(own, "soap", weight_decay=0.5)
+    adamw = torch.optim.AdamW(theirs, lr=0.1, betas=(0.9, 0.99), weight_decay=0.5)
+    for gradient in torch.randn(12, 3):
+        soap.step(own[0] @ gradient)
+        theirs[0].grad = gradient
+        adamw.step()
+    torch.testing.assert_close(own[0], theirs[0])
+
+
+def test_soap_takes_any_shape_and_continues_exactly_from_its_saved_state():
+    shapes = [(), (3,), (1, 4), (4, 3), (2, 3, 4), (2, 1, 2, 2), (2, 300)]
+    first, second = (nn.ParameterList([torch.ones(shape) for shape in shapes]) for _ in range(2))
+    unbroken, resumed = optimiser_of(first, "soap"), optimiser_of(second, "soap")
+    for step in range(22):
+        weights = [torch.randn(shape) * (step > 0) for shape in shapes]
+        if step == 13:
+            second.load_state_dict(first.state_dict())
+            resumed.load_state_dict(unbroken.state_dict())
+        for optimiser, module in ((unbroken, first), (resumed, second)):
+            optimiser.step(sum((own * weight).sum() for own, weight in zip(module, weights, strict=True)))
+    assert all(torch.equal(a, b) and (a != 1).all() for a, b in zip(first, second, strict=True))
+    assert "right" not in unbroken.state_dict()["6"]  # That side is too long.

@@ -74,8 +74,11 @@ def _with_base(file: Path) -> dict[str, Any]:
     values = read_toml(file)
     if (name := values.pop("based_on", None)) is None:
         return values
-    if "based_on" in (base := read_toml(file.with_stem(str(name)))):
-        raise UsageError(f"based_on={name!r} is itself based on another preset. Name that one.")
+    beside = {other.stem: other for other in file.parent.glob("*.toml")}
+    if str(name) not in beside or "based_on" in (base := read_toml(beside[str(name)])):
+        raise UsageError(
+            f"based_on={name!r} must name a preset in the same folder that is based on no other."
+        )
     return _merged(base, values)
 
 
