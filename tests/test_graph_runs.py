@@ -159,3 +159,10 @@ def test_check_env_lists_a_users_entities_and_names_a_misspelt_field(tmp_path, c
     (tmp_path / "typo.py").write_text(source.replace("entity.position", "entity.positions"))
     assert main(["check-env", f"{tmp_path}/typo.py:make_env"]) == 2
     assert "Did you mean 'entity.position'" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_preset_of_a_hard_map_wins_it(tmp_path):
+    run = train("combat-6h_vs_8z", seed=7, out=tmp_path, progress=False)
+    assert run.rows[0]["eval/win_rate"] == 0
+    assert evaluate(run, episodes=512)["win_rate"] >= 0.99

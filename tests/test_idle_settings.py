@@ -29,7 +29,7 @@ RUN = {"steps": 36, "collect.envs": 4, "rollout.length": 3, "replay.batch_size":
 RUN |= {"replay.batch_episodes": 4}
 UNSEEN = {
     "algo.nan_inputs": "It needs a NaN.",
-    "algo.backend": "Both give the same results.",
+    "algo.backend": "All give the same results.",
     "algo.max_corners": "It needs a front with many corners.",
     "algo.expert": "It needs a trained run.",
 }

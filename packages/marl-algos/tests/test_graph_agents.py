@@ -29,6 +29,7 @@ AGENTS = {
     "graph-shared-ac": partial(GraphSharedAC, critic_warmup=0),
     "graph-pg": partial(GraphPG, hierarchical_actor=True),
     "mappo": MAPPO,
+    "shared critic": partial(MAPPO, shared_critic=True, graph_norm="layer", length_unit=2),
     "ippo": IPPO,
     "vdn": VDN,
 }
