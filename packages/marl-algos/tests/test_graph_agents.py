@@ -29,7 +29,7 @@ AGENTS = {
     "graph-shared-ac": partial(GraphSharedAC, critic_warmup=0),
     "graph-pg": partial(GraphPG, hierarchical_actor=True),
     "mappo": MAPPO,
-    "shared critic": partial(MAPPO, shared_critic=True, graph_norm="layer", length_unit=2),
+    "shared critic": partial(MAPPO, encoder="graph", shared_critic=True, graph_norm="layer", length_unit=2),
     "ippo": IPPO,
     "vdn": VDN,
 }
@@ -305,3 +305,28 @@ def test_actions_need_not_aim_at_entities():
     with pytest.raises(ValueError, match="set it to false"):
         GraphQMIX().make_policy(task)
     assert GraphQMIX(targets=False).make_policy(task).act(frame_of(task, 9), explore_at=0).actions.max() == 1
+
+
+def test_a_map_in_other_units_of_length_gives_the_same_policy():
+    task, frame = battle(), frame_of(battle(), 8)
+    plain, wide = (
+        MAPPO(**SMALL, action_gain=5, length_unit=unit).make_policy(task, seed=0) for unit in (1, 100)
+    )
+    stretched = frame | {"entity.position": 100 * frame["entity.position"]}
+    torch.testing.assert_close(wide.probabilities(stretched), plain.probabilities(frame))
+    assert not wide.probabilities(frame).allclose(plain.probabilities(frame), atol=0.01)
+
+
+def test_a_shared_critic_trains_the_actors_encoder_in_the_actors_own_pass():
+    method = MAPPO(**SMALL, shared_critic=True, epochs=1, minibatches=1, entropy=0, normalise_value=False)
+    policy, passes = method.make_policy(task := battle()), []
+    for parameter in policy.actor.head.parameters():  # Then the actor's own loss does not reach the encoder.
+        parameter.detach().zero_()
+    batch, encoder = episodes(policy, task, [1, 0]), policy.actor.encoder.network
+    before = copy.deepcopy(encoder.state_dict())
+    encoder.register_forward_hook(lambda *_: passes.append(torch.is_grad_enabled()))
+    update = method.make_learner(policy).update(batch)
+    assert passes == [False, True]
+    assert not any(weights.equal(before[name]) for name, weights in encoder.state_dict().items())
+    errors = update.details["prediction"] - update.details["target"]
+    assert update.metrics["critic_loss"] == pytest.approx(errors.square().mean().item())
