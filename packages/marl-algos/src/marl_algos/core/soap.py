@@ -87,7 +87,7 @@ def _renew_axes(state: State) -> None:
     changes = {}
     for side in ("left", "right"):
         if side in state:
-            # In float32 the solver fails on the zero rows that dead units and constant inputs leave.
+            # The eigenvalues span many orders of size, so this takes float64, which MPS lacks.
             axes = torch.linalg.eigh(state[f"{side}_covariance"].cpu().double()).eigenvectors.to(state[side])
             changes[side], state[side] = state[side].mT @ axes, axes.contiguous()
     squares = {side: change.square() for side, change in changes.items()}
