@@ -4,11 +4,14 @@ from marl_bench.part import Part, Records, measure_one
 from marl_bench.sides.protocol import Json
 from marl_bench.tables import median, table, with_range
 
+GRAPH = {"algo.encoder": "graph"}
 WIDE = {"algo.hidden": [1024, 1024], "collect.envs": 512}
 RUNS: dict[str, tuple[str, str, int, Json]] = {
     "dcg": ("dcg", "predator-prey", 10_000, {}),
     "mappo": ("mappo", "combat:2s3z", 40_960, {}),
-    "graph-mappo": ("mappo", "combat:10m_vs_11m", 12_288, {"algo.encoder": "graph"}),
+    # With the graph encoder, these two take the presets of the hard maps.
+    "graph-10m_vs_11m": ("mappo", "combat:10m_vs_11m", 32_768, GRAPH),
+    "graph-27m_vs_30m": ("mappo", "combat:27m_vs_30m", 8_192, GRAPH),
     "mat": ("mat", "combat:10m_vs_11m", 12_288, {}),
     "wide-mappo": ("mappo", "combat:2s3z", 24_576, WIDE),
 }
