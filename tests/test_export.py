@@ -97,6 +97,7 @@ def check_export(policy, tmp_path):
     [
         ("mackrl", {"encoder": "lstm", "obs": IMAGE}, ["hidden", "last_action"]),
         pytest.param("graph-ac", {"pooling": "relu", "use_hold": False}, [], marks=pytest.mark.slow),
+        ("mappo", {"encoder": "graph", "backend": "numba", "shared_critic": True, "length_unit": 1.0}, []),
         ("mo-dcg", {"rounds": 2, "head_hidden": (16,)}, []),
         ("mappo", {"parts": MIXED, "encoder": "gru", "hidden": (8,)}, ["hidden", "last_action"]),
         *(

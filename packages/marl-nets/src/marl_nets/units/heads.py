@@ -73,7 +73,7 @@ class UnitHead(nn.Module):
 
     def _score_all(self, entries: Tensor) -> tuple[Tensor, Tensor]:
         """Map entries [1 + E, ..., H] to the outputs of `plain`, and to the attacks' scores [..., E]."""
-        own, targets = entries.split([1, len(entries) - 1])
+        own, targets = entries.split([1, entries.shape[0] - 1])
         own = own.squeeze(0)
         plain = own[..., :0] if self.plain is None else self.plain(own)
         if self.pointer is None:
