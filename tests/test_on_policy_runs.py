@@ -111,3 +111,9 @@ def test_a_familys_preset_serves_its_other_tasks():
     config = load_config({"algo": "ippo", "env": "combat:8m"})
     assert (config.env.name, config.algo.name) == ("combat:8m", "ippo")
     assert config.algo.hidden == load_config("combat").algo.hidden != type(config.algo)().hidden
+
+
+def test_the_progress_shows_the_win_rate_of_a_task_that_has_one(marl, no_figures):
+    small = "train --algo ippo --steps 1 --set collect.envs=2 --set rollout.length=4 --set eval.episodes=1"
+    assert ", 0% won" in marl(small, "--env", "combat:5m_vs_6m")[2]
+    assert "won" not in marl(small, "--env", "penalty")[2]

@@ -49,4 +49,7 @@ class ProgressBar(Callback):
 
 
 def _score(trainer: Trainer) -> str:
-    return "" if trainer.score is None else trainer.evaluator.describe_score(trainer.score)
+    if trainer.score is None:
+        return ""
+    won = trainer.rows[-1].get("eval/win_rate")
+    return trainer.evaluator.describe_score(trainer.score) + ("" if won is None else f", {won:.0%} won")
