@@ -49,6 +49,17 @@ def warned(caplog):
 
 
 @pytest.mark.parametrize(
+    ("change", "lost"),
+    [({"algo.graph_width": 20}, "backend"), ({"algo.critic_encoder": "gru"}, "shared_critic")],
+)
+def test_a_change_that_undoes_a_presets_speed_is_warned_of(change, lost, caplog, tmp_path):
+    small = {"collect.envs": 2, "rollout.length": 4, "eval.episodes": 1, "algo.minibatches": 1}
+    marl_runner.train("combat-3s_vs_5z", steps=1, settings=small | change, out=tmp_path, progress=False)
+    (warning,) = warned(caplog)
+    assert warning.startswith(f"algo.{lost} has no effect")
+
+
+@pytest.mark.parametrize(
     ("algo", "env", "given"),
     [
         ("vdn", "spread", {"env.team_reward": "sum"}),

@@ -26,6 +26,7 @@ def setting(default: Any, low: float | None = None, high: float = math.inf, **me
         share_of_run: The runner's default is this share of the run's steps, and at least `least_default`.
         binds_weights: Weights fit only the value that they were trained with.
         is_path: Any value but the default names a file or a folder.
+        always_warns: A run warns if it ignores any value but the default, even a preset's.
     """
     bounds = {} if low is None else {"range": (low, high)}
     return dataclasses.field(default=default, metadata=bounds | metadata)

@@ -44,13 +44,20 @@ def warn_of_ignored(config: Config, env: TeamEnv, tasks: Mapping[str | None, Env
         ignored = of_run | _of_learner(idle_settings(own, task), True)
         if task.n_agents == 1 < env.spec.n_agents and "algo.sharing" in ignored:
             ignored["algo.sharing"] = "each seat has one agent; for separate weights, make each player a team"
-        for warning in as_warnings(ignored, [*own.asked, *_edited(own, ignored)]):
+        for warning in as_warnings(ignored, [*own.asked, *_edited(own, ignored), *_always_warned(own)]):
             log.warning(f"In team {name}, {warning}" if config.learners else warning)
         of_run = {}  # What all of them share is said once.
 
 
 def _of_learner(reasons: dict[str, str], is_own: bool) -> dict[str, str]:
     return {key: why for key, why in reasons.items() if (key.partition(".")[0] in TEAM_TABLES) == is_own}
+
+
+def _always_warned(config: Config) -> list[str]:
+    """Return the keys of the switches that are on, and whose loss matters even if a preset set them."""
+    algo = config.algo
+    names = [name for name, rule in rules_of(type(algo)).items() if rule.get("always_warns")]
+    return [f"algo.{name}" for name in names if getattr(algo, name) != getattr(type(algo), name)]
 
 
 def _edited(config: Config, keys: Collection[str]) -> list[str]:

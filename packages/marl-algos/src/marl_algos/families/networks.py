@@ -47,7 +47,10 @@ BUILDERS = (
     *("make_actor", "make_critic", "make_critic_inputs"),
 )
 """The methods with which a subclass can put in any inputs or memory that it likes."""
-NEEDS_OF_NUMBA = "numba runs only pair, with relu, softmax and a multiple of 8 of the width for each head"
+NEEDS_OF_NUMBA = (
+    "the slower dense layer runs, as numba needs graph_layer=pair, activation=relu, pooling=softmax, "
+    "and a graph_width that is a multiple of 8 times graph_heads"
+)
 
 
 def layers_setting(default: tuple[int, ...] | None, **metadata: Any) -> Any:
@@ -139,7 +142,7 @@ class NetworkSettings(Algorithm):
     """Show every relational layer the units' own features again."""
     history: int = graph_setting(0, 0, MAX_HISTORY)
     """Past frames that a GRU sums up for each decision."""
-    backend: Literal["dense", "dgl", "numba"] = graph_setting("dense")
+    backend: Literal["dense", "dgl", "numba"] = graph_setting("dense", always_warns=True)
     """What runs the layers. dgl is for large, sparse graphs; numba lets pair skip the dead and the unseen."""
     targets: bool = graph_setting(True)
     """The last actions aim at the entities that follow the agents, one action for each."""

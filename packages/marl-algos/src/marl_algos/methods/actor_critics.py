@@ -54,8 +54,8 @@ class MAPPO(CentralCriticSettings):
     name = "mappo"
     any_team = True
 
-    shared_critic: bool = graph_setting(False, binds_weights=True)
-    """The critic reads the mean of the actors' features, and trains their encoder, in place of its own."""
+    shared_critic: bool = graph_setting(False, binds_weights=True, always_warns=True)
+    """The critic has no encoder of its own. It reads the mean of the actors' features, and trains theirs."""
 
     @property
     def _names_a_critic(self) -> bool:
