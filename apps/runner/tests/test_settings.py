@@ -49,6 +49,18 @@ def test_every_preset_loads_and_survives_saving(name, load_text):
         assert load_config(None, pair) == load_config(name, {"algo": algo})
 
 
+def test_a_file_of_your_own_starts_from_the_preset_that_it_is_based_on(load_text):
+    text, name = 'based_on = "combat-6h_vs_8z"\nseed = 4\n[algo]\nlr = 0.5', "combat-6h_vs_8z"
+    assert load_text(text, {"seed": 5}) == load_config(name, {"seed": 5, "algo.lr": 0.5})
+    with pytest.raises(UsageError, match=f"based_on='combat-6h_vs_8' names no preset.*{name}"):
+        load_text(text.replace("8z", "8"))
+
+
+@pytest.mark.parametrize("name", ["combat-5m_vs_6m", "combat-6h_vs_8z", "predator-prey"])
+def test_a_copy_of_a_presets_file_gives_the_same_run(name, load_text):
+    assert load_text((presets.OWN_FOLDER / f"{name}.toml").read_text()) == load_config(name)
+
+
 def test_a_preset_changes_single_keys_of_the_one_that_it_is_based_on(tmp_path):
     (tmp_path / "base.toml").write_text('description = "Base"\nsteps = 5\n[algo]\nname = "vdn"\nlr = 0.5')
     (tmp_path / "mine.toml").write_text('based_on = "base"\nalgo.lr = 0.1')

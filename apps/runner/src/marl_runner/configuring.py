@@ -21,10 +21,11 @@ from marl_runner.settings.layers import (
     flatten,
     naming_package_of,
     read_source,
+    take_base,
     without,
 )
 from marl_runner.settings.loading import keys_of, resolve
-from marl_runner.settings.presets import list_presets, preset_plugins
+from marl_runner.settings.presets import ABOUT_A_PRESET, list_presets, preset_plugins
 from marl_runner.settings.schema import GRAPH_LIMITS, OF_A_LEARNER, VIEW, Config, EnvSettings
 from marl_runner.settings.tasks import TaskRecord
 from marl_runner.settings.teams import by_team, learner_layers, of_learner, read_teams
@@ -54,11 +55,14 @@ def load_with_preset(
     source: Source, settings: Mapping[str, Any] | None, factory: Factory | None = None
 ) -> tuple[Config, str | None]:
     """Return that, and the name of the preset that it starts from. A `factory` builds the environment."""
-    overrides, flagged = by_team(flatten((settings or {}).items()))
+    changes = flatten((settings or {}).items())
     is_preset = isinstance(source, str) and source in list_presets()
     values = list_presets()[str(source)].settings if is_preset else read_source(source)
+    if "based_on" in values:
+        return load_with_preset(*take_base(_layer_of(values), changes), factory)
+    overrides, flagged = by_team(changes)
     with naming_package_of(str(source) if is_preset else None):
-        shared, listed = by_team(flatten(values.items()))
+        shared, listed = by_team(_layer_of(values))
     if not listed and "format" not in shared:
         listed = _teams_of_start(shared | overrides)
     if not (listed or flagged):
@@ -80,6 +84,10 @@ def load_with_preset(
     (_, (config, preset)), *others = loaded.items()
     learners = {name: {key: getattr(own, key) for key in OF_A_LEARNER} for name, (own, _) in others}
     return dataclasses.replace(config, teams=teams, learners=learners), preset
+
+
+def _layer_of(values: Mapping[str, Any]) -> Layer:
+    return without(flatten(values.items()), ABOUT_A_PRESET)
 
 
 def _teams_of_start(layer: Layer) -> dict[str, Layer]:

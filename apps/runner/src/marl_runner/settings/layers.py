@@ -81,6 +81,16 @@ def combine(
     )
 
 
+def take_base(layer: Layer, overrides: Layer) -> tuple[str, Layer]:
+    """Return the preset that a user's `layer` is `based_on`, and all that it and the `overrides` change."""
+    layer = spelled_out(layer)
+    if (name := convert("based_on", layer.pop("based_on"), str)) not in list_presets():
+        raise UsageError(f"based_on={name!r} names no preset. {suggest(name, list_presets())}")
+    changes = _stack([layer, spelled_out(overrides)])
+    _warn_of_dropped(layer, changes)
+    return name, changes
+
+
 @contextmanager
 def naming_package_of(preset: str | None) -> Iterator[None]:
     """Add to a mistake that the settings came in part from another package's preset."""

@@ -13,6 +13,8 @@ from marl_runner.settings.files import read_toml
 
 GROUP = "marl.presets"
 OWN_FOLDER = Path(__file__).parents[1] / "presets"
+ABOUT_A_PRESET = {"description", "tuned_for", "family", "unless"}
+"""These keys say when a preset serves, so a copy of its file that is given by its path does without them."""
 
 
 @dataclass(frozen=True)
