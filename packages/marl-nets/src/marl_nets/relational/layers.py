@@ -29,7 +29,7 @@ class RelationalLayer(GraphLayer):
         position_size: The coordinates per node, or 0 to read no positions.
         input_size: The size of h, if not `width`: for example, to feed the raw inputs to every layer.
         aggregate: "sum", or "mean" to keep the scale of m as graphs grow.
-        hidden, activation: Those of every MLP.
+        hidden, activation, norm: Those of every MLP.
         copies: The number of independent layers to run at once on the same graph.
     """
 
@@ -44,6 +44,7 @@ class RelationalLayer(GraphLayer):
         aggregate: str = "sum",
         hidden: Sequence[int] = (64, 64),
         activation: str = "mish",
+        norm: str = "none",
         copies: int = 1,
     ) -> None:
         check_at_least(1, width=width)
@@ -53,7 +54,9 @@ class RelationalLayer(GraphLayer):
 
         def networks(count: int, size: int) -> nn.ModuleList:
             sizes = [size, *hidden, width]
-            return nn.ModuleList(MLP(sizes, copies=copies, activation=activation) for _ in range(count))
+            return nn.ModuleList(
+                MLP(sizes, copies=copies, activation=activation, norm=norm) for _ in range(count)
+            )
 
         self.messages = networks(n_relations, input_size)
         self.updates = networks(n_types, input_size + n_relations * (width + self.geometry_size))
@@ -95,7 +98,7 @@ class RelationalAttention(GraphLayer):
         width: The size of inputs, outputs and every head.
         heads: Their number.
         pooling: "softmax", or "relu" for weights in proportion to relu(score)^2 + 1e-10.
-        n_relations, n_types, position_size, hidden, activation, copies: As for `RelationalLayer`.
+        n_relations, n_types, position_size, hidden, activation, norm, copies: As for `RelationalLayer`.
     """
 
     def __init__(
@@ -109,6 +112,7 @@ class RelationalAttention(GraphLayer):
         pooling: str = "softmax",
         hidden: Sequence[int] = (64, 64),
         activation: str = "mish",
+        norm: str = "none",
         copies: int = 1,
     ) -> None:
         check_at_least(1, width=width, heads=heads)
@@ -124,7 +128,8 @@ class RelationalAttention(GraphLayer):
         self.output = linear_maps(copies, heads * width, width)
         self.first_norm, self.second_norm = StackedNorm(width, copies), StackedNorm(width, copies)
         self.updates = nn.ModuleList(
-            MLP([width, *hidden, width], copies=copies, activation=activation) for _ in range(n_types)
+            MLP([width, *hidden, width], copies=copies, activation=activation, norm=norm)
+            for _ in range(n_types)
         )
 
     def propagate(self, edges: Edges, types: Tensor, h: Tensor) -> Tensor:

@@ -62,7 +62,11 @@ def make_layer(
 ) -> GraphLayer:
     """Return one layer for nodes with inputs of `input_size`, and edges with `edge_size` features."""
     width = settings.width
-    options |= {"hidden": settings.hidden_sizes, "activation": settings.activation_name}
+    options |= {
+        "hidden": settings.hidden_sizes,
+        "activation": settings.activation_name,
+        "norm": settings.norm,
+    }
     options |= {"edge_size": edge_size} if edge_size else {}
     if settings.layer == "attention":
         attention = EdgeAttention if edge_size else RelationalAttention
